@@ -1,0 +1,69 @@
+"""What the training loop asks of an engine, and what an engine asks of the workers beside it."""
+
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from bp.arrays import HostArray
+from bp.shards import Span, cover, part
+
+T = TypeVar("T")
+
+# Validation rows go through in blocks of this size whoever takes them, since BLAS rounds by a matrix's shape.
+VALID_BLOCK = 512
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Every choice that an epoch involves, made ahead of it."""
+
+    order: HostArray  # the training rows
+    steps: HostArray  # an optimizers.Step for each update
+    dropout_keys: HostArray  # (updates, hidden layers, 2)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One worker's share of an epoch's results."""
+
+    train_losses: HostArray  # (updates, shards) sums in float64; zero for other workers' shards
+    valid_losses: HostArray  # for each of this worker's validation rows
+    valid_z: HostArray  # the last layer's z for the same rows
+    finite: bool  # whether every weight is
+
+
+class Team(Protocol):
+    """The workers that share each minibatch of one run."""
+
+    rank: int
+    size: int
+
+    def open(self, shards: int, length: int, dtype: str) -> HostArray:
+        """Begins a run. Returns where this worker writes each update's sums: a row for each of its spans."""
+
+    def total(self) -> HostArray:
+        """Waits for everybody's sums and adds them in the tree. The result holds until the next call."""
+
+    def share(self, value: T) -> list[T]:
+        """Everybody's value, by rank."""
+
+
+class Engine(Protocol):
+    """Holds weights and moments between epochs. They go in and out as flat vectors in the network's order."""
+
+    def load(self, weights: HostArray, moments: HostArray, best: HostArray) -> None: ...
+
+    def run(self, epoch: Epoch) -> Tally: ...
+
+    def keep_as_best(self) -> None: ...
+
+    def save(self) -> tuple[HostArray, HostArray, HostArray]:
+        """(weights, moments, best weights)"""
+
+
+def own_spans(shards: int, team: Team | None) -> list[Span]:
+    return cover(part(shards, team.size, team.rank) if team else range(shards), (0, shards))
+
+
+def own_valid_rows(rows: int, team: Team | None) -> slice:
+    blocks = part(-(-rows // VALID_BLOCK), team.size, team.rank) if team else range(rows)
+    return slice(min(rows, blocks.start * VALID_BLOCK), min(rows, blocks.stop * VALID_BLOCK))

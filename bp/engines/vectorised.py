@@ -1,0 +1,117 @@
+"""The reference engine: backprop.py on NumPy, or on CuPy with everything resident on the device."""
+
+from functools import cache
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from bp import optimizers, randomness
+from bp.arrays import Array, ArrayModule, HostArray, fused
+from bp.backprop import backward, forward
+from bp.engines.interface import VALID_BLOCK, Epoch, Tally, Team, own_spans, own_valid_rows
+from bp.losses import loss_and_delta
+from bp.problem import Dataset, Plan, row_weights
+from bp.shards import Span, part, tree_sum
+
+_thread_pools = cache(ThreadpoolController)
+
+
+def _update_in_place(xp: ArrayModule, rule: optimizers.Rule, w: Array, g: Array, is_weight: Array, *rest: Array) -> None:
+    moments, step = rest[: rule.moments], optimizers.Step(*rest[rule.moments :])
+    new_w, new_moments = optimizers.update(xp, rule, w, g, is_weight, moments, step)
+    for old, new in zip((w, *moments), (new_w, *new_moments), strict=True):
+        old[...] = new
+
+
+class VectorisedEngine:
+    def __init__(self, xp: ArrayModule, plan: Plan, data: Dataset, team: Team | None) -> None:
+        self.xp, self.plan, self.team = xp, plan, team
+        network, dtype = plan.network, plan.dtype
+        self.x = xp.asarray(data.train.x, dtype)
+        self.y = xp.asarray(network.targets(data.train.y, dtype))
+        self.row_weights = None if plan.class_weight is None else xp.asarray(row_weights(plan, data))
+        mine = own_valid_rows(len(data.valid), team)
+        self.valid_x = xp.asarray(data.valid.x[mine], dtype)
+        self.valid_y = xp.asarray(network.targets(data.valid.y[mine], dtype))
+        self.is_weight = xp.zeros(network.size, dtype)
+        for w, _ in network.layers(self.is_weight):
+            w[...] = 1
+        rows = min(plan.batch_size, len(data.train))
+        dropped = network.widths[1:-1] if network.dropout else ()
+        self.places = [xp.arange(rows * width, dtype=np.uint32).reshape(rows, width) for width in dropped]
+        self.spans = own_spans(plan.shards, team)
+        if team:
+            self.outbox = team.open(plan.shards, network.size, dtype)
+
+    def load(self, weights: HostArray, moments: HostArray, best: HostArray) -> None:
+        self.weights, self.moments, self.best = (self.xp.array(a) for a in (weights, moments, best))
+        self.layers = self.plan.network.layers(self.weights)
+
+    def keep_as_best(self) -> None:
+        self.best[...] = self.weights
+
+    def save(self) -> tuple[HostArray, HostArray, HostArray]:
+        return self._to_host(self.weights), self._to_host(self.moments), self._to_host(self.best)
+
+    def run(self, epoch: Epoch) -> Tally:
+        xp, plan = self.xp, self.plan
+        update = fused(xp, _update_in_place, optimizers.RULES[plan.optimizer.rule])
+        order = xp.asarray(epoch.order)
+        losses = xp.zeros((len(epoch.steps), plan.shards), np.float64)
+        # BLAS rounds differently for each thread count. Overflow is reported by the caller, as divergence.
+        with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+            for number, step in enumerate(epoch.steps):
+                batch = order[number * plan.batch_size : (number + 1) * plan.batch_size]
+                gradient = self._batch_gradient(batch, epoch.dropout_keys[number], losses[number])
+                update(self.weights, gradient, self.is_weight, *self.moments, *step)
+            return self._tally(losses)
+
+    def _batch_gradient(self, batch: Array, keys: HostArray, losses: Array) -> Array:
+        def leaf(span: Span) -> Array | None:
+            shard, stop = span
+            if stop - shard > 1:
+                return None
+            rows = part(len(batch), self.plan.shards, shard)
+            return self._shard_gradient(batch, slice(rows.start, rows.stop), keys, losses[shard:stop])
+
+        sums = [tree_sum(span, leaf, lambda left, right: self.xp.add(left, right, out=left)) for span in self.spans]
+        if not self.team:
+            return sums[0]
+        for slot, value in zip(self.outbox, sums, strict=True):
+            slot[...] = self._to_host(value)
+        return self.xp.asarray(self.team.total())
+
+    def _shard_gradient(self, batch: Array, rows: slice, keys: HostArray, loss: Array) -> Array:
+        xp, network = self.xp, self.plan.network
+        if rows.start == rows.stop:
+            return xp.zeros_like(self.weights)
+        chosen = batch[rows]
+        dropout = randomness.dropout_threshold(network.dropout), self.x.dtype.type(1 / (1 - network.dropout))
+        masks = [fused(xp, randomness.dropout_mask)(at[rows], *keys[n], *dropout) for n, at in enumerate(self.places)]
+        z, inputs, slopes = forward(xp, network.activation, self.layers, self.x[chosen], masks)
+        losses, delta = loss_and_delta(xp, network.loss, network.output, z, self.y[chosen])
+        if self.row_weights is not None:
+            weights = self.row_weights[chosen]
+            losses, delta = losses * weights, delta * weights[:, None]
+        loss[...] = losses.sum(dtype=np.float64)
+        gradient = xp.empty_like(self.weights)
+        backward(xp, self.layers, inputs, slopes, delta, network.layers(gradient))
+        return gradient
+
+    def _tally(self, train_losses: Array) -> Tally:
+        xp, network = self.xp, self.plan.network
+        z = xp.empty_like(self.valid_y)
+        losses = xp.empty(len(z), z.dtype)
+        for start in range(0, len(z), VALID_BLOCK):
+            block = slice(start, start + VALID_BLOCK)
+            z[block] = forward(xp, network.activation, self.layers, self.valid_x[block])[0]
+            losses[block] = loss_and_delta(xp, network.loss, network.output, z[block], self.valid_y[block])[0]
+        # One transfer, so that a GPU is waited for once an epoch.
+        pieces = [train_losses, losses, z, xp.isfinite(self.weights).all()]
+        packed = self._to_host(xp.concatenate([piece.ravel().astype(np.float64) for piece in pieces]))
+        train, valid, outputs, finite = np.split(packed, np.cumsum([piece.size for piece in pieces[:-1]]))
+        return Tally(train.reshape(train_losses.shape), valid, outputs.reshape(z.shape), bool(finite[0]))
+
+    def _to_host(self, array: Array) -> HostArray:
+        copy: HostArray = array.copy() if self.xp is np else self.xp.asnumpy(array)
+        return copy

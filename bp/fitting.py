@@ -1,0 +1,116 @@
+"""Fit and predict on arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bp import prediction, weights
+from bp.activations import output_value
+from bp.arrays import HostArray
+from bp.network import Network, choose_output, class_units
+from bp.problem import Dataset, Plan, Rows
+from bp.shards import default_shards
+from bp.training import Progress, Scores, Trainer, divergence_message, initial_state
+
+
+class DivergedError(ArithmeticError):
+    """A loss or a weight stopped being finite."""
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Network
+    parameters: HostArray
+    labels: HostArray | None  # None for regression
+    history: list[Scores]
+    progress: Progress
+
+    @property
+    def weights(self) -> dict[str, HostArray]:
+        return weights.named(self.network, self.parameters)
+
+    @property
+    def weights_sha256(self) -> str:
+        return weights.sha256(self.parameters)
+
+    def predict(self, x: ArrayLike) -> HostArray:
+        """Labels, or numbers: (rows,) for one output and (rows, outputs) for several."""
+        z = self._z(x)
+        if self.labels is not None:
+            return np.asarray(self.labels[prediction.classes(self.network, z)])
+        a: HostArray = output_value(np, self.network.output, z)
+        return a[:, 0] if a.shape[1] == 1 else a
+
+    def predict_proba(self, x: ArrayLike) -> HostArray:
+        """A column for each of `labels`."""
+        if self.labels is None:
+            raise ValueError("a regression has no class probabilities")
+        return prediction.probabilities(self.network, self._z(x))
+
+    def _z(self, x: ArrayLike) -> HostArray:
+        return prediction.last_z(self.network, self.parameters, _inputs(x, self.network.widths[0]))
+
+
+def _inputs(x: ArrayLike, width: int | None = None) -> HostArray:
+    array = np.asarray(x)
+    if array.ndim != 2 or array.dtype.kind not in "biuf" or width not in (None, array.shape[1]):
+        raise ValueError(f"x must be numbers shaped (rows, {width or 'inputs'}), not {array.dtype} {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError("x holds a value that is not finite")
+    return array
+
+
+def _rows(x: HostArray, y: HostArray, labels: HostArray | None) -> Rows:
+    if len(x) != len(y) or not len(x):
+        raise ValueError(f"x has {len(x)} rows and y has {len(y)}: they must be equal, and not 0")
+    if labels is None:
+        if not np.isfinite(y).all():
+            raise ValueError("y holds a value that is not finite")
+        return Rows(x, y.reshape(len(y), -1).astype(np.float64))
+    if not np.isin(y, labels).all():
+        raise ValueError(f"validation labels {np.setdiff1d(y, labels)} are not among the training labels")
+    return Rows(x, np.searchsorted(labels, y))
+
+
+def fit(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    hidden: Sequence[int] = (64,),
+    activation: str = "relu",
+    output: str = "auto",
+    loss: str = "auto",
+    dropout: float = 0.0,
+    valid: tuple[ArrayLike, ArrayLike] | None = None,
+    init_weights: Mapping[str, HostArray] | None = None,
+    threads: int = 1,
+    **training: Any,
+) -> Model:
+    """Trains a network. Floats or a 2-D `y` are numbers to regress on; any other `y` holds class labels.
+
+    `training` takes the fields of `bp.Plan`: `optimizer`, `epochs`, `batch_size`, `seed`, `patience` and so on.
+    """
+    x, y = _inputs(x), np.asarray(y)
+    labels = np.unique(y) if y.ndim == 1 and y.dtype.kind != "f" else None
+    classes = 0 if labels is None else len(labels)
+    if classes == 1:
+        raise ValueError("y has only one class")
+    train = _rows(x, y, labels)
+    held_out = _rows(_inputs(valid[0], x.shape[1]), np.asarray(valid[1]), labels) if valid else Rows(x[:0], train.y[:0])
+
+    output, loss = choose_output(output, loss, classes)
+    units = class_units(output, loss, classes) if classes else train.y.shape[1]
+    network = Network((x.shape[1], *hidden, units), activation, output, loss, dropout)
+    training.setdefault("init", "he" if activation == "relu" else "glorot")
+    training.setdefault("shards", default_shards(training.get("batch_size", Plan.batch_size)))
+    plan = Plan(network, **training)
+
+    state = initial_state(plan, None if init_weights is None else weights.flatten(network, init_weights))
+    trainer = Trainer(plan, Dataset(train, held_out, classes), state, threads=threads)
+    history = list(trainer.run())
+    if trainer.progress.stopped_by == "diverged":
+        raise DivergedError(divergence_message(plan, trainer.progress.epoch))
+    return Model(network, trainer.state().kept, labels, history, trainer.progress)

@@ -1,0 +1,112 @@
+"""Optimizers and learning-rate schedules. An optimizer is explicit moments and an elementwise step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bp import exact
+from bp.arrays import Array, ArrayModule, HostArray
+
+# A dead unit's moments and weights decay towards denormals, which are very slow on some processors.
+FLUSH_BELOW = 1e-30
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    name: str = "adam"
+    lr: float = 0.003
+    l2: float = 0.0
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    schedule: str = "constant"
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+
+    @property
+    def rule(self) -> str:
+        return "momentum" if self.name == "sgd" and self.momentum else self.name
+
+
+class Step(NamedTuple):
+    """The numbers that one update needs."""
+
+    scale: Array  # 1 for summed updates, 1/m for averaged ones
+    l2: Array
+    rate: Array
+    decay: Array  # rate * weight_decay
+    momentum: Array
+    gain1: Array  # 1 - β1
+    gain2: Array  # 1 - β2
+    unbias1: Array
+    unbias2: Array
+    epsilon: Array
+
+
+Moments = Sequence[Array]
+
+
+def _flush(xp: ArrayModule, x: Array) -> Array:
+    return xp.where(xp.abs(x) < FLUSH_BELOW, 0.0, x)
+
+
+def _sgd(xp: ArrayModule, g: Array, moments: Moments, step: Step) -> tuple[Array, Moments]:
+    return g, ()
+
+
+def _momentum(xp: ArrayModule, g: Array, moments: Moments, step: Step) -> tuple[Array, Moments]:
+    velocity = _flush(xp, step.momentum * moments[0] + g)
+    return velocity, (velocity,)
+
+
+def _adam(xp: ArrayModule, g: Array, moments: Moments, step: Step) -> tuple[Array, Moments]:
+    first = _flush(xp, moments[0] + step.gain1 * (g - moments[0]))
+    second = _flush(xp, moments[1] + step.gain2 * (g * g - moments[1]))
+    return first * step.unbias1 / (xp.sqrt(second) * step.unbias2 + step.epsilon), (first, second)
+
+
+@dataclass(frozen=True)
+class Rule:
+    moments: int
+    direction: Callable[[ArrayModule, Array, Moments, Step], tuple[Array, Moments]]
+
+
+RULES = {"sgd": Rule(0, _sgd), "momentum": Rule(1, _momentum), "adam": Rule(2, _adam)}
+
+
+def update(
+    xp: ArrayModule, rule: Rule, w: Array, gradient: Array, is_weight: Array, moments: Moments, step: Step
+) -> tuple[Array, Moments]:
+    """Equations (6) and (7). `gradient` is summed over the batch; `is_weight` is 1, or 0 for a bias."""
+    penalised = is_weight * w
+    direction, moments = rule.direction(xp, gradient * step.scale + step.l2 * penalised, moments, step)
+    return _flush(xp, w - step.decay * penalised - step.rate * direction), moments
+
+
+# From the share of training that is done, to the share of the learning rate.
+SCHEDULES: dict[str, Callable[[HostArray], HostArray]] = {
+    "constant": np.ones_like,
+    "cosine": lambda done: 0.5 + 0.5 * exact.cos_pi(done),
+}
+
+
+def steps(optimizer: Optimizer, updates: HostArray, total_updates: int, scale: HostArray) -> HostArray:
+    """A `Step` in each row, for the given update numbers (from 0)."""
+    rate = optimizer.lr * SCHEDULES[optimizer.schedule](updates / total_updates)
+    logs = exact.log(np, np.maximum([[optimizer.beta1], [optimizer.beta2]], 1e-300))
+    bias1, bias2 = 1.0 - exact.exp(np, (updates + 1.0) * logs)
+    step = Step(
+        scale=scale,
+        l2=optimizer.l2,
+        rate=rate,
+        decay=rate * optimizer.weight_decay,
+        momentum=optimizer.momentum,
+        gain1=1.0 - optimizer.beta1,
+        gain2=1.0 - optimizer.beta2,
+        unbias1=1.0 / bias1,
+        unbias2=1.0 / np.sqrt(bias2),
+        epsilon=optimizer.epsilon,
+    )
+    return np.stack(np.broadcast_arrays(*step), axis=1)

@@ -1,0 +1,45 @@
+"""Counter-based random bits: any draw is a pure function of (seed, purpose, position)."""
+
+import hashlib
+
+import numpy as np
+
+from bp.arrays import Array, ArrayModule, HostArray
+
+
+def bits(seed: int, purpose: str, count: int, start: int = 0) -> HostArray:
+    """Draws `start` to `start + count` of the SplitMix64 stream that the seed and purpose select."""
+    key = int.from_bytes(hashlib.sha256(f"{seed}/{purpose}".encode()).digest()[:8], "little")
+    x = np.arange(start, start + count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def uniform(seed: int, purpose: str, count: int) -> HostArray:
+    """float64 in [0, 1)."""
+    return (bits(seed, purpose, count) >> np.uint64(11)).astype(np.float64) / (1 << 53)
+
+
+def permutation(seed: int, purpose: str, count: int) -> HostArray:
+    # The mix is a bijection, so no two draws tie and every sorting algorithm agrees.
+    return np.argsort(bits(seed, purpose, count))
+
+
+def dropout_keys(seed: int, first_update: int, updates: int, layers: int) -> HostArray:
+    """Two 32-bit keys for each update and hidden layer, shaped (updates, layers, 2)."""
+    drawn = bits(seed, "dropout", updates * layers, first_update * layers)
+    return drawn.astype("<u8").view("<u4").reshape(updates, layers, 2)
+
+
+def dropout_threshold(rate: float) -> np.uint32:
+    return np.uint32(int(rate * (1 << 32)))
+
+
+def dropout_mask(xp: ArrayModule, place: Array, key0: Array, key1: Array, threshold: Array, scale: Array) -> Array:
+    """0 for a dropped unit and `scale` for a kept one. `place` is row in the batch * width + unit, as uint32."""
+    x = place + key0
+    x = (x ^ (x >> np.uint32(16))) * np.uint32(0x85EBCA6B)
+    x = ((x ^ (x >> np.uint32(13))) + key1) * np.uint32(0xC2B2AE35)
+    x = (x ^ (x >> np.uint32(16))) * np.uint32(0x9E3779B1)
+    return (x >= threshold).astype(scale.dtype) * scale

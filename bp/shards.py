@@ -1,0 +1,47 @@
+"""How a minibatch is cut into shards, and the one binary tree in which their gradients are added.
+
+A span is a node of that tree: the shards from `start` up to `stop`. Workers only decide who computes which
+spans, so any number of them do the same additions.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+Span = tuple[int, int]
+T = TypeVar("T")
+
+
+def default_shards(batch_size: int) -> int:
+    """Every shard costs an addition for each weight, so small batches get few."""
+    if batch_size < 256:
+        return 1 if batch_size < 128 else 2
+    return 4 if batch_size < 2048 else 8
+
+
+def part(count: int, parts: int, number: int) -> range:
+    """Part `number` of `range(count)` cut into near-equal runs."""
+    return range(count * number // parts, count * (number + 1) // parts)
+
+
+def halves(span: Span) -> tuple[Span, Span]:
+    start, stop = span
+    middle = (start + stop) // 2
+    return (start, middle), (middle, stop)
+
+
+def cover(shards: range, root: Span) -> list[Span]:
+    """The fewest nodes under `root` that hold exactly these shards: what their owner may add up alone."""
+    if shards.start <= root[0] and root[1] <= shards.stop:
+        return [root]
+    if shards.stop <= root[0] or root[1] <= shards.start:
+        return []
+    return [span for half in halves(root) for span in cover(shards, half)]
+
+
+def tree_sum(span: Span, known: Callable[[Span], T | None], add: Callable[[T, T], T]) -> T:
+    """The sum at a node, descending until `known` has a value."""
+    value = known(span)
+    if value is not None:
+        return value
+    left, right = halves(span)
+    return add(tree_sum(left, known, add), tree_sum(right, known, add))

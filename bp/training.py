@@ -1,0 +1,129 @@
+"""Training takes a state to a later state. A run, a sweep's rung, a retry and a resume are all this."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bp import exact, metrics, optimizers, randomness
+from bp.arrays import HostArray
+from bp.engines import make_engine
+from bp.engines.interface import Epoch, Team
+from bp.problem import Dataset, Plan
+
+Scores = dict[str, float]
+_STEPS_AHEAD = 4096  # updates whose rates are worked out together, since a short epoch costs less than the sums do
+
+
+@dataclass(frozen=True)
+class Progress:
+    epoch: int = 0
+    updates: int = 0
+    best_epoch: int = 0  # by valid_loss, or by train_loss without validation rows
+    best_loss: float | None = None
+    kept: Scores = field(default_factory=dict)  # the scores of the weights that would be kept
+    stopped_by: str | None = None  # epochs, target_loss, patience or diverged
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class State:
+    progress: Progress
+    weights: HostArray
+    moments: HostArray  # (the optimizer's moments, parameters)
+    kept: HostArray  # the best epoch's weights; without validation rows, the last
+
+
+def initial_state(plan: Plan, weights: HostArray | None = None) -> State:
+    if weights is None:
+        weights = plan.network.initial_weights(plan.init, plan.seed)
+    weights = weights.astype(plan.dtype)
+    moments = np.zeros((optimizers.RULES[plan.optimizer.rule].moments, weights.size), plan.dtype)
+    return State(Progress(), weights, moments, weights)
+
+
+def divergence_message(plan: Plan, epoch: int) -> str:
+    lr = plan.optimizer.lr
+    return f"diverged in epoch {epoch}: the learning rate {lr:g} is probably too high; try {lr / 10:g}"
+
+
+def epochs_from(plan: Plan, rows: int, first: int) -> Iterator[Epoch]:
+    """Each epoch's order, rates and dropout keys. They depend on the plan and the epoch's number alone."""
+    updates = plan.updates_per_epoch(rows)
+    batches = np.minimum(plan.batch_size, rows - plan.batch_size * np.arange(updates))
+    scale = 1 / batches if plan.reduction == "mean" else np.ones(updates)
+    hidden, ahead = len(plan.network.widths) - 2, max(1, _STEPS_AHEAD // updates)
+    for start in range(first, plan.epochs, ahead):
+        count = min(ahead, plan.epochs - start)
+        numbers = np.arange(start * updates, (start + count) * updates)
+        steps = optimizers.steps(plan.optimizer, numbers, plan.epochs * updates, np.tile(scale, count))
+        keys = randomness.dropout_keys(plan.seed, start * updates, count * updates, hidden)
+        for offset in range(count):
+            order = randomness.permutation(plan.seed, f"order/{start + offset}", rows) if plan.shuffle else None
+            these = slice(offset * updates, (offset + 1) * updates)
+            with np.errstate(over="ignore"):  # a rate beyond float32 diverges like any other
+                rates = steps[these].astype(plan.dtype)
+            yield Epoch(np.arange(rows) if order is None else order, rates, keys[these])
+
+
+class Trainer:
+    """Carries a state forward. The workers of a team each run one, in step, and all hold the same state."""
+
+    def __init__(self, plan: Plan, data: Dataset, state: State, team: Team | None = None, threads: int = 1) -> None:
+        self.plan, self.data, self.team, self.progress = plan, data, team, state.progress
+        self.engine = make_engine(plan, data, team, threads)
+        self.engine.load(state.weights, state.moments, state.kept)
+
+    def run(self, until: int | None = None) -> Iterator[Scores]:
+        """Yields each epoch's scores, until a stop rule holds or epoch `until` is done."""
+        epochs = epochs_from(self.plan, len(self.data.train), self.progress.epoch)
+        while not self.progress.stopped_by and (until is None or self.progress.epoch < until):
+            started = time.perf_counter()
+            epoch = next(epochs)
+            scores = self._train_and_score(epoch)
+            before = self.progress
+            self.progress = replace(
+                self._judge(scores, before.epoch + 1),
+                epoch=before.epoch + 1,
+                updates=before.updates + len(epoch.steps),
+                seconds=before.seconds + time.perf_counter() - started,
+            )
+            if scores:
+                yield scores
+
+    def state(self) -> State:
+        weights, moments, best = self.engine.save()
+        return State(self.progress, weights, moments, best if len(self.data.valid) else weights)
+
+    def _train_and_score(self, epoch: Epoch) -> Scores:
+        """No scores means that the run diverged."""
+        tally = self.engine.run(epoch)
+        tallies = self.team.share(tally) if self.team else [tally]
+        with np.errstate(all="ignore"):
+            # Each shard's loss is zero for all but one worker, so adding the workers' tables rounds nothing.
+            losses = np.sum([each.train_losses for each in tallies], axis=0)
+            scores = {"train_loss": exact.total(losses) / len(self.data.train)}
+            if len(self.data.valid):
+                scores["valid_loss"] = exact.mean(np.concatenate([each.valid_losses for each in tallies]))
+                z = np.concatenate([each.valid_z for each in tallies])
+                others = metrics.scores(self.plan.network, z, self.data.valid.y, self.data.target_scale)
+                scores |= {f"valid_{name}": value for name, value in others.items()}
+        return scores if tally.finite and all(map(math.isfinite, scores.values())) else {}
+
+    def _judge(self, scores: Scores, epoch: int) -> Progress:
+        plan, progress = self.plan, self.progress
+        if not scores:
+            return replace(progress, stopped_by="diverged")
+        watched = scores.get("valid_loss", scores["train_loss"])
+        if progress.best_loss is None or watched < progress.best_loss:
+            progress = replace(progress, best_epoch=epoch, best_loss=watched, kept=scores)
+            self.engine.keep_as_best()
+        if "valid_loss" not in scores:
+            progress = replace(progress, kept=scores)
+        if plan.target_loss is not None and scores["train_loss"] <= plan.target_loss:
+            return replace(progress, stopped_by="target_loss")
+        if plan.patience is not None and epoch - progress.best_epoch >= plan.patience:
+            return replace(progress, stopped_by="patience")
+        return replace(progress, stopped_by="epochs") if epoch == plan.epochs else progress

@@ -1,0 +1,82 @@
+import hashlib
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics as peer
+
+from bp import Network, exact, metrics, randomness, shards, weights
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@given(x=st.floats(-79, 0), positive=st.floats(1e-30, 1e30), share=st.floats(0, 1))
+def test_portable_functions_are_within_a_few_units_of_libm(dtype, x, positive, share):
+    x, positive, close = dtype(x), dtype(positive), 4 * float(np.finfo(dtype).eps)
+    assert exact.exp(np, np.array([x]))[0] == pytest.approx(math.exp(x), rel=close, abs=0)
+    assert exact.tanh(np, np.array([x]))[0] == pytest.approx(math.tanh(x), rel=close, abs=1e-37)
+    assert exact.log(np, np.array([positive]))[0] == pytest.approx(math.log(positive), rel=close, abs=0)
+    assert exact.cos_pi(np.array([share]))[0] == pytest.approx(math.cos(math.pi * share), abs=1e-15)
+
+
+@given(count=st.integers(1, 40), workers=st.integers(1, 40))
+def test_any_division_of_shards_makes_the_same_additions(count, workers):
+    def leaf(span):
+        return str(span[0]) if span[1] - span[0] == 1 else None
+
+    add = "({}+{})".format
+    owned = [span for n in range(workers) for span in shards.cover(shards.part(count, workers, n), (0, count))]
+    sums = {span: shards.tree_sum(span, leaf, add) for span in owned}
+    assert shards.tree_sum((0, count), sums.get, add) == shards.tree_sum((0, count), leaf, add)
+
+
+@given(seed=st.integers(0, 2**63), start=st.integers(0, 50))
+def test_a_draw_depends_on_its_position_alone(seed, start):
+    assert (randomness.bits(seed, "a", 5, start) == randomness.bits(seed, "a", 60)[start : start + 5]).all()
+    assert (randomness.bits(seed, "a", 5) != randomness.bits(seed, "b", 5)).all()
+    assert sorted(randomness.permutation(seed, "a", start)) == list(range(start))
+
+
+def test_dropout_masks_keep_the_mean_and_are_unrelated():
+    places, rate = np.arange(200_000, dtype=np.uint32), (randomness.dropout_threshold(0.25), np.float32(4 / 3))
+    masks = [randomness.dropout_mask(np, places, *key, *rate) for key in randomness.dropout_keys(0, 0, 2, 2).reshape(4, 2)]
+    np.testing.assert_allclose(np.mean(masks, axis=1), 1, atol=0.005)
+    neighbours = [np.roll(masks[0], shift) for shift in (1, 2, 128)]
+    np.testing.assert_allclose(np.corrcoef(masks + neighbours), np.eye(7), atol=0.01)
+
+
+@pytest.mark.parametrize(("init", "variance"), [("he", 2 / 300), ("glorot", 2 / 500), ("fan_in", 1 / 900)])
+def test_initial_weights_have_the_published_variance(init, variance):
+    network = Network((300, 200))
+    ((w, b),) = network.layers(network.initial_weights(init, seed=0))
+    assert w.var() == pytest.approx(variance, rel=0.02)
+    assert not b.any()
+
+
+@given(seed=st.integers(0, 1000), classes=st.integers(2, 5))
+def test_scores_match_scikit_learn(seed, classes):
+    rng = np.random.default_rng(seed)
+    y, tied = np.arange(30) % classes, rng.integers(1, 4, (30, classes))
+    p = tied / tied.sum(axis=1, keepdims=True)
+    assert metrics.auc(y, p) == pytest.approx(peer.roc_auc_score(y, p if classes > 2 else p[:, 1], multi_class="ovr"))
+    a, b = rng.normal(size=(2, 30, classes))
+    expected = {"rmse": peer.mean_squared_error(a, b) ** 0.5, "mae": peer.mean_absolute_error(a, b)}
+    assert metrics.regression_scores(a, b) == pytest.approx(expected | {"r2": peer.r2_score(a, b)})
+
+
+def test_the_hash_covers_the_named_tensors_in_order():
+    network = Network((3, 4, 2))
+    flat = network.initial_weights("he", 1).astype(np.float32)
+    tensors = weights.named(network, flat)
+    assert {name: t.shape for name, t in tensors.items()} == {"W1": (4, 3), "b1": (4,), "W2": (2, 4), "b2": (2,)}
+    assert weights.sha256(flat) == hashlib.sha256(b"".join(t.tobytes() for t in tensors.values())).hexdigest()
+    with pytest.raises(ValueError, match=r"W1 has shape \(3, 4\)"):
+        weights.flatten(network, tensors | {"W1": tensors["W1"].T})
+
+
+def test_the_core_imports_none_of_the_pipelines_libraries():
+    code = "import sys, bp; print({'ray', 'mlflow', 'hydra', 'pandas', 'numba'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
