@@ -79,6 +79,4 @@ def mean(values: HostArray) -> float:
 
 
 # NumPy with our exp and tanh, for activations whose values may pick a winner.
-PORTABLE = SimpleNamespace(
-    abs=np.abs, maximum=np.maximum, where=np.where, exp=partial(exp, np), tanh=partial(tanh, np)
-)
+PORTABLE = SimpleNamespace(abs=np.abs, maximum=np.maximum, where=np.where, exp=partial(exp, np), tanh=partial(tanh, np))

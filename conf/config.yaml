@@ -1,0 +1,26 @@
+# Every key is described in docs/configuration.md. `auto` is settled once the data is known.
+defaults:
+  - _self_
+  - data: digits
+  - model: mlp
+  - optimizer: adam
+  - cluster: local
+  - sweep: default
+
+seed: 0
+engine: numpy
+
+train:
+  epochs: auto
+  batch_size: auto
+  shuffle: true
+  dtype: float32
+  reduction: mean
+  target_loss: null
+  patience: null
+  shards: auto
+  class_weight: null
+
+tracking:
+  uri: null  # MLFLOW_TRACKING_URI, else sqlite:///mlflow.db
+  experiment: bp

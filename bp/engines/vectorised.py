@@ -16,7 +16,9 @@ from bp.shards import Span, part, tree_sum
 _thread_pools = cache(ThreadpoolController)
 
 
-def _update_in_place(xp: ArrayModule, rule: optimizers.Rule, w: Array, g: Array, is_weight: Array, *rest: Array) -> None:
+def _update_in_place(
+    xp: ArrayModule, rule: optimizers.Rule, w: Array, g: Array, is_weight: Array, *rest: Array
+) -> None:
     moments, step = rest[: rule.moments], optimizers.Step(*rest[rule.moments :])
     new_w, new_moments = optimizers.update(xp, rule, w, g, is_weight, moments, step)
     for old, new in zip((w, *moments), (new_w, *new_moments), strict=True):

@@ -42,7 +42,9 @@ def test_a_draw_depends_on_its_position_alone(seed, start):
 
 def test_dropout_masks_keep_the_mean_and_are_unrelated():
     places, rate = np.arange(200_000, dtype=np.uint32), (randomness.dropout_threshold(0.25), np.float32(4 / 3))
-    masks = [randomness.dropout_mask(np, places, *key, *rate) for key in randomness.dropout_keys(0, 0, 2, 2).reshape(4, 2)]
+    masks = [
+        randomness.dropout_mask(np, places, *key, *rate) for key in randomness.dropout_keys(0, 0, 2, 2).reshape(4, 2)
+    ]
     np.testing.assert_allclose(np.mean(masks, axis=1), 1, atol=0.005)
     neighbours = [np.roll(masks[0], shift) for shift in (1, 2, 128)]
     np.testing.assert_allclose(np.corrcoef(masks + neighbours), np.eye(7), atol=0.01)

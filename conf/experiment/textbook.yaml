@@ -1,0 +1,19 @@
+# @package _global_
+# Backpropagation as first taught: sigmoid units, squared loss and summed plain descent to a target loss.
+defaults:
+  - override /data: xor
+  - override /optimizer: sgd
+
+model:
+  hidden: [8]
+  activation: sigmoid
+  output: sigmoid
+  loss: squared
+  dropout: 0
+optimizer:
+  lr: 2.0
+train:
+  epochs: 20000
+  batch_size: 4
+  reduction: sum
+  target_loss: 0.002

@@ -1,0 +1,7 @@
+hidden: [128, 128]
+activation: relu
+output: auto
+loss: auto
+dropout: auto
+init: auto
+init_weights: null

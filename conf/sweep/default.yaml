@@ -1,0 +1,2 @@
+space: {}
+method: auto

@@ -1,0 +1,3 @@
+from bp_pipelines.cli import main
+
+main()

@@ -1,0 +1,118 @@
+"""The command line: arguments in, exit status out. Each command imports what it needs, so that help is quick."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any, NoReturn
+
+from bp.version import __version__
+from bp_pipelines.errors import InputError, JobError, suggest
+
+_COMMANDS = {
+    "train": "train one network",
+    "sweep": "train many, and pick the best",
+    "runs": "list recent runs and sweeps, or one sweep's ranking",
+    "export": "write a run's weights as .safetensors",
+    "ui": "open MLflow's UI on this store",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help")
+
+    def format_help(self) -> str:
+        if not self.get_default("config_name"):
+            return super().format_help()
+        from bp_pipelines.config.composition import Composer
+
+        composer = Composer(_config_dir.parse_known_args()[0].config_dir)
+        groups = "".join(f"  {group}: {', '.join(composer.options(group))}\n" for group in composer.groups())
+        return f"{super().format_help()}\nconfig groups (GROUP=OPTION, and +experiment=NAME):\n{groups}"
+
+
+_config_dir = _Parser(add_help=False)
+_config_dir.add_argument("--config-dir", "-cd", metavar="DIR", help="your own configs; they win over packaged ones")
+
+
+def _parser(command: str) -> _Parser:
+    composes = command in ("train", "sweep")
+    parents = [_config_dir] if composes else []
+    parser = _Parser(prog=f"bp {command}", description=_COMMANDS[command], parents=parents, allow_abbrev=False)
+    add = parser.add_argument
+    if composes:
+        add("--config-name", "-cn", metavar="NAME", default="config")
+        add("--cfg", choices=["job"], help="print the config, and run nothing")
+        add("--data", metavar="FILE", help="a table, an .npz file, or a folder of IDX files")
+        add("--target", metavar="COLUMN", help="the column to predict")
+        add("-m", "--multirun", action="store_true", help="the same as bp sweep")
+    elif command == "ui":
+        add("--port", type=int, default=5000)
+    else:
+        optional: dict[str, Any] = {"nargs": "?"} if command == "runs" else {}
+        add("run", metavar="RUN", help="a run id, the start of one, or last", **optional)
+    if command == "export":
+        add("-o", "--output", metavar="FILE", required=True)
+    if command != "ui":
+        add("--json", action="store_true", help="print one JSON value")
+    add("overrides", metavar="OVERRIDE", nargs="*", help="KEY=VALUE" if composes else "such as tracking.uri=URI")
+    return parser
+
+
+def _arguments(argv: Sequence[str]) -> argparse.Namespace:
+    command, parser = argv[0], _parser(argv[0])
+    arguments, unknown = parser.parse_known_intermixed_args(argv[1:])
+    for option in (each for each in unknown if each.startswith("-")):
+        raise InputError(f"unknown option {option}: {suggest(option, parser._option_string_actions)}")
+    if "=" in (getattr(arguments, "run", None) or ""):
+        if command != "runs":
+            parser.error("RUN must come before the overrides")
+        arguments.overrides.insert(0, arguments.run)
+        arguments.run = None
+    return arguments
+
+
+def run(argv: Sequence[str]) -> int:
+    if not argv or argv[0] in ("-h", "--help"):
+        listed = "".join(f"  {name:<11}{text}\n" for name, text in _COMMANDS.items())
+        print(f"usage: bp COMMAND [--help]\n\nHyperparameter sweeps for multilayer perceptrons.\n\n{listed}", end="")
+        return 0 if argv else 2
+    if argv[0] == "--version":
+        print(f"bp {__version__}")
+        return 0
+    try:
+        if argv[0] not in _COMMANDS:
+            raise InputError(f"unknown command {argv[0]}: {suggest(argv[0], _COMMANDS)}")
+        arguments = _arguments(argv)
+        from bp_pipelines import commands
+
+        return int(getattr(commands, argv[0])(arguments))
+    except (InputError, JobError) as error:
+        from bp_pipelines.display import printable
+
+        print(f"error: {printable(error)}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+
+
+def main() -> NoReturn:
+    received = []
+
+    def interrupt(number: int, _: FrameType | None) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+    try:
+        status = run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        status = 128 + (received[0] if received else signal.SIGINT)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 128 + signal.SIGPIPE
+    sys.stderr.flush()
+    os._exit(status)  # an interrupted epoch may still be running on a thread, in compiled code

@@ -1,0 +1,50 @@
+"""What a worker is asked to do, and what it says meanwhile. Workers import this and `bp`, nothing more."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from bp.engines.interface import Team
+from bp.problem import Dataset, Plan
+from bp.training import Progress, Scores, State, Trainer, initial_state
+
+REPORT_SECONDS = 0.5
+CHECKPOINT_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Task:
+    trial: int
+    plan: Plan
+    state: State | None  # None starts from the plan's initial weights
+    until: int | None  # a rung's epoch
+
+
+@dataclass(frozen=True)
+class Report:
+    trial: int
+    progress: Progress | None = None
+    first_epoch: int = 1
+    curve: list[Scores] = field(default_factory=list)
+    state: State | None = None
+    done: bool = False
+    error: str | None = None
+    worker_lost: bool = False
+
+
+def perform(task: Task, data: Dataset, team: Team | None, threads: int) -> Iterator[Report]:
+    trainer = Trainer(task.plan, data, task.state or initial_state(task.plan), team, threads)
+    speaks = team is None or team.rank == 0
+    reported = saved = time.monotonic()
+    first, curve = trainer.progress.epoch + 1, []
+    for scores in trainer.run(task.until):
+        if not speaks:
+            continue
+        curve.append(scores)
+        now = time.monotonic()
+        if now - reported >= REPORT_SECONDS and not trainer.progress.stopped_by:
+            state = trainer.state() if now - saved >= CHECKPOINT_SECONDS else None
+            yield Report(task.trial, trainer.progress, first, curve, state)
+            first, curve, reported, saved = first + len(curve), [], now, now if state else saved
+    if speaks:
+        yield Report(task.trial, trainer.progress, first, curve, trainer.state(), done=True)

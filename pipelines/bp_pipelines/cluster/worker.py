@@ -1,0 +1,48 @@
+"""The Ray actor. It is reused from trial to trial, needs no shared disk and never imports MLflow."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from multiprocessing.connection import Client, Listener
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from bp.problem import Dataset
+from bp_pipelines.cluster.team import Mailbox, RayTeam
+from bp_pipelines.cluster.work import Report, Task, perform
+
+
+class Worker:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._team: RayTeam | None = None
+        self._mailbox = Mailbox()
+
+    def node(self) -> str:
+        return str(ray.get_runtime_context().get_node_id())
+
+    def listen(self) -> str:
+        """Makes this worker its node's leader. Only its own user can enter the socket's folder."""
+        self._listener = Listener(str(Path(tempfile.mkdtemp(prefix="bp-")) / "team"), "AF_UNIX", backlog=128)
+        return str(self._listener.address)
+
+    def join(self, rank: int, nodes: list[range], address: str, leaders: list[Any]) -> None:
+        neighbours = next(ranks for ranks in nodes if rank in ranks)
+        if rank == neighbours.start:
+            with self._listener:
+                accepted = [self._listener.accept() for _ in neighbours[1:]]
+            shutil.rmtree(Path(address).parent)
+            links = sorted(accepted, key=lambda link: int(link.recv()))
+        else:
+            links = [Client(address, "AF_UNIX")]
+            links[0].send(rank)
+        self._team = RayTeam(rank, nodes, links, leaders, self._mailbox)
+
+    @ray.method(concurrency_group="mail")
+    def deliver(self, round_number: int, node: int, value: Any) -> None:
+        self._mailbox.put(round_number, node, value)
+
+    def perform(self, task: Task, data: Dataset) -> Iterator[Report]:
+        yield from perform(task, data, self._team, self._threads)

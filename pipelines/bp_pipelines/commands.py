@@ -1,0 +1,136 @@
+"""What each command does with its arguments. Each returns its exit status."""
+
+import json
+import os
+import socket
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from bp_pipelines import api, reports
+from bp_pipelines.config.composition import settings_only
+from bp_pipelines.config.overrides import render
+from bp_pipelines.display import Display
+from bp_pipelines.errors import InputError, redact
+from bp_pipelines.jobs.driver import Interrupted
+from bp_pipelines.jobs.results import RunResult, SweepResult
+from bp_pipelines.search.space import Request, build_space
+from bp_pipelines.storage import write_atomically
+from bp_pipelines.tracking.location import sqlite_file
+
+if TYPE_CHECKING:
+    from bp_pipelines.tracking.catalog import Catalog
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, allow_nan=False))
+
+
+def _present(result: RunResult | SweepResult, as_json: bool) -> int:
+    if as_json:
+        _print_json(result.to_json())
+    elif isinstance(result, RunResult):
+        reports.show_run(result)
+    else:
+        reports.show_sweep(result)
+    if result.error:
+        Display().say(f"error: {result.error}")
+    return 1 if result.error else 0
+
+
+def _launch(arguments: Namespace, kind: str) -> int:
+    request = Request(
+        arguments.overrides, arguments.data, arguments.target, arguments.config_dir, arguments.config_name
+    )
+    if arguments.cfg:
+        config, space = build_space(request, sweeping=kind == "sweep")
+        tree = config.model_dump(mode="json")
+        tree["sweep"]["space"] = {axis.key: ",".join(map(render, axis.values)) for axis in space.axes}
+        print(redact(yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)), end="")
+        return 0
+    try:
+        with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil --json
+            config, result = api.launch(request, kind)
+    except Interrupted as stopped:
+        _present(stopped.result, arguments.json)
+        raise
+    status = _present(result, arguments.json)
+    if result.run_id and not arguments.json:
+        reports.ui_hint(config.tracking.uri, arguments.overrides)
+    return status
+
+
+def train(arguments: Namespace) -> int:
+    return _launch(arguments, "sweep" if arguments.multirun else "run")
+
+
+def sweep(arguments: Namespace) -> int:
+    return _launch(arguments, "sweep")
+
+
+def _catalog(arguments: Namespace) -> "Catalog":
+    tracking = settings_only(arguments.overrides, ["tracking"]).tracking
+    from bp_pipelines.tracking.catalog import Catalog
+
+    return Catalog(tracking)
+
+
+def runs(arguments: Namespace) -> int:
+    catalog = _catalog(arguments)
+    from bp_pipelines.tracking.catalog import summary
+
+    if not arguments.run:
+        listed = [summary(run) for run in catalog.recent(50)]
+        _print_json(listed) if arguments.json else reports.show_runs(listed)
+        return 0
+    run = catalog.find(arguments.run)
+    result = catalog.result(run)
+    if arguments.json:
+        _print_json(result.to_json() | {"kind": summary(run)["kind"]})
+    elif isinstance(result, SweepResult):
+        reports.show_sweep(result, top=None)
+    else:
+        reports.show_run(result)
+        reports.line(f"status {result.status}{f': {result.error}' if result.error else ''}")
+    return 0
+
+
+def export(arguments: Namespace) -> int:
+    output = Path(arguments.output)
+    if output.suffix != ".safetensors":
+        raise InputError(f"{output} must end in .safetensors: did you mean {output.with_suffix('.safetensors')}?")
+    catalog = _catalog(arguments)
+    run = catalog.trained(arguments.run)
+    try:
+        write_atomically(output, catalog.download(run, "weights.safetensors"))
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror}") from None
+    written = {"run_id": run.info.run_id, "path": str(output), "weights_sha256": run.data.tags["bp.weights_sha256"]}
+    _print_json(written) if arguments.json else reports.line(f"wrote the weights of run {run.info.run_id} to {output}")
+    return 0
+
+
+def ui(arguments: Namespace) -> int:
+    uri = settings_only(arguments.overrides, ["tracking"]).tracking.uri
+    if uri.startswith("http"):
+        reports.line(f"The tracking server has its own UI: open {uri}")
+        return 0
+    if (path := sqlite_file(uri)) and not path.exists():
+        raise InputError(f"there is no store at {path}: train something here first, or set tracking.uri")
+    try:
+        socket.create_server(("127.0.0.1", arguments.port)).close()
+    except (OSError, OverflowError):
+        raise InputError(f"port {arguments.port} is not free: choose another with --port") from None
+    print(f"MLflow's UI is starting at http://127.0.0.1:{arguments.port} (Ctrl-C stops it)", flush=True)
+    settings = {
+        "MLFLOW_BACKEND_STORE_URI": uri,
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_LOGGING_LEVEL": "WARNING",
+    }
+    server = ["mlflow", "server", "--host", "127.0.0.1", "--port", str(arguments.port), "--workers", "1"]
+    server += ["--uvicorn-opts", "--log-level warning"]
+    os.execve(sys.executable, [sys.executable, "-P", "-m", *server], os.environ | settings)

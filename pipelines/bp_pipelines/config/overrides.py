@@ -1,0 +1,63 @@
+"""Command-line overrides: Hydra's grammar, except that names and paths need no quoting."""
+
+import re
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from bp_pipelines.errors import InputError
+
+# Their values are names: `007` is not 7, and `CO(GT)` is not a call.
+_NAME_KEYS = {"data.path", "data.target", "data.valid_path", "data.test_path", "model.init_weights"}
+_NEVER_SWEPT = {"tracking.uri", "tracking.experiment", "cluster.address"}
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+
+
+def quote(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def literal(text: str) -> str:
+    """An override value that means exactly this text, even if it holds `${`."""
+    return quote(re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + r"\${", text))
+
+
+def render(value: Any) -> str:
+    """A config value in Hydra's grammar."""
+    if isinstance(value, str):
+        return (
+            value
+            if re.fullmatch(r"(?!(null|true|false|inf|nan)$)[a-z_/][\w./-]*", value, re.A | re.I)
+            else literal(value)
+        )
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(render, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{render(item)}' for key, item in value.items())}}}"
+    return "null" if value is None else str(value).lower()
+
+
+def _quote_names(value: str, brackets: str = "") -> str:
+    def quoted(found: re.Match[str]) -> str:
+        item = found[0].strip()
+        return item if item in ("null", "") or re.fullmatch(_QUOTED, item) else quote(item)
+
+    return re.sub(rf"\s*(?:{_QUOTED})\s*|(?:\$\{{[^}}]*\}}|[^,{brackets}])+", quoted, value)
+
+
+def parse(text: str) -> Override:
+    name, equals, value = text.partition("=")
+    key = name.lstrip("+~")
+    if not equals and not name.startswith("~"):
+        raise InputError(f"{text} is not an override: write KEY=VALUE, or --data {text} for a file")
+    if key in _NEVER_SWEPT and value != "null" and not re.fullmatch(_QUOTED, value):
+        text = f"{name}={quote(value)}"
+    elif key in _NAME_KEYS and not value.startswith("choice("):
+        text = f"{name}={_quote_names(value)}"
+    try:
+        return OverridesParser.create().parse_override(text)
+    except HydraException as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"cannot read {text}: {reason}. Put 'single quotes' around a value that is text") from None

@@ -1,0 +1,198 @@
+"""The typed config. It is validated once, here; nothing past this sees Hydra's containers."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from bp.activations import ACTIVATIONS
+from bp.engines import ENGINES
+from bp.losses import LOSSES
+from bp.network import INITS, choose_output
+from bp.optimizers import SCHEDULES
+from bp_pipelines.errors import InputError, suggest
+
+
+def one_of(*names: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if value not in names:
+            raise ValueError(suggest(value, names))
+        return value
+
+    return AfterValidator(check)
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
+Auto = Literal["auto"]
+Flag = Annotated[bool, Field(strict=True)]
+Seed = Annotated[int, Field(strict=True, ge=0)]
+Count = Annotated[int, Field(strict=True, ge=1)]
+Positive = Annotated[float, Field(strict=True, gt=0)]
+NonNegative = Annotated[float, Field(strict=True, ge=0)]
+Fraction = Annotated[float, Field(strict=True, ge=0, lt=1)]
+Text = Annotated[str, BeforeValidator(_as_text)]
+FilePath = Annotated[Text, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Data(Section):
+    name: Annotated[str, one_of("digits", "xor", "fashion_mnist", "file")] = "digits"
+    path: FilePath | None = None
+    target: Text | None = None
+    task: Annotated[str, one_of("auto", "classification", "regression")] = "auto"
+    valid_fraction: Fraction = 0.15
+    test_fraction: Fraction = 0.15
+    valid_path: FilePath | None = None
+    test_path: FilePath | None = None
+    seed: Seed = 0
+    scale: Annotated[str, one_of("auto", "standard", "shared", "none")] = "auto"
+    scale_target: Flag | Auto = "auto"
+
+
+class Model(Section):
+    hidden: tuple[Count, ...] = (128, 128)
+    activation: Annotated[str, one_of(*ACTIVATIONS)] = "relu"
+    output: Annotated[str, one_of("auto", "softmax", *ACTIVATIONS)] = "auto"
+    loss: Annotated[str, one_of("auto", *dict(LOSSES.keys()))] = "auto"
+    dropout: Fraction | Auto = "auto"
+    init: Annotated[str, one_of("auto", *INITS)] = "auto"
+    init_weights: FilePath | None = None
+
+
+class Optimizer(Section):
+    name: Annotated[str, one_of("adam", "sgd")] = "adam"
+    lr: Positive = 0.003
+    l2: NonNegative = 0.0
+    momentum: Fraction = 0.0
+    weight_decay: NonNegative | Auto = "auto"
+    schedule: Annotated[str, one_of(*SCHEDULES)] = "cosine"
+    beta1: Fraction = 0.9
+    beta2: Fraction = 0.999
+    epsilon: Positive = 1e-8
+
+
+class Train(Section):
+    epochs: Count | Auto = "auto"
+    batch_size: Count | Auto = "auto"
+    shuffle: Flag = True
+    dtype: Annotated[str, one_of("float32", "float64")] = "float32"
+    reduction: Annotated[str, one_of("mean", "sum")] = "mean"
+    target_loss: NonNegative | None = None
+    patience: Count | None = None
+    shards: Annotated[Count, Field(le=1024)] | Auto = "auto"
+    class_weight: tuple[Positive, ...] | dict[Text, Positive] | Literal["balanced"] | None = None
+
+
+def _from_environment(name: str, fallback: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: value or os.environ.get(name) or fallback)
+
+
+def _absolute_sqlite(uri: str) -> str:
+    path = uri.removeprefix("sqlite:///")
+    return uri if path == uri else f"sqlite:///{Path(path).expanduser().absolute()}"
+
+
+class Cluster(Section):
+    address: Annotated[str, _from_environment("RAY_ADDRESS", "local")] = Field(default="", validate_default=True)
+    workers: Count = 1
+    threads: Count | Auto = "auto"
+    gpus: NonNegative | Auto = "auto"
+    parallel_trials: Count | Auto = "auto"
+    wait_seconds: Positive = 300.0
+
+
+class Tracking(Section):
+    uri: Annotated[
+        str, _from_environment("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db"), AfterValidator(_absolute_sqlite)
+    ] = Field(default="", validate_default=True, repr=False)
+    experiment: Annotated[Text, Field(min_length=1)] = "bp"
+    wait_seconds: Positive = 30.0
+
+
+class Sweep(Section):
+    space: dict[str, Any] = Field(default_factory=dict)
+    method: Annotated[str, one_of("auto", "grid")] = "auto"
+
+
+class RunConfig(Section):
+    """All that a run's weights depend on, beside its data and the version of bp."""
+
+    seed: Seed = 0
+    engine: Annotated[str, one_of(*ENGINES)] = "numpy"
+    data: Data = Data()
+    model: Model = Model()
+    optimizer: Optimizer = Optimizer()
+    train: Train = Train()
+
+    def params(self) -> dict[str, Any]:
+        return dict(flatten(self.model_dump(mode="json"), depth=2))
+
+
+class Config(RunConfig):
+    cluster: Cluster = Field(default_factory=Cluster)
+    tracking: Tracking = Field(default_factory=Tracking)
+    sweep: Sweep = Sweep()
+
+
+def flatten(tree: Mapping[str, Any], depth: int) -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and depth > 1:
+            yield from ((f"{key}.{inner}", leaf) for inner, leaf in flatten(value, depth - 1))
+        else:
+            yield key, value
+
+
+KEYS = [key for key, _ in flatten(Config().model_dump(), depth=2)]
+S = TypeVar("S", bound=Section)
+
+
+def unknown_key(key: str) -> InputError:
+    same_ending = [known for known in KEYS if known.endswith("." + key.rpartition(".")[2])]
+    hint = f"did you mean {' or '.join(same_ending)}?" if same_ending else suggest(key, KEYS)
+    return InputError(f"unknown key {key}: {hint}")
+
+
+def validate(kind: type[S], tree: Mapping[str, Any]) -> S:
+    try:
+        return kind.model_validate(tree)
+    except ValidationError as failure:
+        raise _explain(failure, tree) from None
+
+
+def _explain(failure: ValidationError, tree: Mapping[str, Any]) -> InputError:
+    place = failure.errors()[0]["loc"]
+    place = place[:1] if place[0] in KEYS else place[:2]  # the rest names list items and members of a union
+    key = ".".join(map(str, place))
+    errors = [error for error in failure.errors() if error["loc"][: len(place)] == place]
+    if errors[0]["type"] == "extra_forbidden":
+        return unknown_key(key)
+    reasons = [
+        error["msg"].removeprefix("Value error, ").replace("valid tuple", "list such as [64,32]") for error in errors
+    ]
+    reason = " or ".join(dict.fromkeys(reasons)).replace("or Input should be", "or").replace("Input should", "it must")
+    return InputError(f"{key}={dict(flatten(tree, depth=2)).get(key, errors[0]['input'])} is not valid: {reason}")
+
+
+def check_combinations(config: RunConfig) -> None:
+    data = config.data
+    if data.name == "file" and not data.path:
+        raise InputError("data=file needs a file: add --data FILE")
+    if data.name in ("digits", "xor") and data.path:
+        raise InputError(f"data={data.name} takes no data.path: use --data {data.path}")
+    if data.name != "file" and data.target:
+        raise InputError(f"data={data.name} has its own target: add --data FILE, or leave the target out")
+    held_out = (0 if data.valid_path else data.valid_fraction) + (0 if data.test_path else data.test_fraction)
+    if held_out >= 1:
+        raise InputError(f"data.valid_fraction and data.test_fraction add up to {held_out:g}: keep them below 1")
+    try:
+        choose_output(config.model.output, config.model.loss, classes=2)
+    except ValueError as error:
+        raise InputError(f"model.loss and model.output do not fit: {error}") from None

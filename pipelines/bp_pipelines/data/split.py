@@ -1,0 +1,30 @@
+"""Cutting rows into training, validation and test parts. Each part keeps the file's order."""
+
+import numpy as np
+
+from bp import randomness
+from bp.arrays import HostArray
+
+
+def _held_out(rows: int, fraction: float) -> int:
+    return max(1, round(rows * fraction)) if fraction else 0
+
+
+def _cut(order: HostArray, tests: int, valids: int) -> tuple[HostArray, HostArray, HostArray]:
+    test, valid, train = np.split(order, [tests, tests + valids])
+    return np.sort(train), np.sort(valid), np.sort(test)
+
+
+def stratified(strata: HostArray, valid: float, test: float, seed: int) -> tuple[HostArray, HostArray, HostArray]:
+    """Row numbers of (train, valid, test). Every stratum keeps a training row, even a stratum of one."""
+    rows = len(strata)
+    shuffled = randomness.permutation(seed, "split", rows)
+    by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    _, starts, sizes = np.unique(strata[by_stratum], return_index=True, return_counts=True)
+    rank, size = np.arange(rows) - np.repeat(starts, sizes), np.repeat(sizes, sizes)
+    # Each stratum's rows are spread evenly over [0, 1), so any stretch of it holds the strata in proportion.
+    offset = np.repeat(randomness.uniform(seed, "split/offset", len(sizes)), sizes)
+    position = np.where(rank == size - 1, 2.0, (rank + offset) / size)
+    spare = rows - len(sizes)
+    tests = min(_held_out(rows, test), spare)
+    return _cut(by_stratum[np.argsort(position, kind="stable")], tests, min(_held_out(rows, valid), spare - tests))

@@ -1,0 +1,34 @@
+"""Errors that are the user's to read, and the wording that they share."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The input is wrong and nothing was started. Exit status 2."""
+
+
+class JobError(RuntimeError):
+    """Work that had started cannot go on. What is done stays under outputs/. Exit status 1."""
+
+
+def suggest(wrong: object, right: Iterable[str]) -> str:
+    """The rest of a sentence that names `wrong`: the nearest right value, or else the first few."""
+    right = list(right)
+    if close := difflib.get_close_matches(str(wrong), right, n=1):
+        return f"did you mean {close[0]}?"
+    return f"choose from {', '.join(right[:12])}{', ...' if len(right) > 12 else ''}"
+
+
+def redact(text: str) -> str:
+    """Hides the credentials of any URI in the text."""
+    text = re.sub(r"(://[^\s:/@]*):\S*@", r"\1:***@", text)
+    text = re.sub(r"(https?://)[^\s:/@]+@", r"\1***@", text)
+    return re.sub(r"(?i)([?&;]\w*(?:password|pwd|token|secret)=)[^\s&;]+", r"\1***", text)
+
+
+def brief(error: BaseException) -> str:
+    """An exception as one line."""
+    lines = redact(str(error)).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""Which trials a sweep runs, and which of them wins."""

@@ -1,0 +1,34 @@
+"""Which trials a job runs."""
+
+import hashlib
+
+from bp_pipelines.cluster.sites import Demand
+from bp_pipelines.jobs.job import Spec
+from bp_pipelines.jobs.planning import Planner
+from bp_pipelines.jobs.runner import Runner
+from bp_pipelines.search.space import Point
+
+
+class Program:
+    def __init__(self, spec: Spec, planner: Planner) -> None:
+        """Validates every trial. Points that come to the same config are one trial."""
+        distinct: dict[bytes, Point] = {}
+        shards = 1
+        for point in spec.space.grid():
+            trial = planner.trial(spec.space.config(point))
+            distinct.setdefault(hashlib.sha256(trial.config.model_dump_json().encode()).digest(), point)
+            shards = max(shards, trial.plan.shards)
+        self.points = list(distinct.values())
+        self.trials, self.metric = len(self.points), "valid_loss"
+        self.demand = Demand(self.trials, shards)
+        self.name = f"{trial.data.name} grid of {self.trials}"
+
+    def run(self, runner: Runner) -> list[list[int]]:
+        runner.points = self.points
+        runner.advance(range(self.trials))
+        scored = [
+            (result.metrics.get(self.metric, result.metrics["train_loss"]), number)
+            for number, record in runner.job.records.items()
+            if (result := record.result) and result.status == "finished"
+        ]
+        return [[number for _, number in sorted(scored)]] if scored else []

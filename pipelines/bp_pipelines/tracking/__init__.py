@@ -1,0 +1,1 @@
+"""MLflow: writing through the journal, and reading back."""

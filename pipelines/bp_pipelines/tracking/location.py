@@ -1,0 +1,21 @@
+"""What can be known of a tracking URI without importing MLflow."""
+
+import os
+from pathlib import Path
+
+from bp_pipelines.errors import InputError
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(uri.removeprefix("sqlite:///").partition("?")[0]) if uri.startswith("sqlite:///") else None
+
+
+def is_new_store(uri: str) -> bool:
+    """Whether this is a SQLite file that is yet to be made, and can be."""
+    path = sqlite_file(uri)
+    if path is None or path.exists():
+        return False
+    folder = next(parent for parent in path.parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"tracking.uri={uri} cannot be made: {folder} is not a folder that you can write to")
+    return True

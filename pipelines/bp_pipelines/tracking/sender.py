@@ -1,0 +1,184 @@
+"""Takes a job's journal to MLflow, as a process of its own: `python -m bp_pipelines.tracking.sender FOLDER`.
+
+Training never waits for it. Anything may be sent twice without harm: runs are found again by their tags, and MLflow
+drops a point whose step, time and value it already has. When standard input closes, the driver has gone: what is
+left is sent, and the runs that it left unfinished are marked KILLED.
+"""
+
+import itertools
+import os
+import sys
+import threading
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag, ViewType
+
+from bp_pipelines.errors import InputError, brief
+from bp_pipelines.jobs.journal import Reader, Writer
+from bp_pipelines.storage import Json
+from bp_pipelines.tracking.catalog import all_runs
+from bp_pipelines.tracking.receipts import Receipts
+from bp_pipelines.tracking.store import experiment_id, open_store
+
+_BATCH_ENTRIES = 100
+_GATHER_SECONDS = 0.5  # a call costs much the same for one point as for a hundred
+_RETRY_SECONDS = 2.0
+
+
+class Sender:
+    def __init__(self, folder: Path, uri: str, experiment: str) -> None:
+        self.folder, self.uri, self.experiment = folder, uri, experiment
+        self.receipts = Receipts(folder)
+        self._writer = Writer(self.receipts.path)
+        self._unsure = self.receipts.state != "new"  # whether a run may exist that has no receipt
+        self._experiment_id: str | None = None
+        self.client: MlflowClient
+
+    def note(self, **receipt: Any) -> None:
+        self._writer.append(receipt)
+        self.receipts.refresh()
+
+    def fail(self, error: Exception) -> None:
+        self._unsure = True
+        self.note(state="failing", error=brief(error))
+
+    def mark_unfinished(self, status: str) -> None:
+        self._find_runs()
+        for trial, run_id in self.receipts.run_ids.items():
+            if trial not in self.receipts.ended:
+                self.client.set_tag(run_id, "bp.status", "interrupted" if status == "KILLED" else "running")
+                self.client.set_terminated(run_id, status) if status == "KILLED" else self.client.update_run(
+                    run_id, status
+                )
+
+    def send_batch(self) -> int:
+        """Returns how many entries were sent."""
+        reader = Reader(self.folder / "journal.jsonl", self.receipts.offset)
+        entries = list(itertools.islice(reader.new(), _BATCH_ENTRIES))
+        if not entries:
+            return 0
+        self._find_runs()
+        by_run = defaultdict(list)
+        for entry in entries:
+            by_run[entry["trial"]].append(entry)
+            if entry["trial"] not in self.receipts.run_ids:
+                self._create(entry)
+        for trial in sorted(by_run, key=lambda trial: trial is None):  # a parent ends after its children
+            self._update(trial, by_run[trial])
+        self.note(
+            state="sending", offset=reader.offset, ended=[entry["trial"] for entry in entries if "status" in entry]
+        )
+        return len(entries)
+
+    def _experiment(self) -> str:
+        self._experiment_id = self._experiment_id or experiment_id(self.client, self.uri, self.experiment)
+        return self._experiment_id
+
+    def _find_runs(self) -> None:
+        if self._unsure:
+            for run in all_runs(
+                self.client, [self._experiment()], f"tags.`bp.job` = '{self.folder.name}'", ViewType.ALL
+            ):
+                trial = int(run.data.tags["bp.trial"]) if "bp.trial" in run.data.tags else None
+                if trial not in self.receipts.run_ids:
+                    self.note(trial=trial, run_id=run.info.run_id)
+            self._unsure = False
+
+    def _create(self, entry: Json) -> None:
+        trial = entry["trial"]
+        tags = entry.pop("tags") | {"bp.job": self.folder.name}
+        if trial is not None:
+            tags["bp.trial"] = str(trial)
+            if None in self.receipts.run_ids:
+                tags["mlflow.parentRunId"] = self.receipts.run_ids[None]
+        run = self.client.create_run(self._experiment(), entry["time"], tags, entry["name"])
+        self.note(trial=trial, run_id=run.info.run_id)
+
+    def _update(self, trial: int | None, entries: list[Json]) -> None:
+        run_id, metrics = self.receipts.run_ids[trial], []
+        params: Json = {}
+        tags: Json = {}
+        for entry in entries:
+            points = [*enumerate(entry.get("curve", ()), entry.get("first_epoch", 1)), (0, entry.get("metrics", {}))]
+            metrics += [
+                Metric(name, value, entry["time"], step) for step, scores in points for name, value in scores.items()
+            ]
+            params |= entry.get("params", {})
+            tags |= entry.get("tags", {})
+        self.client.log_batch(
+            run_id,
+            metrics,
+            list(itertools.starmap(Param, params.items())),
+            list(itertools.starmap(RunTag, tags.items())),
+            synchronous=True,
+        )
+        for entry in entries:
+            if "files" in entry:
+                self.client.log_artifacts(run_id, str(self.folder / entry["files"]))
+            if "status" in entry:
+                self.client.set_terminated(run_id, entry["status"], entry["time"])
+
+
+def _follow(sender: Sender, driver_gone: threading.Event) -> None:
+    resumed = bool(sender.receipts.run_ids)
+    while not driver_gone.is_set():
+        try:
+            if resumed:
+                sender.mark_unfinished("RUNNING")
+                resumed = False
+            started = time.monotonic()
+            if (sent := sender.send_batch()) < _BATCH_ENTRIES:
+                _wait_for_more(sender, driver_gone, until=started + (_GATHER_SECONDS if sent else 0))
+        except Exception as error:
+            sender.fail(error)
+            driver_gone.wait(_RETRY_SECONDS)
+
+
+def _wait_for_more(sender: Sender, driver_gone: threading.Event, until: float) -> None:
+    """Lets entries gather, unless the driver has said that there will be no more."""
+    while not driver_gone.wait(0.02) and time.monotonic() < until and not (sender.folder / "complete").exists():
+        pass
+
+
+def _wind_up(sender: Sender) -> None:
+    try:
+        sender.mark_unfinished("KILLED")  # at once, since the backlog may take longer than we are given
+        if sum(iter(sender.send_batch, 0)):
+            sender.mark_unfinished("KILLED")
+        sender.note(state="killed")
+    except Exception as error:
+        sender.fail(error)
+
+
+def main() -> None:
+    folder, driver_gone = Path(sys.argv[1]), threading.Event()
+
+    def watch() -> None:
+        sys.stdin.read()
+        driver_gone.set()
+
+    threading.Thread(target=watch, daemon=True).start()
+    with FileLock(folder / "sender.lock"):
+        sender = Sender(folder, os.environ["MLFLOW_TRACKING_URI"], sys.argv[2])
+        try:
+            sender.client, experiment = open_store(sender.uri, sender.experiment)
+            if experiment and experiment.lifecycle_stage != "active":
+                raise InputError(
+                    f"the experiment {sender.experiment} was deleted: restore it, or set tracking.experiment"
+                )
+        except InputError as error:
+            sender.note(state="refused", error=str(error))
+        else:
+            sender.note(state="opened")
+            _follow(sender, driver_gone)
+            _wind_up(sender)
+    os._exit(0)  # without waiting for the thread that reads standard input
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Opening an MLflow store quickly, or failing quickly."""
+
+import fcntl
+import logging
+import os
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+import sqlalchemy
+from mlflow import MlflowClient
+from mlflow.entities import Experiment
+from mlflow.exceptions import MlflowException
+from mlflow.store.db.utils import _initialize_tables
+
+from bp_pipelines.errors import InputError, brief, redact
+from bp_pipelines.tracking.location import sqlite_file
+
+_ANSWER_SECONDS = 8
+
+
+def _create_sqlite(path: Path) -> None:
+    """Built aside and moved into place, so that a kill leaves no half-made store."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mlflow-") as folder:
+        draft = Path(folder) / "draft.db"
+        engine = sqlalchemy.create_engine(f"sqlite:///{draft}")
+        sqlalchemy.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=OFF"))
+        _initialize_tables(engine)
+        engine.dispose()
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        draft.rename(path)
+
+
+def _ensure_sqlite(uri: str, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)  # two commands may start together on a new store
+        if not path.exists():
+            _create_sqlite(path)
+            MlflowClient(uri)  # which adds the default experiment
+    finally:
+        os.close(folder)
+
+
+def open_store(uri: str, experiment: str) -> tuple[MlflowClient, Experiment | None]:
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    impatient = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": str(_ANSWER_SECONDS)}
+    try:
+        if path := sqlite_file(uri):
+            _ensure_sqlite(uri, path)
+        elif uri.startswith(("postgresql", "mysql")):  # MLflow would retry for minutes
+            sqlalchemy.create_engine(uri, connect_args={"connect_timeout": _ANSWER_SECONDS}).connect().close()
+        with patch.dict(os.environ, impatient):
+            client = MlflowClient(uri)
+            return client, client.get_experiment_by_name(experiment)
+    except Exception as error:
+        cause = error
+        while isinstance(cause.__context__, Exception):
+            cause = cause.__context__
+        raise InputError(f"cannot open MLflow at tracking.uri={redact(uri)}: {brief(cause)}") from None
+
+
+def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
+    """Makes the experiment if it is new. Beside a SQLite file, artifacts go beside it too."""
+    if found := client.get_experiment_by_name(name):
+        return str(found.experiment_id)
+    path = sqlite_file(uri)
+    try:
+        return client.create_experiment(name, str(path.parent / "mlruns") if path else None)
+    except MlflowException:
+        if found := client.get_experiment_by_name(name):  # another command made it first
+            return str(found.experiment_id)
+        raise

@@ -1,0 +1,83 @@
+"""The driver's hold on its sender. The driver itself never imports MLflow to train."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from bp_pipelines.config.schema import Tracking
+from bp_pipelines.errors import InputError
+from bp_pipelines.tracking.location import is_new_store
+from bp_pipelines.tracking.receipts import Receipts
+
+_OPEN_SECONDS = 120  # the sender gives up on a silent server long before; this is for a new database on a slow machine
+
+
+class Tracker:
+    def __init__(self, folder: Path, tracking: Tracking) -> None:
+        self._folder, self._tracking = folder, tracking
+        self._new_store = is_new_store(tracking.uri)
+        self.receipts = Receipts(folder)
+        self.receipts.state = "new"
+        # The URI may hold a password, so it goes by the environment.
+        environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_RUN_ID"} | {
+            "MLFLOW_TRACKING_URI": tracking.uri,
+            "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # a blind retry could create a run twice
+            "MLFLOW_HTTP_REQUEST_TIMEOUT": "60",
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "bp_pipelines.tracking.sender", str(folder), tracking.experiment],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # out of Ctrl-C's reach, since it has the runs to mark
+        )
+
+    def wait_until_open(self) -> None:
+        """A store that is yet to be made cannot refuse us, so work starts while it is made."""
+        deadline = time.monotonic() + _OPEN_SECONDS
+        while not self._new_store and self.receipts.state == "new":
+            alive = self._process.poll() is None
+            self.receipts.refresh()
+            if self.receipts.state == "new" and (not alive or time.monotonic() > deadline):
+                raise InputError("cannot open MLflow: the process that talks to it did not start")
+            time.sleep(0.02)
+        if self.receipts.state == "refused":
+            raise InputError(str(self.receipts.error))
+
+    def deliver(self, journal_size: int, say: Callable[[str], None]) -> str | None:
+        """Waits for MLflow to hold the whole journal. Returns None if it does, else why not."""
+        (self._folder / "complete").touch()
+        receipts, patience = self.receipts, self._tracking.wait_seconds
+        started = last_progress = time.monotonic()
+        while receipts.offset < journal_size:
+            alive = self._process.poll() is None
+            if receipts.refresh():
+                last_progress = time.monotonic()
+            elif not alive:
+                return receipts.error or "the process that talks to MLflow has ended"
+            # Silence may be a large upload; an error is not.
+            if time.monotonic() - last_progress > (patience if receipts.error else max(10 * patience, _OPEN_SECONDS)):
+                return receipts.error or "it does not answer"
+            if started and time.monotonic() - started > 5:
+                started = 0
+                say(f"waiting for MLflow{f' ({receipts.error})' if receipts.error else ''}")
+            time.sleep(0.02)
+        return None
+
+    def stop(self, grace_seconds: float) -> None:
+        """Within the grace, the sender marks unfinished runs KILLED."""
+        assert self._process.stdin
+        self._process.stdin.close()
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(grace_seconds)
+        finally:
+            self._process.kill()
+            self._process.wait()
+        self.receipts.refresh()

@@ -1,0 +1,35 @@
+"""The promise: nothing under `cluster` changes a result."""
+
+import pytest
+
+from bp.engines import ENGINES
+
+# 257 training rows in batches of 128 leave a last batch of one row.
+RUN = "model.hidden=[300,70] model.dropout=0.2 train.batch_size=128 train.shards=5 train.epochs=3 data.test_fraction=0"
+
+
+def outcome(result):
+    return result["weights_sha256"], result["last_weights_sha256"], result["metrics"]
+
+
+@pytest.mark.parametrize("engine", [name for name in ENGINES if name != "gpu"])
+def test_one_two_and_three_workers_give_the_same_bits(project, ray_cluster, engine):
+    data = project.write_arrays(rows=1028, inputs=300)
+    run = ["train", "--data", data, *RUN.split(), "data.valid_fraction=0.75", f"engine={engine}"]
+    alone = project.json(*run, env={"OPENBLAS_NUM_THREADS": "1"})
+    assert alone["updates"] == 9
+    assert outcome(project.json(*run, "cluster.threads=2", env={"OPENBLAS_NUM_THREADS": "2"})) == outcome(alone)
+    for workers in (2, 3):
+        assert outcome(project.json(*run, f"cluster.workers={workers}", env=ray_cluster)) == outcome(alone)
+
+
+def test_trials_side_by_side_each_on_two_workers_equal_their_runs_alone(project):
+    common = ["train.epochs=3", "train.batch_size=128"]
+    done = project.json("sweep", "seed=1,2,3", *common, "cluster.workers=2", "cluster.parallel_trials=2")
+    hashes = [trial["weights_sha256"] for trial in done["trials"]]
+    assert len(set(hashes)) == 3
+    assert project.json("train", "seed=3", *common)["weights_sha256"] == hashes[2]
+
+
+def test_more_workers_than_shards_uses_fewer_and_says_so(project):
+    assert "using 1 of the 3 workers" in project.run("train", "train.epochs=1", "cluster.workers=3").stderr
