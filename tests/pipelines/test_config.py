@@ -59,9 +59,8 @@ def test_a_reference_follows_the_key_that_is_swept():
 def test_a_users_file_wins_and_may_hold_a_grid(tmp_path):
     (tmp_path / "model").mkdir()
     (tmp_path / "model" / "mlp.yaml").write_text("hidden: [7]")
-    (tmp_path / "mine.yaml").write_text(
-        "defaults: [config, _self_]\nsweep:\n  space:\n    optimizer.lr: 1e-3,1e-2\n    seed: [1, 2, 3]\n    train:\n      epochs: range(1,3)"
-    )
+    grid = "{optimizer.lr: '1e-3,1e-2', seed: [1, 2, 3], train: {epochs: 'range(1,3)'}}"
+    (tmp_path / "mine.yaml").write_text(f"defaults: [config, _self_]\nsweep:\n  space: {grid}")
     _, space = build_space(Request(["seed=5", "optimizer=sgd,adam"], None, None, str(tmp_path), "mine"), sweeping=True)
     configs = [space.config(point) for point in space.grid()]
     assert len({(c.optimizer.name, c.optimizer.lr, c.train.epochs) for c in configs}) == len(configs) == 8
