@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test lint lock
+.PHONY: install demo test lint lock gpu
 
 install: $(READY)
 
@@ -27,3 +27,15 @@ lint: $(READY)
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--extra cluster --extra dev pyproject.toml -o requirements.txt
+
+# Secrets and the user for docker-compose.yml. An existing .env is left alone.
+.env:
+	mkdir -p data
+	umask 077 && $(PYTHON) -c 'import os, secrets; \
+		print(f"RAY_AUTH_TOKEN={secrets.token_hex(32)}\nPOSTGRES_PASSWORD={secrets.token_hex(24)}"); \
+		print(f"BP_USER={os.getuid() or 1000}:{os.getgid() or 1000}")' > $@
+
+# Needs a GPU, and in the current Python only NumPy, threadpoolctl, CuPy and pytest. PyTorch and JAX are timed if present.
+gpu:
+	$(PYTHON) -m pytest --confcutdir tests/gpu tests/gpu/test_engine.py --gpu
+	$(PYTHON) -m benchmarks.gpu

@@ -1,7 +1,7 @@
 """How one formula serves every engine.
 
 An elementwise formula is written once, as `formula(xp, *operands)`, with operators and the functions of `xp`.
-`xp` is NumPy, CuPy, or the compiled engine's stand-in whose "arrays" are processor registers.
+`xp` is NumPy, or a tracer that turns the formula into GPU or processor code.
 """
 
 from collections.abc import Callable
@@ -17,9 +17,20 @@ HostArray: TypeAlias = NDArray[Any]
 
 @cache
 def fused(xp: ArrayModule, formula: Callable[..., Any], *constants: Any) -> Callable[..., Any]:
-    """`formula(xp, *constants, *operands)` as a function of the operands: one kernel, where `xp` can fuse."""
+    """`formula(xp, *constants, *operands)` as a function of the operands. On a GPU it is one kernel.
 
-    def bound(*operands: Array) -> Any:
-        return formula(xp, *constants, *operands)
+    Given `out`, it writes its results there, which may be over its operands.
+    """
+    if hasattr(xp, "compile_formula"):
+        kernel: Callable[..., Any] = xp.compile_formula(
+            formula.__name__, lambda tracer, *operands: formula(tracer, *constants, *operands)
+        )
+        return kernel
 
-    return xp.fuse(kernel_name=formula.__name__)(bound) if hasattr(xp, "fuse") else bound
+    def call(*operands: Array, out: tuple[Array, ...] = ()) -> Any:
+        results = formula(xp, *constants, *operands)
+        for target, result in zip(out, results if out else (), strict=True):
+            target[...] = result
+        return results
+
+    return call

@@ -1,7 +1,8 @@
-"""Engines run epochs. Each is imported only when asked for, since Numba and CuPy are slow to load."""
+"""Engines run epochs. Numba and CuPy are imported only when asked for, since they are slow to load."""
 
 import numpy as np
 
+from bp.engines.gpu import gpu
 from bp.engines.interface import Engine, Team
 from bp.engines.vectorised import VectorisedEngine
 from bp.problem import Dataset, Plan
@@ -13,7 +14,5 @@ def make_engine(plan: Plan, data: Dataset, team: Team | None, threads: int) -> E
     if plan.engine == "numpy":
         return VectorisedEngine(np, plan, data, team)
     if plan.engine == "gpu":
-        import cupy
-
-        return VectorisedEngine(cupy, plan, data, team)
+        return VectorisedEngine(gpu(), plan, data, team)
     raise ValueError(f"unknown engine {plan.engine!r}: choose from {', '.join(ENGINES)}")

@@ -16,13 +16,10 @@ from bp.shards import Span, part, tree_sum
 _thread_pools = cache(ThreadpoolController)
 
 
-def _update_in_place(
-    xp: ArrayModule, rule: optimizers.Rule, w: Array, g: Array, is_weight: Array, *rest: Array
-) -> None:
+def _update(xp: ArrayModule, rule: optimizers.Rule, w: Array, g: Array, is_weight: Array, *rest: Array) -> Array:
     moments, step = rest[: rule.moments], optimizers.Step(*rest[rule.moments :])
-    new_w, new_moments = optimizers.update(xp, rule, w, g, is_weight, moments, step)
-    for old, new in zip((w, *moments), (new_w, *new_moments), strict=True):
-        old[...] = new
+    w, new_moments = optimizers.update(xp, rule, w, g, is_weight, moments, step)
+    return w, *new_moments
 
 
 class VectorisedEngine:
@@ -57,7 +54,7 @@ class VectorisedEngine:
 
     def run(self, epoch: Epoch) -> Tally:
         xp, plan = self.xp, self.plan
-        update = fused(xp, _update_in_place, optimizers.RULES[plan.optimizer.rule])
+        update, moments = fused(xp, _update, optimizers.RULES[plan.optimizer.rule]), tuple(self.moments)
         order = xp.asarray(epoch.order)
         losses = xp.zeros((len(epoch.steps), plan.shards), np.float64)
         # BLAS rounds differently for each thread count. Overflow is reported by the caller, as divergence.
@@ -65,7 +62,7 @@ class VectorisedEngine:
             for number, step in enumerate(epoch.steps):
                 batch = order[number * plan.batch_size : (number + 1) * plan.batch_size]
                 gradient = self._batch_gradient(batch, epoch.dropout_keys[number], losses[number])
-                update(self.weights, gradient, self.is_weight, *self.moments, *step)
+                update(self.weights, gradient, self.is_weight, *moments, *step, out=(self.weights, *moments))
             return self._tally(losses)
 
     def _batch_gradient(self, batch: Array, keys: HostArray, losses: Array) -> Array:

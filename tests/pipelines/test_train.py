@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import bp_pipelines
-from tests.pipelines.project import wait_for
+from tests.project import wait_for
 
 
 @pytest.fixture(scope="module")

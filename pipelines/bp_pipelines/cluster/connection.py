@@ -1,4 +1,4 @@
-"""Starting a private Ray, or joining somebody's cluster."""
+"""Starting a private Ray, or joining somebody's cluster. Ray is imported late, while its node starts."""
 
 import logging
 import os
@@ -10,12 +10,32 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+from bp_pipelines.cluster.demand import CrewShape, local_gpus
 from bp_pipelines.cluster.pool import Site
-from bp_pipelines.cluster.sites import CrewShape
 from bp_pipelines.errors import InputError, JobError, brief
+
+
+@contextmanager
+def _own_node(*arguments: object) -> Iterator[str]:
+    command = [sys.executable, "-P", "-m", "bp_pipelines.cluster.own_node", *map(str, arguments)]
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        start_new_session=True,
+    ) as node:
+        import_module("bp_pipelines.cluster.crews")
+        assert node.stdout
+        outcome, _, detail = node.stdout.readline().strip().partition(" ")
+        if outcome != "ready":
+            raise JobError(f"Ray did not start: {detail or 'its process ended'}")
+        yield detail
 
 
 @contextmanager
@@ -26,39 +46,29 @@ def _private_ray(shape: CrewShape) -> Iterator[str]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # else Ray listens on the LAN address
     }
-    cpus = int(shape.workers * shape.threads * shape.most)
-    command = [sys.executable, "-P", "-m", "bp_pipelines.cluster.head", str(cpus)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with (
-        patch.dict(os.environ, environment),
-        subprocess.Popen(command, text=True, start_new_session=True, **pipes) as head,  # type: ignore[call-overload]
-    ):
-        from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
-        outcome, _, detail = head.stdout.readline().strip().partition(" ")
-        if outcome != "ready":
-            raise JobError(f"Ray did not start: {detail or 'its process ended'}")
-        tokens = AuthenticationTokenLoader.instance()
+    cpus, gpus = int(shape.workers * shape.threads * shape.most), local_gpus() if shape.gpus else 0
+    with patch.dict(os.environ, environment), _own_node("head", cpus, gpus) as address:
+        # Ray remembers both settings, and this process may have used it before or may use it again.
+        tokens = import_module("ray._raylet").AuthenticationTokenLoader.instance()
         tokens.reset_cache()
         try:
-            with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):  # Ray may have been imported before
-                yield detail
+            with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+                yield address
         finally:
             tokens.reset_cache()
 
 
-def _check_reachable(address: str) -> None:
-    """Ray itself would try for minutes."""
-    if address == "auto":
-        return
+def _has_node_here(address: str) -> bool:
+    """A driver can only attach to a node on its own machine. This also fails fast, where Ray tries for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if parts.scheme or not parts.port:
             raise ValueError("write local, auto, or the head's HOST:PORT, such as head:6379")
         socket.create_connection((parts.hostname, parts.port), timeout=5).close()
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot reach Ray at cluster.address={address}: {error}") from None
+        nodes = import_module("ray._raylet").GcsClient(address=address).get_all_node_info(timeout=10)
+    except Exception as error:
+        raise InputError(f"cannot reach Ray at cluster.address={address}: {brief(error)}") from None
+    return bool({node.hex() for node in nodes} & set(import_module("ray._private.services").find_node_ids()))
 
 
 @contextmanager
@@ -67,7 +77,8 @@ def _attached(address: str) -> Iterator[None]:
 
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        with patch.dict(os.environ, {"RAY_ADDRESS": address}):  # which would otherwise win over the argument
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:
         raise InputError(f"cannot join Ray at cluster.address={address}: {brief(error)}") from None
     finally:
@@ -83,13 +94,17 @@ def _attached(address: str) -> Iterator[None]:
 def connect(address: str, shape: CrewShape, say: Callable[[str], None]) -> Iterator[Site]:
     with ExitStack() as stack:
         # A program that has called ray.init keeps its own connection.
-        if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
-            if address == "local":
-                say("starting Ray on this machine")
-                address = stack.enter_context(_private_ray(shape))
-            else:
-                _check_reachable(address)
+        attached = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        private = address == "local" and not attached
+        if private:
+            say("starting Ray on this machine")
+            address = stack.enter_context(_private_ray(shape))
+        elif not attached and address != "auto" and not _has_node_here(address):
+            say(f"joining the cluster at {address}")
+            stack.enter_context(_own_node("guest", address))
+        if not attached:
             stack.enter_context(_attached(address))
         from bp_pipelines.cluster.crews import RaySite
+        from bp_pipelines.cluster.nodes import Nodes
 
-        yield RaySite(shape, say)
+        yield RaySite(shape, Nodes(shape, say, trusted=private))

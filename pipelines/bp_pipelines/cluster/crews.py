@@ -2,8 +2,7 @@
 
 import itertools
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -14,12 +13,14 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from bp.problem import Dataset
+from bp_pipelines.cluster.demand import CrewShape
+from bp_pipelines.cluster.nodes import Nodes
 from bp_pipelines.cluster.pool import POLL_SECONDS, Crew, CrewBroken, CrewLost
-from bp_pipelines.cluster.sites import CrewShape
 from bp_pipelines.cluster.work import Report, Task
 from bp_pipelines.cluster.worker import Worker
 from bp_pipelines.errors import brief
 
+_RESERVE_SECONDS = 2
 _Actor: Any = ray.remote(concurrency_groups={"mail": 1}, enable_task_events=False)(Worker)  # type: ignore[call-overload]
 
 
@@ -83,31 +84,40 @@ def _perform(workers: list[Any], closing: threading.Event, task: Task, data: Any
 class RaySite:
     closing_seconds = 10.0  # no thread may call Ray once it has shut down
 
-    def __init__(self, shape: CrewShape, say: Callable[[str], None]) -> None:
-        self._shape = shape
-        self._checked, self._capacity = 0.0, 0
+    def __init__(self, shape: CrewShape, nodes: Nodes) -> None:
+        self._shape, self._nodes = shape, nodes
 
     def capacity(self) -> int:
-        if time.monotonic() - self._checked > 1:
-            shape = self._shape
-            slots = sum(node["Resources"].get("CPU", 0) // shape.threads for node in ray.nodes() if node["Alive"])
-            self._checked, self._capacity = time.monotonic(), int(min(shape.most, slots // shape.workers))
-        return self._capacity
+        return self._nodes.capacity()
 
     def store(self, data: Dataset) -> Any:
         return ray.put(data)
 
     @contextmanager
     def crew(self, closing: threading.Event) -> Iterator[Crew]:
-        shape = self._shape
-        group = placement_group([{"CPU": shape.threads}] * shape.workers, strategy="PACK")
+        shape, group = self._shape, self._reserve(closing)
         try:
-            options = [
-                {"num_cpus": shape.threads, "scheduling_strategy": PlacementGroupSchedulingStrategy(group, bundle)}
-                for bundle in range(shape.workers)
-            ]
-            workers = [_Actor.options(**each).remote(shape.threads) for each in options]
+            needs = {"num_cpus": shape.threads, "num_gpus": shape.gpus}
+            places = [PlacementGroupSchedulingStrategy(group, bundle) for bundle in range(shape.workers)]
+            workers = [_Actor.options(scheduling_strategy=place, **needs).remote(shape.threads) for place in places]
             yield partial(_perform, _form_team(workers, closing), closing)
         finally:
-            if ray.is_initialized():
-                remove_placement_group(group)  # which ends its actors
+            remove_placement_group(group)  # which ends its actors
+
+    def _reserve(self, closing: threading.Event) -> Any:
+        """All of a run's workers or none, so that two runs never hold half each. On one node if any has room."""
+        shape = self._shape
+        bundles = [{"CPU": shape.threads} | ({"GPU": shape.gpus} if shape.gpus else {})] * shape.workers
+        for strategy in itertools.cycle(["STRICT_PACK", "PACK"]):
+            room = self._nodes.room  # read anew each time, since nodes come and go
+            if closing.is_set():
+                break
+            if not room:
+                closing.wait(POLL_SECONDS)
+            elif strategy == "PACK" or max(room.values()) >= shape.workers:
+                usable = [{"ray.io/node-id": f"in({','.join(room)})"}] * shape.workers
+                group = placement_group(bundles, strategy, bundle_label_selector=usable)
+                if group.wait(_RESERVE_SECONDS):
+                    return group
+                remove_placement_group(group)
+        raise CrewLost("the job is ending")

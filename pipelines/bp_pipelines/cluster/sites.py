@@ -1,35 +1,15 @@
 """Choosing where a job's trials run."""
 
-import math
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 
 from bp.problem import Dataset
+from bp_pipelines.cluster.connection import connect
+from bp_pipelines.cluster.demand import Demand, crew_shape
 from bp_pipelines.cluster.pool import Crew, Site
 from bp_pipelines.cluster.work import perform
 from bp_pipelines.config.schema import Cluster
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What a job's trials need, taken over all of them."""
-
-    trials: int  # the most that could run at once
-    shards: int
-
-
-@dataclass(frozen=True)
-class CrewShape:
-    workers: int
-    threads: int
-    most: float  # crews at once
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class InProcess:
@@ -52,18 +32,9 @@ class InProcess:
 
 @contextmanager
 def open_site(cluster: Cluster, demand: Demand, say: Callable[[str], None]) -> Iterator[Site]:
-    workers = min(cluster.workers, demand.shards)
-    if workers < cluster.workers:
-        say(f"using {workers} of the {cluster.workers} workers asked for: a minibatch has {workers} (train.shards)")
-    most = min(demand.trials, math.inf if cluster.parallel_trials == "auto" else cluster.parallel_trials)
-    threads = 1 if cluster.threads == "auto" else cluster.threads
-    if cluster.address == "local":
-        if cluster.parallel_trials == "auto":
-            most = min(most, max(1, cores() // (workers * threads)))
-        if workers == most == 1:
-            yield InProcess(threads)
-            return
-    from bp_pipelines.cluster.connection import connect
-
-    with connect(cluster.address, CrewShape(workers, threads, most), say) as site:
-        yield site
+    shape = crew_shape(cluster, demand, say)
+    if cluster.address == "local" and shape.workers == shape.most == 1:
+        yield InProcess(shape.threads)
+    else:
+        with connect(cluster.address, shape, say) as site:
+            yield site

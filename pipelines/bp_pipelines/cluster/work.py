@@ -1,5 +1,6 @@
 """What a worker is asked to do, and what it says meanwhile. Workers import this and `bp`, nothing more."""
 
+import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ class Report:
     first_epoch: int = 1
     curve: list[Scores] = field(default_factory=list)
     state: State | None = None
+    hosts: list[str] = field(default_factory=list)  # of each worker, by rank
     done: bool = False
     error: str | None = None
     worker_lost: bool = False
@@ -35,6 +37,7 @@ class Report:
 def perform(task: Task, data: Dataset, team: Team | None, threads: int) -> Iterator[Report]:
     trainer = Trainer(task.plan, data, task.state or initial_state(task.plan), team, threads)
     speaks = team is None or team.rank == 0
+    hosts = team.share(socket.gethostname()) if team else [socket.gethostname()]
     reported = saved = time.monotonic()
     first, curve = trainer.progress.epoch + 1, []
     for scores in trainer.run(task.until):
@@ -47,4 +50,4 @@ def perform(task: Task, data: Dataset, team: Team | None, threads: int) -> Itera
             yield Report(task.trial, trainer.progress, first, curve, state)
             first, curve, reported, saved = first + len(curve), [], now, now if state else saved
     if speaks:
-        yield Report(task.trial, trainer.progress, first, curve, trainer.state(), done=True)
+        yield Report(task.trial, trainer.progress, first, curve, trainer.state(), hosts, done=True)

@@ -104,7 +104,7 @@ class Cluster(Section):
     address: Annotated[str, _from_environment("RAY_ADDRESS", "local")] = Field(default="", validate_default=True)
     workers: Count = 1
     threads: Count | Auto = "auto"
-    gpus: NonNegative | Auto = "auto"
+    gpus: Annotated[NonNegative, Field(le=1)] | Auto = "auto"
     parallel_trials: Count | Auto = "auto"
     wait_seconds: Positive = 300.0
 

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save
 
 from bp import weights
 from bp.arrays import HostArray
-from bp.training import State
+from bp_pipelines.cluster.work import Report
 from bp_pipelines.config.overrides import render
 from bp_pipelines.jobs.job import Job
 from bp_pipelines.jobs.planning import Trial
@@ -57,8 +57,9 @@ def kept_weights(job: Job, number: int, trial: Trial) -> HostArray:
     return weights.flatten(trial.plan.network, load_file(files_of(job, number) / "weights.safetensors"))
 
 
-def log_end(job: Job, number: int, trial: Trial, status: str, state: State | None, error: str | None) -> RunResult:
+def log_end(job: Job, trial: Trial, status: str, last: Report) -> RunResult:
     """Stages all that is needed to predict and to reproduce, then tells the journal."""
+    number, state, error = last.trial, last.state, last.error
     folder, network = files_of(job, number), trial.plan.network
     outcome: Json = {"epochs": job.records[number].epochs}
     if state:
@@ -76,14 +77,14 @@ def log_end(job: Job, number: int, trial: Trial, status: str, state: State | Non
         write_json(folder / "encoder.json", trial.data.encoder.to_json())
     if trial.start is not None:
         write_atomically(folder / "init_weights.safetensors", save(weights.named(network, trial.start)))
-    result = RunResult(status, trial=number, params=trial.config.params(), error=error, **outcome)
+    result = RunResult(status, trial=number, params=trial.config.params(), hosts=last.hosts, error=error, **outcome)
     config = trial.config.model_dump(mode="json")
     facts = {"network": asdict(network), "data_sha256": trial.data.files, "provenance": job.spec.provenance}
     write_json(folder / "run.json", {"config": config, "result": asdict(result)} | facts)
     write_atomically(folder / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
 
     told = {"stopped_by": result.stopped_by, "weights_sha256": result.weights_sha256, "error": error}
-    tags = {f"bp.{name}": value for name, value in told.items() if value}
+    tags = {f"bp.{name}": value for name, value in (told | {"hosts": " ".join(last.hosts)}).items() if value}
     metrics = best_scores(result.metrics) | ({"best_epoch": result.best_epoch} if result.metrics else {})
     # A single run ends with its job, once its test scores and pictures are in.
     ending = {} if number == job.root else {"status": MLFLOW_STATUS[status], "tags": tags | {"bp.status": status}}

@@ -20,6 +20,7 @@ class RunResult:
     weights_sha256: str | None = None
     last_weights_sha256: str | None = None
     model_uri: str | None = None
+    hosts: list[str] = field(default_factory=list)  # of the workers that ended it
     error: str | None = None
 
     def to_json(self) -> Json:

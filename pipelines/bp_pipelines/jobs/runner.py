@@ -3,10 +3,11 @@
 import shutil
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bp.training import State, divergence_message, initial_state
+from bp.training import divergence_message, initial_state
 from bp_pipelines.cluster.pool import Pool
 from bp_pipelines.cluster.work import Report, Task
 from bp_pipelines.data.prepared import Prepared
@@ -63,15 +64,15 @@ class Runner:
             del self._active[number]
         state = report.state
         if report.error:
-            self._end(number, trial, "failed", None, report.error)
+            self._end(trial, "failed", report)
         elif state and state.progress.stopped_by == "diverged":
-            self._end(number, trial, "diverged", state, divergence_message(trial.plan, state.progress.epoch))
+            self._end(trial, "diverged", replace(report, error=divergence_message(trial.plan, state.progress.epoch)))
         elif state and state.progress.stopped_by:
-            self._end(number, trial, "finished", state)
+            self._end(trial, "finished", report)
         elif state:
             job.journal.sync()
             checkpoints.write(self._checkpoints(number), state)
 
-    def _end(self, number: int, trial: Trial, status: str, state: State | None, error: str | None = None) -> None:
-        self.display.ended(recording.log_end(self.job, number, trial, status, state, error), self.points[number])
-        shutil.rmtree(self._checkpoints(number), ignore_errors=True)
+    def _end(self, trial: Trial, status: str, last: Report) -> None:
+        self.display.ended(recording.log_end(self.job, trial, status, last), self.points[last.trial])
+        shutil.rmtree(self._checkpoints(last.trial), ignore_errors=True)

@@ -1,8 +1,9 @@
 """Which trials a job runs."""
 
 import hashlib
+from dataclasses import replace
 
-from bp_pipelines.cluster.sites import Demand
+from bp_pipelines.cluster.demand import Demand
 from bp_pipelines.jobs.job import Spec
 from bp_pipelines.jobs.planning import Planner
 from bp_pipelines.jobs.runner import Runner
@@ -13,14 +14,14 @@ class Program:
     def __init__(self, spec: Spec, planner: Planner) -> None:
         """Validates every trial. Points that come to the same config are one trial."""
         distinct: dict[bytes, Point] = {}
-        shards = 1
+        demand = Demand()
         for point in spec.space.grid():
             trial = planner.trial(spec.space.config(point))
             distinct.setdefault(hashlib.sha256(trial.config.model_dump_json().encode()).digest(), point)
-            shards = max(shards, trial.plan.shards)
+            demand = demand.including(trial.plan, len(trial.data.parts["train"].y))
         self.points = list(distinct.values())
         self.trials, self.metric = len(self.points), "valid_loss"
-        self.demand = Demand(self.trials, shards)
+        self.demand = replace(demand, trials=self.trials)
         self.name = f"{trial.data.name} grid of {self.trials}"
 
     def run(self, runner: Runner) -> list[list[int]]:

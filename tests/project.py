@@ -2,9 +2,11 @@
 
 import json
 import os
+import secrets
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +20,22 @@ def wait_for(condition, seconds=90):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
     return value
+
+
+@contextmanager
+def private_ray(cpus, gpus=0, **on_workers):
+    """A real Ray on loopback. Yields the environment that joins it."""
+    access = {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    command = [sys.executable, "-P", "-m", "bp_pipelines.cluster.own_node", "head", str(cpus), str(gpus)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | access | on_workers, text=True, **pipes) as head:
+        outcome, address = head.stdout.readline().split(maxsplit=1)
+        assert outcome == "ready", address
+        yield access | {"RAY_ADDRESS": address.strip()}
 
 
 class Project:

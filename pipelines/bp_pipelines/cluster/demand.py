@@ -1,0 +1,111 @@
+"""What a job asks of the machines, and the shape of the crews that it gets."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import psutil
+
+from bp.optimizers import RULES
+from bp.problem import Plan
+from bp_pipelines.config.schema import Cluster
+from bp_pipelines.errors import InputError
+
+_SMALL_TRIAL_BYTES = 1 << 30
+NO_GPU = "engine=gpu needs a GPU and CuPy (pip install 'cupy-cuda12x[ctk]')"
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Taken over all of a job's trials."""
+
+    trials: int = 0  # the most that could run at once
+    shards: int = 1
+    gpu: bool = False
+    parameters: int = 0
+    memory: int = 0  # bytes for one worker, with its data
+
+    def including(self, plan: Plan, rows: int) -> "Demand":
+        network, batch = plan.network, min(plan.batch_size, rows)
+        copies = 4 + 3 * RULES[plan.optimizer.rule].moments + 2 * plan.shards.bit_length()
+        numbers = (
+            copies * network.size + 4 * batch * sum(network.widths) + rows * (network.widths[0] + network.widths[-1])
+        )
+        return replace(
+            self,
+            shards=max(self.shards, plan.shards),
+            gpu=self.gpu or plan.engine == "gpu",
+            parameters=max(self.parameters, network.size),
+            memory=max(self.memory, numbers * np.dtype(plan.dtype).itemsize),
+        )
+
+    def too_large(self, available: float, where: str) -> InputError:
+        return InputError(
+            f"a network of {self.parameters:,} parameters needs about {self.memory / 1e9:,.1f} GB with its data, and "
+            f"{where} has {available / 1e9:,.1f} GB: lower model.hidden or train.batch_size"
+        )
+
+
+@dataclass(frozen=True)
+class CrewShape:
+    workers: int
+    threads: int
+    gpus: float
+    most: float  # crews at once
+    demand: Demand
+
+    def workers_on(self, cpus: float, gpus: float, memory: float) -> int:
+        """How many of these workers a node can hold."""
+        on_gpus = gpus * int(1 / self.gpus) if self.gpus else math.inf
+        return int(min(cpus // self.threads, on_gpus, memory // self.demand.memory))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def local_gpus() -> int:
+    try:
+        import cupy
+
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except (ImportError, RuntimeError):
+        return 0
+
+
+def _gpus_for_each_worker(cluster: Cluster, demand: Demand) -> float:
+    if cluster.gpus == "auto":
+        small = demand.trials > 1 and cluster.workers == 1 and demand.memory < _SMALL_TRIAL_BYTES
+        return (0.25 if small else 1.0) if demand.gpu else 0.0
+    if demand.gpu != bool(cluster.gpus):
+        fix = "engine=gpu needs some, such as 0.5 or 1" if demand.gpu else "only engine=gpu uses a GPU"
+        raise InputError(f"cluster.gpus={cluster.gpus:g} does not fit: {fix}")
+    return cluster.gpus
+
+
+def crew_shape(cluster: Cluster, demand: Demand, say: Callable[[str], None]) -> CrewShape:
+    workers = min(cluster.workers, demand.shards)
+    if workers < cluster.workers:
+        say(f"using {workers} of the {cluster.workers} workers asked for, since train.shards is {workers}")
+    most = min(demand.trials, math.inf if cluster.parallel_trials == "auto" else cluster.parallel_trials)
+    threads = 1 if cluster.threads == "auto" else cluster.threads
+    shape = CrewShape(workers, threads, _gpus_for_each_worker(cluster, demand), most, demand)
+    return _on_this_machine(cluster, shape) if cluster.address == "local" else shape
+
+
+def _on_this_machine(cluster: Cluster, shape: CrewShape) -> CrewShape:
+    gpus, memory = local_gpus() if shape.gpus else 0, psutil.virtual_memory().total
+    if shape.gpus and not gpus:
+        raise InputError(f"{NO_GPU}, and this machine does not have both")
+    if shape.workers * shape.demand.memory > memory:
+        raise shape.demand.too_large(memory / shape.workers, "each worker on this machine")
+    if not (fitting := shape.workers_on(1 << 30, gpus, memory) // shape.workers):
+        raise InputError(
+            f"a run needs {shape.workers * shape.gpus:g} GPUs, and this machine has {gpus}: lower cluster.gpus"
+        )
+    most = min(shape.most, fitting)
+    if cluster.parallel_trials == "auto":
+        most = min(most, max(1, cores() // (shape.workers * shape.threads)))
+    return replace(shape, most=most)

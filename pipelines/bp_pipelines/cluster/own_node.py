@@ -1,0 +1,80 @@
+"""A Ray node that belongs to one command, as a process of its own.
+
+    python -m bp_pipelines.cluster.own_node head CPUS GPUS    a private cluster on loopback
+    python -m bp_pipelines.cluster.own_node guest ADDRESS     a node without resources in somebody's cluster
+
+It prints `ready ADDRESS` or `failed REASON`, and lives until its standard input closes. So Ray ends with the driver
+however the driver ends, and the environment that keeps Ray from calling out never touches the user's own process.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+
+def _end_with_the_driver(folder: Path) -> None:
+    sys.stdin.read()
+    # Stopped first, so that none starts another between the listing and the kill.
+    stopped: set[psutil.Process] = set()
+    while running := set(psutil.Process().children(recursive=True)) - stopped:
+        stopped |= running
+        for process in running:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+    for process in stopped:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _head(folder: Path, cpus: str, gpus: str) -> str:
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")  # else Ray asks cloud metadata addresses who hosts it
+    os.environ.setdefault("CUPY_CACHE_DIR", str(Path.home() / ".cupy" / "kernel_cache"))
+    os.environ["HOME"] = str(folder)
+    import ray
+
+    quiet: dict[str, Any] = {"include_dashboard": False, "log_to_driver": False}
+    ray.init("local", num_cpus=int(cpus), num_gpus=int(gpus), _temp_dir=str(folder), **quiet)
+    return str(ray.get_runtime_context().gcs_address)
+
+
+def _guest(folder: Path, address: str) -> str:
+    log = folder / "start.log"
+    options = [f"--address={address}", "--num-cpus=0", "--num-gpus=0", f"--temp-dir={folder}", "--block"]
+    with log.open("w") as file:
+        command = [sys.executable, "-P", "-u", "-m", "ray.scripts.scripts", "start", *options]
+        node = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+    while "Ray runtime started" not in log.read_text():
+        if node.poll() is not None:
+            raise RuntimeError(" ".join(log.read_text().split())[-400:])
+        time.sleep(0.05)
+    return address
+
+
+def main() -> None:
+    # Ray puts sockets in this folder, and a socket's path must be short.
+    folder = Path(tempfile.mkdtemp(prefix="bp-", dir=None if len(tempfile.gettempdir()) < 24 else "/tmp"))
+    watcher = threading.Thread(target=_end_with_the_driver, args=[folder])
+    watcher.start()
+    with os.fdopen(os.dup(1), "w") as answer:
+        os.dup2(2, 1)
+        try:
+            role, *arguments = sys.argv[1:]
+            print("ready", _head(folder, *arguments) if role == "head" else _guest(folder, *arguments), file=answer)
+        except Exception as error:
+            print("failed", repr(error), file=answer)
+    watcher.join()
+
+
+if __name__ == "__main__":
+    main()

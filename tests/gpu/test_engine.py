@@ -1,0 +1,54 @@
+"""The GPU engine. `make gpu` runs these on a real GPU; otherwise they run on a stand-in for CuPy."""
+
+import numpy as np
+import pytest
+
+import bp
+from bp.activations import ACTIVATIONS
+from bp.losses import LOSSES
+from bp.problem import Dataset, Rows
+from bp.training import Trainer, initial_state
+
+pytestmark = pytest.mark.usefixtures("cupy")
+X = np.random.default_rng(0).normal(size=(67, 11))
+Y = X[:, :3].argmax(axis=1)
+RUN = {"hidden": (13, 7), "dropout": 0.2, "epochs": 3, "batch_size": 16, "shards": 5, "valid": (X[:9], Y[:9])}
+
+
+def agree(tolerance, **settings):
+    ours, reference = (bp.fit(X, Y, **RUN | settings, engine=engine) for engine in ("gpu", "numpy"))
+    assert isinstance(ours.parameters, np.ndarray)
+    assert ours.parameters.dtype == reference.parameters.dtype
+    np.testing.assert_allclose(ours.parameters, reference.parameters, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(ours.predict_proba(X), reference.predict_proba(X), rtol=0, atol=10 * tolerance)
+    assert ours.history[-1]["valid_loss"] == pytest.approx(reference.history[-1]["valid_loss"], rel=10 * tolerance)
+
+
+@pytest.mark.parametrize(("loss", "output"), LOSSES)
+def test_every_loss_agrees_with_the_cpu(loss, output):
+    agree(2e-6, loss=loss, output=output, optimizer=bp.Optimizer("sgd", 0.05), class_weight="balanced")
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("float64", 1e-13)])
+def test_every_activation_agrees_with_the_cpu(activation, dtype, tolerance):
+    agree(tolerance, activation=activation, dtype=dtype, optimizer=bp.Optimizer("sgd", 0.05, momentum=0.9, l2=0.01))
+
+
+def test_adam_agrees_with_the_cpu_and_repeats_bit_for_bit():
+    settings = {"optimizer": bp.Optimizer(weight_decay=0.1, schedule="cosine")}
+    agree(2e-6, **settings)
+    assert len({bp.fit(X, Y, **RUN, **settings, engine="gpu").weights_sha256 for _ in range(3)}) == 1
+
+
+def test_divergence_is_noticed():
+    with pytest.raises(bp.DivergedError):
+        bp.fit(X, X[:, 0], optimizer=bp.Optimizer("sgd", 1e3), engine="gpu")
+
+
+def test_the_host_waits_once_an_epoch(cupy, monkeypatch):
+    copies, real = [], cupy.asnumpy
+    monkeypatch.setattr(cupy, "asnumpy", lambda device: copies.append(1) or real(device))
+    plan = bp.Plan(bp.Network((11, 8, 3), dropout=0.1), engine="gpu", epochs=4, batch_size=8, shards=2)
+    list(Trainer(plan, Dataset(Rows(X, Y), Rows(X, Y), 3), initial_state(plan)).run())
+    assert len(copies) == 4
