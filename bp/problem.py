@@ -31,7 +31,7 @@ class Plan:
     network: Network
     optimizer: Optimizer = field(default_factory=Optimizer)
     seed: int = 0
-    engine: str = "numpy"
+    engine: str = "cpu"
     init: str = "he"
     epochs: int = 40
     batch_size: int = 32

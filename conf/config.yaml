@@ -8,7 +8,7 @@ defaults:
   - sweep: default
 
 seed: 0
-engine: numpy
+engine: cpu
 
 train:
   epochs: auto

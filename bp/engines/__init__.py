@@ -1,4 +1,4 @@
-"""Engines run epochs. Numba and CuPy are imported only when asked for, since they are slow to load."""
+"""Engines run epochs. LLVM and CuPy are imported only when asked for, since they are slow to load."""
 
 import numpy as np
 
@@ -7,10 +7,14 @@ from bp.engines.interface import Engine, Team
 from bp.engines.vectorised import VectorisedEngine
 from bp.problem import Dataset, Plan
 
-ENGINES = ("numpy", "gpu")
+ENGINES = ("cpu", "numpy", "gpu")
 
 
 def make_engine(plan: Plan, data: Dataset, team: Team | None, threads: int) -> Engine:
+    if plan.engine == "cpu":
+        from bp.engines.compiled.engine import CompiledEngine
+
+        return CompiledEngine(plan, data, team, threads)
     if plan.engine == "numpy":
         return VectorisedEngine(np, plan, data, team)
     if plan.engine == "gpu":

@@ -126,7 +126,7 @@ class RunConfig(Section):
     """All that a run's weights depend on, beside its data and the version of bp."""
 
     seed: Seed = 0
-    engine: Annotated[str, one_of(*ENGINES)] = "numpy"
+    engine: Annotated[str, one_of(*ENGINES)] = "cpu"
     data: Data = Data()
     model: Model = Model()
     optimizer: Optimizer = Optimizer()

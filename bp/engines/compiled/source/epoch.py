@@ -1,0 +1,79 @@
+"""The loop over an epoch's updates, as each thread runs it."""
+
+from bp.engines.compiled.layout import APPLY, EVALUATE
+from bp.engines.compiled.source.machine import Pointer, Run, compiled, copy, layer_at, meet, run_at
+from bp.engines.compiled.source.outputs import losses_and_deltas
+from bp.engines.compiled.source.passes import backward, forward
+from bp.engines.compiled.source.updates import STEP_SIZE, update_layer
+
+
+@compiled
+def _gather(run: Run, row: int, x: Pointer, y: Pointer, source: int, weight: float) -> None:
+    first, last = layer_at(run.layers, 0), layer_at(run.layers, run.layer_count - 1)
+    copy(first.inputs + (row * first.input_stride + 1), x + source * first.fan_in, first.fan_in)
+    copy(run.targets + row * last.stride, y + source * last.fan_out, last.fan_out)
+    run.row_losses[row] = weight
+
+
+@compiled
+def _score(run: Run, update: int, dropout: int, first: int, stop: int) -> None:
+    hidden = run.layer_count - 1
+    for number in range(run.layer_count):
+        keys = run.keys + 2 * (update * hidden + number)
+        forward(run, layer_at(run.layers, number), number < hidden, keys, dropout, first, stop)
+    losses_and_deltas(run, layer_at(run.layers, hidden), first, stop)
+
+
+@compiled
+def _deltas(run: Run, thread: int, update: int, batch: int) -> None:
+    """Of this thread's part of this worker's rows."""
+    start = batch * run.first_shard // run.shards
+    count = batch * run.stop_shard // run.shards - start
+    first, stop = start + count * thread // run.threads, start + count * (thread + 1) // run.threads
+    for row in range(first, stop):
+        source = run.order[update * run.batch + row]
+        _gather(run, row, run.x, run.y, source, float(run.row_weights[source]))
+    _score(run, update, run.drop_below, first, stop)
+    packed = run.scratch + (thread * run.scratch_size + run.stack_size)
+    for number in range(run.layer_count - 1, 0, -1):
+        backward(layer_at(run.layers, number), layer_at(run.layers, number - 1), packed, first, stop)
+
+
+@compiled
+def _add_up_losses(run: Run, update: int, batch: int) -> None:
+    for shard in range(run.first_shard, run.stop_shard):
+        total = 0.0
+        for row in range(batch * shard // run.shards, batch * (shard + 1) // run.shards):
+            total += run.row_losses[row]
+        run.shard_losses[update * run.shards + shard] = total
+
+
+@compiled
+def _evaluate(run: Run, thread: int) -> None:
+    last, room = layer_at(run.layers, run.layer_count - 1), run.capacity // run.threads
+    first = thread * room
+    for start in range(first, run.valid_rows, room * run.threads):
+        count = min(room, run.valid_rows - start)
+        for i in range(count):
+            _gather(run, first + i, run.valid_x, run.valid_y, start + i, 1.0)
+        _score(run, 0, 0, first, first + count)
+        for i in range(count):
+            copy(run.valid_z + (start + i) * last.fan_out, last.outputs + (first + i) * last.stride, last.fan_out)
+            run.valid_losses[start + i] = run.row_losses[first + i]
+
+
+@compiled
+def work(address: int, mode: int, thread: int, first_update: int, stop_update: int) -> None:
+    run = run_at(address, 0)
+    if mode == EVALUATE:
+        _evaluate(run, thread)
+    for update in range(first_update, stop_update):
+        batch, meetings = min(run.batch, run.rows - update * run.batch), 2 * (update - first_update)
+        if mode != APPLY:
+            _deltas(run, thread, update, batch)
+        meet(run, meetings + 1)
+        if mode != APPLY and thread == 0:
+            _add_up_losses(run, update, batch)
+        for number in range(run.layer_count - 1, -1, -1):
+            update_layer(run, layer_at(run.layers, number), mode, thread, batch, run.steps + update * STEP_SIZE)
+        meet(run, meetings + 2)

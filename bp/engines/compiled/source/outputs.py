@@ -1,0 +1,101 @@
+"""From the last layer's z to each row's loss and δL. Sums across a row's units are taken one by one, in order."""
+
+from typing import Any
+
+from bp.engines.compiled.layout import LOSS_CODES
+from bp.engines.compiled.source.lanes import Cell, Lanes, on_one_vector
+from bp.engines.compiled.source.machine import LANES, REAL, Layer, Pointer, Run, compiled
+from bp.engines.tracing import Symbol
+from bp.losses import ELEMENTWISE
+
+_SOFTMAX_CROSS_ENTROPY = LOSS_CODES.index(("cross_entropy", "softmax"))
+_SOFTMAX_SQUARED = LOSS_CODES.index(("squared", "softmax"))
+
+
+@on_one_vector
+def _elementwise(xp: Lanes, code: Any, z: Cell, y: Cell, loss: Cell, delta: Cell) -> None:
+    for formula in xp.cases(code, ELEMENTWISE.values()):
+        for cell, value in zip((loss, delta), formula(xp, z.get(), y.get()), strict=True):
+            cell.set(value)
+
+
+# The next four are the softmax losses of bp/losses.py, cut at each sum across a row.
+
+
+@on_one_vector
+def _powers(xp: Lanes, z: Cell, top: Symbol, powers: Cell) -> None:
+    powers.set(xp.exp(-xp.abs(z.get() - top)))  # abs changes only the padding, which it keeps in range
+
+
+@on_one_vector
+def _cross_entropy(xp: Lanes, z: Cell, top: Symbol, total: Symbol, y: Cell, loss: Cell, powers: Cell) -> None:
+    loss.set(y.get() * (xp.log(total) - (z.get() - top)))
+    powers.set(powers.get() / total - y.get())
+
+
+@on_one_vector
+def _error_times_output(xp: Lanes, total: Symbol, y: Cell, product: Cell, powers: Cell) -> None:
+    powers.set(a := powers.get() / total)
+    product.set((a - y.get()) * a)
+
+
+@on_one_vector
+def _squared(xp: Lanes, overlap: Symbol, y: Cell, loss: Cell, outputs: Cell) -> None:
+    error = outputs.get() - y.get()
+    loss.set(0.5 * error * error)
+    outputs.set(outputs.get() * (error - overlap))
+
+
+@on_one_vector
+def _weigh(xp: Lanes, delta: Cell, live: Cell, weight: Symbol) -> None:
+    delta.set(xp.where(live.get() > 0.0, delta.get() * weight, 0.0))
+
+
+@compiled
+def _sum(values: Pointer, count: int) -> Any:
+    total = values[0]
+    for j in range(1, count):
+        total += values[j]
+    return total
+
+
+@compiled
+def losses_and_deltas(run: Run, last: Layer, first: int, stop: int) -> None:
+    """`row_losses` comes in holding each row's weight. The last layer has no slopes, so units' losses go there.
+
+    Each stage goes over all the rows before the next, so that the processor can overlap their chains.
+    """
+    code, units, columns, stride = run.loss, last.fan_out, last.columns, last.stride
+    z, y, losses, deltas, live, row_losses = last.outputs, run.targets, last.slopes, last.deltas, run.live, run.row_losses
+    starts, vectors = range(first * stride, stop * stride, stride), columns // LANES
+    if code < _SOFTMAX_CROSS_ENTROPY:
+        for at in starts:
+            for j in range(at, at + columns, LANES):
+                _elementwise(code, z + j, y + j, losses + j, deltas + j)
+    else:
+        for at in starts:
+            top = z[at]
+            for j in range(at + 1, at + units):
+                top = z[j] if z[j] > top else top
+            losses[at + columns] = top  # a row's stride leaves room
+            for v in range(vectors):
+                _powers(z + (at + v * LANES), top, deltas + (at + v * LANES))
+        for at in starts:
+            losses[at + columns + 1] = _sum(deltas + at, units)
+        for at in starts:
+            top, total = losses[at + columns], losses[at + columns + 1]
+            for v in range(vectors):
+                j = at + v * LANES
+                if code == _SOFTMAX_CROSS_ENTROPY:
+                    _cross_entropy(z + j, top, total, y + j, losses + j, deltas + j)
+                else:
+                    _error_times_output(total, y + j, losses + j, deltas + j)
+            if code == _SOFTMAX_SQUARED:
+                overlap = _sum(losses + at, units)
+                for j in range(at, at + columns, LANES):
+                    _squared(overlap, y + j, losses + j, deltas + j)
+    for row in range(first, stop):
+        weight = REAL(row_losses[row])
+        row_losses[row] = _sum(losses + row * stride, units) * weight
+        for v in range(vectors):
+            _weigh(deltas + (row * stride + v * LANES), live + v * LANES, weight)

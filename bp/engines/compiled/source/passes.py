@@ -1,0 +1,98 @@
+"""Forward and backward over a run of a batch's rows. Rows are independent here, so threads may split them freely."""
+
+from typing import Any
+
+from bp import backprop, randomness
+from bp.activations import ACTIVATIONS
+from bp.engines.compiled.source.lanes import Cell, Lanes, on_one_vector
+from bp.engines.compiled.source.machine import LANES, PANEL, REAL, Layer, Pointer, Run, Words, compiled
+from bp.engines.compiled.source.tiles import tile, tile_rows, transpose
+from bp.engines.tracing import Symbol
+
+_DEPTH = 1100  # rows of a panel that are used together, which must fit the second-level cache
+
+
+@on_one_vector
+def _activate(xp: Lanes, activation: Any, unit: Cell, slope: Cell) -> None:
+    for f in xp.cases(activation, ACTIVATIONS.values()):
+        a, gradient = backprop.activate(xp, f, unit.get(), -0.0, 1.0)  # both constants compile to nothing
+        unit.set(a)
+        slope.set(gradient)
+
+
+@on_one_vector
+def _drop(xp: Lanes, unit: Cell, slope: Cell, scale: Symbol, *words: Any) -> None:
+    first_place, key0, key1, threshold = map(xp.word, words)
+    mask = randomness.dropout_mask(xp, first_place + xp.lane_numbers(), key0, key1, threshold, scale)
+    unit.set(unit.get() * mask)
+    slope.set(slope.get() * mask)
+
+
+@on_one_vector
+def _multiply(xp: Lanes, value: Cell, factor: Cell) -> None:
+    value.set(value.get() * factor.get())
+
+
+@compiled
+def _finish_units(run: Run, layer: Layer, keys: Words, dropout: int, row: int, rows: int, column: int, width: int) -> None:
+    activation, stride, fan_out = run.activation, layer.stride, layer.fan_out
+    units, slopes = layer.outputs + column, layer.slopes + column
+    for r in range(row, row + rows):
+        for j in range(width // LANES):
+            at = r * stride + j * LANES
+            _activate(activation, units + at, slopes + at)
+    if dropout:
+        scale, key0, key1, threshold = REAL(run.keep_scale), keys[0], keys[1], run.drop_below
+        for r in range(row, row + rows):
+            for j in range(width // LANES):
+                at = r * stride + j * LANES
+                _drop(units + at, slopes + at, scale, r * fan_out + column + j * LANES, key0, key1, threshold)
+
+
+@compiled
+def forward(run: Run, layer: Layer, hidden: bool, keys: Words, dropout: int, first: int, stop: int) -> None:
+    """Equation (1). The last layer is left as z."""
+    links = 1 + layer.fan_in
+    for column in range(0, layer.columns, PANEL):
+        width = min(PANEL, layer.columns - column)
+        panel, step = layer.weights + column * layer.panel_rows, tile_rows(width)
+        for k in range(0, links, _DEPTH):
+            depth = min(_DEPTH, links - k)
+            ahead, ahead_step = panel + (k + depth) * width, width * step // max(step, stop - first) + 1
+            for row in range(first, stop, step):
+                rows = min(step, stop - row)
+                a, c = layer.inputs + (row * layer.input_stride + k), layer.outputs + (row * layer.stride + column)
+                tile(rows, width, a, layer.input_stride, 1, panel + k * width, width, depth, c, layer.stride, k, 0, ahead, ahead_step)
+                ahead = ahead + depth * ahead_step
+                if hidden and k + depth == links:
+                    _finish_units(run, layer, keys, dropout, row, rows, column, width)
+
+
+@compiled
+def _pack_transposed(layer: Layer, first_input: int, width: int, packed: Pointer) -> None:
+    for column in range(0, layer.columns, PANEL):
+        panel_width = min(PANEL, layer.columns - column)
+        panel = layer.weights + (column * layer.panel_rows + (1 + first_input) * panel_width)
+        for i in range(0, width, LANES):
+            for j in range(0, panel_width, LANES):
+                transpose(panel + (i * panel_width + j), panel_width, packed + ((column + j) * width + i), width)
+
+
+@compiled
+def backward(layer: Layer, below: Layer, packed: Pointer, first: int, stop: int) -> None:
+    """Equation (4): from this layer's deltas to those of the one below."""
+    stride = below.stride
+    for column in range(0, below.columns, PANEL):
+        width = min(PANEL, below.columns - column)
+        step, deltas, slopes = tile_rows(width), below.deltas + column, below.slopes + column
+        _pack_transposed(layer, column, width, packed)
+        for k in range(0, layer.fan_out, _DEPTH):
+            depth = min(_DEPTH, layer.fan_out - k)
+            for row in range(first, stop, step):
+                rows = min(step, stop - row)
+                a, c = layer.deltas + (row * layer.stride + k), deltas + row * stride
+                tile(rows, width, a, layer.stride, 1, packed + k * width, width, depth, c, stride, k, 0, a, 0)
+                if k + depth == layer.fan_out:
+                    for r in range(row, row + rows):
+                        for j in range(width // LANES):
+                            _multiply(deltas + (r * stride + j * LANES), slopes + (r * stride + j * LANES))
