@@ -109,7 +109,11 @@ def jax_epoch(case: Case) -> Epoch:
 
         return jax.lax.scan(update, state, order)
 
-    layers, jitted, rng = jax.tree.map(jnp.asarray, case.layers()), jax.jit(train, donate_argnums=0), np.random.default_rng(0)
+    layers, jitted, rng = (
+        jax.tree.map(jnp.asarray, case.layers()),
+        jax.jit(train, donate_argnums=0),
+        np.random.default_rng(0),
+    )
     state = layers, jax.tree.map(jnp.zeros_like, layers), jax.tree.map(jnp.zeros_like, layers), jnp.float32(1)
     x, y = jnp.asarray(case.rows.x), jnp.asarray(case.rows.y)
 
@@ -154,4 +158,6 @@ def numba_on_blas(case: Case) -> Epoch:
 
     ws, bs = (tuple(np.stack([p, 0 * p, 0 * p]) for p in kind) for kind in zip(*case.layers(), strict=True))
     rng, done = np.random.default_rng(0), count(0, case.updates)
-    return lambda: train(ws, bs, case.rows.x, case.rows.y, rng.permutation(len(case.rows)).reshape(-1, case.batch), next(done))
+    return lambda: train(
+        ws, bs, case.rows.x, case.rows.y, rng.permutation(len(case.rows)).reshape(-1, case.batch), next(done)
+    )

@@ -80,9 +80,8 @@ def update(
     xp: ArrayModule, rule: Rule, w: Array, gradient: Array, is_weight: Array, moments: Moments, step: Step
 ) -> tuple[Array, Moments]:
     """Equations (6) and (7). `gradient` is summed over the batch; `is_weight` is 1, or 0 for a bias."""
-    penalised = is_weight * w
-    direction, moments = rule.direction(xp, gradient * step.scale + step.l2 * penalised, moments, step)
-    return _flush(xp, w - step.decay * penalised - step.rate * direction), moments
+    direction, moments = rule.direction(xp, gradient * step.scale + is_weight * step.l2 * w, moments, step)
+    return _flush(xp, w - is_weight * step.decay * w - step.rate * direction), moments
 
 
 # From the share of training that is done, to the share of the learning rate.

@@ -12,6 +12,11 @@ from functools import cached_property
 import numpy as np
 
 BP = [sys.executable, "-P", "-m", "bp_pipelines"]
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
 
 
 def wait_for(condition, seconds=90):

@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from bp.engines.compiled.library import cache_folder
 from tests.cluster import hosts
 from tests.project import Project, wait_for
 
@@ -53,6 +54,7 @@ class Stack:
         return {
             "PATH": f"{Path(sys.executable).parent}:{POSTGRES}:{os.environ['PATH']}",
             "HOME": str(self.folder / "home"),
+            "BP_CACHE_DIR": str(cache_folder()),
             "PYTHONPATH": ":".join(str(path) for path in paths if path),
             "PGDATA": str(self.folder / "database"),
         } | self.services[service]["environment"]
@@ -93,14 +95,14 @@ class Stack:
         process.kill()
         process.wait()
 
-    def up(self):
+    def up(self, cpus=2):
         self.start("postgres")
         self.start("ray-head")
         self.wait_until_healthy("postgres")
         self.start("mlflow")
         self.wait_until_healthy("ray-head")
-        self.start_worker("worker-1")
-        self.start_worker("worker-2")
+        self.start_worker("worker-1", cpus)
+        self.start_worker("worker-2", cpus)
         self.wait_until_healthy("worker-1", "worker-2", "mlflow")
 
     def start_bp(self, *arguments):

@@ -107,7 +107,9 @@ class CompiledEngine:
         for buffer in activations:
             buffer[:, PAD - 1] = 1
         start = sent = 0
-        for layer, (fan_in, fan_out), (below, above) in zip(self._layers, pairwise(widths), pairwise(activations), strict=True):
+        for layer, (fan_in, fan_out), (below, above) in zip(
+            self._layers, pairwise(widths), pairwise(activations), strict=True
+        ):
             self._set(layer, fan_in=fan_in, fan_out=fan_out, columns=padded(fan_out), panel_rows=1 + padded(fan_in))
             self._set(layer, weights=self._state[0, start:], sent_at=sent)
             self._set(layer, inputs=below[:, PAD - 1 :], input_stride=below.shape[1])
@@ -123,7 +125,10 @@ class CompiledEngine:
         for layer, (w, b) in zip(self._layers, self.plan.network.layers(flat), strict=True):
             for column in range(0, layer.columns, self._panel):
                 size = layer.panel_rows * min(self._panel, layer.columns - column)
-                panel, units = packed[start : start + size].reshape(layer.panel_rows, -1), slice(column, column + self._panel)
+                panel, units = (
+                    packed[start : start + size].reshape(layer.panel_rows, -1),
+                    slice(column, column + self._panel),
+                )
                 yield panel[0, : len(b[units])], b[units]
                 yield panel[1 : 1 + layer.fan_in, : len(b[units])], w[units].T
                 start += size

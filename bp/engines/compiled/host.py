@@ -42,7 +42,9 @@ class Host:
         llvm.initialize_native_asmprinter()
         relocation = "static" if self.triple.startswith("x86") else "default"
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(self.cpu, self.features, opt=3, reloc=relocation, codemodel="jitdefault", jit=True)
+        return target.create_target_machine(
+            self.cpu, self.features, opt=3, reloc=relocation, codemodel="jitdefault", jit=True
+        )
 
 
 @cache

@@ -18,7 +18,6 @@ from bp.engines.compiled.host import host
 from bp.version import build
 
 ENTRY = "bp_work"
-ANNOUNCEMENT = "compiling the cpu engine for this machine; this happens once"
 Work = Callable[[int, int, int, int, int], None]  # (address of a Run, mode, thread, first update, stop update)
 
 _loaded: list[llvm.ExecutionEngine] = []  # the code lives as long as these do
@@ -62,7 +61,7 @@ def machine_code(dtype: str) -> bytes:
             stored = path.read_bytes()
             if hashlib.sha256(stored[32:]).digest() == stored[:32]:
                 return stored[32:]
-        print(ANNOUNCEMENT, file=sys.stderr, flush=True)
+        print("compiling the cpu engine for this machine; this happens once", file=sys.stderr, flush=True)
         code = _compile(dtype)
         with suppress(OSError):
             path.write_bytes(hashlib.sha256(code).digest() + code)

@@ -107,4 +107,4 @@ def connect(address: str, shape: CrewShape, say: Callable[[str], None]) -> Itera
         from bp_pipelines.cluster.crews import RaySite
         from bp_pipelines.cluster.nodes import Nodes
 
-        yield RaySite(shape, Nodes(shape, say, trusted=private))
+        yield RaySite(Nodes(shape, say, trusted=private))

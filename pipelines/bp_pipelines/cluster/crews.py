@@ -13,7 +13,6 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from bp.problem import Dataset
-from bp_pipelines.cluster.demand import CrewShape
 from bp_pipelines.cluster.nodes import Nodes
 from bp_pipelines.cluster.pool import POLL_SECONDS, Crew, CrewBroken, CrewLost
 from bp_pipelines.cluster.work import Report, Task
@@ -84,8 +83,8 @@ def _perform(workers: list[Any], closing: threading.Event, task: Task, data: Any
 class RaySite:
     closing_seconds = 10.0  # no thread may call Ray once it has shut down
 
-    def __init__(self, shape: CrewShape, nodes: Nodes) -> None:
-        self._shape, self._nodes = shape, nodes
+    def __init__(self, nodes: Nodes) -> None:
+        self._shape, self._nodes = nodes.shape, nodes
 
     def capacity(self) -> int:
         return self._nodes.capacity()

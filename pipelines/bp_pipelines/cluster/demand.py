@@ -14,6 +14,7 @@ from bp_pipelines.config.schema import Cluster
 from bp_pipelines.errors import InputError
 
 _SMALL_TRIAL_BYTES = 1 << 30
+_WORK_FOR_A_THREAD = 2_000_000  # rows * parameters in an update; below it, threads mostly wait for each other
 NO_GPU = "engine=gpu needs a GPU and CuPy (pip install 'cupy-cuda12x[ctk]')"
 
 
@@ -24,6 +25,8 @@ class Demand:
     trials: int = 0  # the most that could run at once
     shards: int = 1
     gpu: bool = False
+    compiled: frozenset[str] = frozenset()  # the dtypes that the cpu engine is wanted for
+    useful_threads: int = 1
     parameters: int = 0
     memory: int = 0  # bytes for one worker, with its data
 
@@ -37,6 +40,10 @@ class Demand:
             self,
             shards=max(self.shards, plan.shards),
             gpu=self.gpu or plan.engine == "gpu",
+            compiled=self.compiled | ({plan.dtype} if plan.engine == "cpu" else set()),
+            useful_threads=max(
+                self.useful_threads, batch * network.size // _WORK_FOR_A_THREAD * (plan.engine == "cpu")
+            ),
             parameters=max(self.parameters, network.size),
             memory=max(self.memory, numbers * np.dtype(plan.dtype).itemsize),
         )
@@ -54,7 +61,13 @@ class CrewShape:
     threads: int
     gpus: float
     most: float  # crews at once
+    threads_are_given: bool
     demand: Demand
+
+    def filling(self, cores: int) -> "CrewShape":
+        """With `cluster.threads=auto`, gives each worker as many of these cores as it can use."""
+        threads = max(1, min(cores, self.demand.useful_threads // self.workers))
+        return self if self.threads_are_given else replace(self, threads=threads, threads_are_given=True)
 
     def workers_on(self, cpus: float, gpus: float, memory: float) -> int:
         """How many of these workers a node can hold."""
@@ -91,7 +104,7 @@ def crew_shape(cluster: Cluster, demand: Demand, say: Callable[[str], None]) -> 
         say(f"using {workers} of the {cluster.workers} workers asked for, since train.shards is {workers}")
     most = min(demand.trials, math.inf if cluster.parallel_trials == "auto" else cluster.parallel_trials)
     threads = 1 if cluster.threads == "auto" else cluster.threads
-    shape = CrewShape(workers, threads, _gpus_for_each_worker(cluster, demand), most, demand)
+    shape = CrewShape(workers, threads, _gpus_for_each_worker(cluster, demand), most, cluster.threads != "auto", demand)
     return _on_this_machine(cluster, shape) if cluster.address == "local" else shape
 
 
@@ -108,4 +121,5 @@ def _on_this_machine(cluster: Cluster, shape: CrewShape) -> CrewShape:
     most = min(shape.most, fitting)
     if cluster.parallel_trials == "auto":
         most = min(most, max(1, cores() // (shape.workers * shape.threads)))
-    return replace(shape, most=most)
+    shape = replace(shape, most=most)
+    return shape.filling(cores() // int(shape.workers * most))

@@ -1,9 +1,10 @@
 """Which of a cluster's nodes can train for this job. Nodes are checked as they come, so a late one is used too."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError
@@ -17,15 +18,22 @@ _SURVEY_SECONDS = 1.0
 _FIRST_ANSWER_SECONDS = 60.0
 
 
-def _question() -> Any:
-    def installed() -> tuple[str | None, bool]:  # nested, so that it is sent whole to a node that lacks bp
+class _Answer(NamedTuple):
+    build: str | None = None
+    has_cupy: bool = False
+    must_compile: bool = False
+
+
+def _question(dtypes: frozenset[str]) -> Any:
+    def installed() -> tuple[Any, ...]:  # nested, so that it is sent whole to a node that lacks bp
         from importlib.util import find_spec
 
         try:
+            from bp.engines.compiled.library import is_compiled
             from bp.version import build
         except ImportError:
-            return None, False
-        return build() if find_spec("bp_pipelines") else None, bool(find_spec("cupy"))
+            return ()
+        return build(), bool(find_spec("cupy")), not all(map(is_compiled, dtypes))
 
     return ray.remote(num_cpus=0, max_retries=0)(installed)
 
@@ -37,19 +45,23 @@ def _name(node: Any) -> str:
 class Nodes:
     def __init__(self, shape: CrewShape, say: Callable[[str], None], trusted: bool) -> None:
         """Refuses a job that this cluster can never run. A `trusted` cluster runs from the driver's own install."""
-        self._shape, self._trusted, self._ask = shape, trusted, _question()
+        self.shape, self._say, self._trusted, self._ask = shape, say, trusted, _question(shape.demand.compiled)
         self._questions: dict[str, Any] = {}
-        self._answers: dict[str, tuple[str | None, bool]] = {}
+        self._answers: dict[str, _Answer] = {}
         self._complain: Callable[[str], None] = self._refuse
         self._survey(_FIRST_ANSWER_SECONDS)
         self._complain = lambda text: say(f"{text}; it will not be used")
         if sum(self.room.values()) < shape.workers:
             raise self._shortage()
+        if not trusted:  # few trials on many cores: threads take up the rest
+            cpus = [int(self._alive[node]["Resources"]["CPU"]) for node in self.room]
+            self.shape = shape.filling(min(cpus) // math.ceil(shape.workers * min(shape.most, sum(cpus)) / len(cpus)))
+            self._survey(0)
 
     def capacity(self) -> int:
         if time.monotonic() - self._surveyed > _SURVEY_SECONDS:
             self._survey(0)
-        return int(min(self._shape.most, sum(self.room.values()) // self._shape.workers))
+        return int(min(self.shape.most, sum(self.room.values()) // self.shape.workers))
 
     @staticmethod
     def _refuse(text: str) -> None:
@@ -59,13 +71,13 @@ class Nodes:
         self._alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")}
         for node in self._alive.keys() - self._answers.keys() - self._questions.keys():
             if self._trusted:
-                self._answers[node] = build(), True
+                self._answers[node] = _Answer(build(), has_cupy=True)
             else:
                 here = NodeAffinitySchedulingStrategy(node, soft=False)
                 self._questions[node] = self._ask.options(scheduling_strategy=here).remote()
         if self._questions:
             self._hear(ray.wait([*self._questions.values()], num_returns=len(self._questions), timeout=wait_seconds)[0])
-        room = {node: self._room(node) for node in self._alive if self._answers.get(node, [None])[0] == build()}
+        room = {node: self._room(node) for node in self._alive if self._answers.get(node, _Answer()).build == build()}
         self.room = {node: workers for node, workers in room.items() if workers}
         self._surveyed = time.monotonic()
 
@@ -73,21 +85,24 @@ class Nodes:
         others = []
         for node in [node for node, question in self._questions.items() if question in answered]:
             with suppress(RayError):  # it is asked again if it is still there
-                self._answers[node] = theirs, _ = ray.get(self._questions.pop(node))
-                if theirs != build() and node in self._alive:
-                    others.append(f"node {_name(self._alive[node])} has {f'bp {theirs}' if theirs else 'no bp'}")
+                answer = self._answers[node] = _Answer(*ray.get(self._questions.pop(node)))
+                name = _name(self._alive[node]) if node in self._alive else node
+                if answer.build != build():
+                    others.append(f"node {name} has {f'bp {answer.build}' if answer.build else 'no bp'}")
+                elif answer.must_compile:
+                    self._say(f"node {name} will compile the cpu engine; this happens once")
         if others:
             self._complain(f"this is bp {build()}, but {' and '.join(others)}")
 
     def _room(self, node: str) -> int:
         has = self._alive[node]["Resources"]
-        gpus = has.get("GPU", 0) if self._answers[node][1] else 0
-        return self._shape.workers_on(has["CPU"], gpus, has.get("memory", 0) + has.get("object_store_memory", 0))
+        gpus = has.get("GPU", 0) if self._answers[node].has_cupy else 0
+        return self.shape.workers_on(has["CPU"], gpus, has.get("memory", 0) + has.get("object_store_memory", 0))
 
     def _shortage(self) -> InputError:
-        shape, resources = self._shape, [node["Resources"] for node in self._alive.values()]
+        shape, resources = self.shape, [node["Resources"] for node in self._alive.values()]
         with_gpu = {key: node for key, node in self._alive.items() if node["Resources"].get("GPU")}
-        if shape.gpus and not any(self._answers.get(key, (None, False))[1] for key in with_gpu):
+        if shape.gpus and not any(self._answers.get(key, _Answer()).has_cupy for key in with_gpu):
             found = f"CuPy is missing on {', '.join(map(_name, with_gpu.values()))}" if with_gpu else "none has a GPU"
             return InputError(f"{NO_GPU} on a worker node, and {found}")
         largest = max((has.get("memory", 0) + has.get("object_store_memory", 0) for has in resources), default=0)

@@ -20,6 +20,8 @@ from typing import Any
 
 import psutil
 
+from bp.engines.compiled.library import cache_folder
+
 
 def _end_with_the_driver(folder: Path) -> None:
     sys.stdin.read()
@@ -40,6 +42,7 @@ def _end_with_the_driver(folder: Path) -> None:
 def _head(folder: Path, cpus: str, gpus: str) -> str:
     (folder / "ray_bootstrap_config.yaml").write_text("{}")  # else Ray asks cloud metadata addresses who hosts it
     os.environ.setdefault("CUPY_CACHE_DIR", str(Path.home() / ".cupy" / "kernel_cache"))
+    os.environ["BP_CACHE_DIR"] = str(cache_folder())
     os.environ["HOME"] = str(folder)
     import ray
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from bp.engines.compiled import library
 from bp.problem import Dataset
 from bp_pipelines.cluster.connection import connect
 from bp_pipelines.cluster.demand import Demand, crew_shape
@@ -33,6 +34,8 @@ class InProcess:
 @contextmanager
 def open_site(cluster: Cluster, demand: Demand, say: Callable[[str], None]) -> Iterator[Site]:
     shape = crew_shape(cluster, demand, say)
+    for dtype in demand.compiled if cluster.address == "local" else ():
+        library.machine_code(dtype)  # here, where its announcement is seen
     if cluster.address == "local" and shape.workers == shape.most == 1:
         yield InProcess(shape.threads)
     else:

@@ -17,7 +17,9 @@ def main() -> None:
         if not symbol.is_declaration and symbol.name != ENTRY:
             symbol.linkage = "internal"
     machine = host().target_machine()
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_unrolling = tuning.loop_vectorization = False  # the loops are vectors already, and mostly short
+    passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     sys.stdout.buffer.write(machine.emit_object(module))
 

@@ -1,26 +1,45 @@
 """The loop over an epoch's updates, as each thread runs it."""
 
 from bp.engines.compiled.layout import APPLY, EVALUATE
-from bp.engines.compiled.source.machine import Pointer, Run, compiled, copy, layer_at, meet, run_at
+from bp.engines.compiled.source.lanes import copy_padded
+from bp.engines.compiled.source.machine import (
+    Pointer,
+    Run,
+    compiled,
+    copy,
+    layer_at,
+    meet,
+    prefetch_block,
+    run_at,
+)
 from bp.engines.compiled.source.outputs import losses_and_deltas
-from bp.engines.compiled.source.passes import backward, forward
+from bp.engines.compiled.source.passes import HEAD, backward, forward
 from bp.engines.compiled.source.updates import STEP_SIZE, update_layer
 
 
 @compiled
 def _gather(run: Run, row: int, x: Pointer, y: Pointer, source: int, weight: float) -> None:
     first, last = layer_at(run.layers, 0), layer_at(run.layers, run.layer_count - 1)
-    copy(first.inputs + (row * first.input_stride + 1), x + source * first.fan_in, first.fan_in)
-    copy(run.targets + row * last.stride, y + source * last.fan_out, last.fan_out)
+    copy_padded(first.inputs + (row * first.input_stride + 1), x + source * first.fan_in, first.fan_in)
+    copy_padded(run.targets + row * last.stride, y + source * last.fan_out, last.fan_out)
     run.row_losses[row] = weight
 
 
 @compiled
-def _score(run: Run, update: int, dropout: int, first: int, stop: int) -> None:
+def _score(run: Run, update: int, dropout: int, first: int, stop: int, upcoming: int) -> None:
     hidden = run.layer_count - 1
     for number in range(run.layer_count):
         keys = run.keys + 2 * (update * hidden + number)
-        forward(run, layer_at(run.layers, number), number < hidden, keys, dropout, first, stop)
+        forward(
+            run,
+            layer_at(run.layers, number),
+            number < hidden,
+            keys,
+            dropout,
+            first,
+            stop,
+            upcoming if number == 0 else run.rows,
+        )
     losses_and_deltas(run, layer_at(run.layers, hidden), first, stop)
 
 
@@ -30,10 +49,12 @@ def _deltas(run: Run, thread: int, update: int, batch: int) -> None:
     start = batch * run.first_shard // run.shards
     count = batch * run.stop_shard // run.shards - start
     first, stop = start + count * thread // run.threads, start + count * (thread + 1) // run.threads
+    order, inputs = run.order + update * run.batch, layer_at(run.layers, 0).fan_in
     for row in range(first, stop):
-        source = run.order[update * run.batch + row]
-        _gather(run, row, run.x, run.y, source, float(run.row_weights[source]))
-    _score(run, update, run.drop_below, first, stop)
+        if inputs > HEAD and row + 2 < stop:
+            prefetch_block(run.x + order[row + 2] * inputs, 0, 1, inputs)
+        _gather(run, row, run.x, run.y, order[row], float(run.row_weights[order[row]]))
+    _score(run, update, run.drop_below, first, stop, (update + 1) * run.batch)
     packed = run.scratch + (thread * run.scratch_size + run.stack_size)
     for number in range(run.layer_count - 1, 0, -1):
         backward(layer_at(run.layers, number), layer_at(run.layers, number - 1), packed, first, stop)
@@ -56,7 +77,7 @@ def _evaluate(run: Run, thread: int) -> None:
         count = min(room, run.valid_rows - start)
         for i in range(count):
             _gather(run, first + i, run.valid_x, run.valid_y, start + i, 1.0)
-        _score(run, 0, 0, first, first + count)
+        _score(run, 0, 0, first, first + count, run.rows)
         for i in range(count):
             copy(run.valid_z + (start + i) * last.fan_out, last.outputs + (first + i) * last.stride, last.fan_out)
             run.valid_losses[start + i] = run.row_losses[first + i]

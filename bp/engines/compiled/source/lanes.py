@@ -7,14 +7,14 @@ import numpy as np
 from llvmlite import ir
 
 from bp import exact
-from bp.engines.compiled.source.machine import DTYPE, I32, I64, LANES, REAL, call, primitive
+from bp.engines.compiled.source.machine import DTYPE, I32, I64, LANES, REAL, Pointer, call, compiled, primitive
 from bp.engines.tracing import Symbol, Tracer
 
 T = TypeVar("T")
 _SINGLE = DTYPE == "float32"
 _FRACTION_BITS, _BIAS = (23, 127) if _SINGLE else (52, 1023)
 VECTOR = ir.VectorType(ir.FloatType() if _SINGLE else ir.DoubleType(), LANES)
-SUFFIX = f"v{LANES}f{32 if _SINGLE else 64}"
+_SUFFIX = f"v{LANES}f{32 if _SINGLE else 64}"
 _BITS, _WORDS = ir.VectorType(I32 if _SINGLE else I64, LANES), ir.VectorType(I32, LANES)
 
 _ON_REALS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv", "negative": "fneg"}
@@ -40,6 +40,14 @@ def store(builder: Any, pointer: Any, vector: Any) -> None:
     builder.store(vector, builder.bitcast(pointer, VECTOR.as_pointer()), align=REAL().itemsize)
 
 
+def fma(builder: Any, *operands: Any) -> Any:
+    return call(builder, f"llvm.fma.{_SUFFIX}", VECTOR, *operands)
+
+
+def _is_product(code: Any) -> bool:
+    return getattr(code, "opname", None) == "fmul"
+
+
 class Lanes(Tracer):
     def __init__(self, builder: Any) -> None:
         self.builder = builder
@@ -63,9 +71,18 @@ class Lanes(Tracer):
             return builder.select(*codes)
         if name in _COMPARISONS:
             return (builder.fcmp_ordered if real else builder.icmp_unsigned)(_COMPARISONS[name], *codes)
+        if real and name in ("add", "subtract") and any(map(_is_product, codes)):
+            return self._fused(name == "subtract", *codes)
         if name in _INTRINSICS:
-            return call(builder, f"llvm.{_INTRINSICS[name]}.{SUFFIX}", VECTOR, *codes)
+            return call(builder, f"llvm.{_INTRINSICS[name]}.{_SUFFIX}", VECTOR, *codes)
         return getattr(builder, (_ON_REALS if real else _ON_WORDS)[name])(*codes)
+
+    def _fused(self, subtract: bool, left: Any, right: Any) -> Any:
+        """a * b ± c with one rounding. The formula's text decides where, not LLVM, so every processor agrees."""
+        signed = self.builder.fneg if subtract else lambda value: value
+        if _is_product(right):
+            return fma(self.builder, signed(right.operands[0]), right.operands[1], left)
+        return fma(self.builder, *left.operands, signed(right))
 
     def exp(self, x: Symbol) -> Any:
         return exact.exp(self, x)
@@ -88,7 +105,9 @@ class Lanes(Tracer):
         builder, bits = self.builder, self.builder.bitcast(x.code, _BITS)
         exponent = builder.sub(builder.lshr(bits, _every(_BITS, _FRACTION_BITS)), _every(_BITS, _BIAS - 1))
         fraction = builder.bitcast(builder.sub(bits, builder.shl(exponent, _every(_BITS, _FRACTION_BITS))), VECTOR)
-        return Symbol(self, x.dtype, fraction), Symbol(self, np.int32, exponent if _SINGLE else builder.trunc(exponent, _WORDS))
+        return Symbol(self, x.dtype, fraction), Symbol(
+            self, np.int32, exponent if _SINGLE else builder.trunc(exponent, _WORDS)
+        )
 
     def word(self, integer: Any) -> Symbol:
         return Symbol(self, np.uint32, splat(self.builder, self.builder.trunc(integer, I32)))
@@ -139,3 +158,27 @@ def on_one_vector(formula: Callable[..., None]) -> Any:
 
     emit.__name__ = formula.__name__
     return primitive()(emit)
+
+
+@primitive()
+def _copy_some(builder: Any, target: Any, source: Any, count: Any) -> None:
+    wanted = builder.icmp_signed("<", _WORDS(list(range(LANES))), splat(builder, builder.trunc(count, I32)))
+    source = builder.bitcast(source, VECTOR.as_pointer())
+    store(
+        builder, target, call(builder, f"llvm.masked.load.{_SUFFIX}.p0", VECTOR, source, I32(1), wanted, VECTOR(None))
+    )
+
+
+@on_one_vector
+def move(xp: Lanes, target: Cell, source: Cell) -> None:
+    target.set(source.get())
+
+
+@compiled
+def copy_padded(target: Pointer, source: Pointer, count: int) -> None:
+    """Reads `count` numbers, and writes whole vectors."""
+    for j in range(count // LANES):
+        move(target + j * LANES, source + j * LANES)
+    rest = count % LANES
+    if rest:
+        _copy_some(target + (count - rest), source + (count - rest), rest)

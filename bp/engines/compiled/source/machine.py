@@ -110,10 +110,19 @@ def copy(builder: Any, target: Any, source: Any, count: Any) -> None:
 
 def emit_prefetch(builder: Any, pointer: Any) -> None:
     """Into the second-level cache. Any address is allowed."""
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, cgutils.voidptr_t), I32(0), I32(2), I32(1))
+    call(
+        builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, cgutils.voidptr_t), I32(0), I32(2), I32(1)
+    )
 
 
 prefetch = primitive()(emit_prefetch)
+
+
+@compiled
+def prefetch_block(start: Pointer, stride: int, rows: int, width: int) -> None:
+    for i in range(rows):
+        for line in range((width + LINE - 1) // LINE):
+            prefetch(start + (i * stride + line * LINE))
 
 
 @primitive()

@@ -5,10 +5,25 @@ from typing import Any
 from bp import backprop, randomness
 from bp.activations import ACTIVATIONS
 from bp.engines.compiled.source.lanes import Cell, Lanes, on_one_vector
-from bp.engines.compiled.source.machine import LANES, PANEL, REAL, Layer, Pointer, Run, Words, compiled
+from bp.engines.compiled.source.machine import (
+    LANES,
+    LINE,
+    PANEL,
+    REAL,
+    Layer,
+    Pointer,
+    Run,
+    Words,
+    compiled,
+    layer_at,
+    prefetch,
+    prefetch_block,
+)
 from bp.engines.compiled.source.tiles import tile, tile_rows, transpose
 from bp.engines.tracing import Symbol
 
+HEAD = 128  # numbers of each sample that are fetched a whole batch ahead
+_LONG = 100  # links from which a layer is too large for its results to be in cache, and a tile slow enough to hide that
 _DEPTH = 1100  # rows of a panel that are used together, which must fit the second-level cache
 
 
@@ -34,7 +49,9 @@ def _multiply(xp: Lanes, value: Cell, factor: Cell) -> None:
 
 
 @compiled
-def _finish_units(run: Run, layer: Layer, keys: Words, dropout: int, row: int, rows: int, column: int, width: int) -> None:
+def _finish_units(
+    run: Run, layer: Layer, keys: Words, dropout: int, row: int, rows: int, column: int, width: int
+) -> None:
     activation, stride, fan_out = run.activation, layer.stride, layer.fan_out
     units, slopes = layer.outputs + column, layer.slopes + column
     for r in range(row, row + rows):
@@ -50,8 +67,20 @@ def _finish_units(run: Run, layer: Layer, keys: Words, dropout: int, row: int, r
 
 
 @compiled
-def forward(run: Run, layer: Layer, hidden: bool, keys: Words, dropout: int, first: int, stop: int) -> None:
-    """Equation (1). The last layer is left as z."""
+def _prefetch_samples(run: Run, first: int, stop: int) -> None:
+    inputs, outputs = layer_at(run.layers, 0).fan_in, layer_at(run.layers, run.layer_count - 1).fan_out
+    for place in range(first, stop):
+        source = run.order[place]
+        prefetch_block(run.x + source * inputs, 0, 1, min(inputs, HEAD) + LINE)
+        prefetch_block(run.y + source * outputs, 0, 1, min(outputs, HEAD) + LINE)
+        prefetch(run.row_weights + source)
+
+
+@compiled
+def forward(
+    run: Run, layer: Layer, hidden: bool, keys: Words, dropout: int, first: int, stop: int, upcoming: int
+) -> None:
+    """Equation (1); the last layer is left as z. Between tiles, it fetches the batch at `upcoming` in the order."""
     links = 1 + layer.fan_in
     for column in range(0, layer.columns, PANEL):
         width = min(PANEL, layer.columns - column)
@@ -62,8 +91,28 @@ def forward(run: Run, layer: Layer, hidden: bool, keys: Words, dropout: int, fir
             for row in range(first, stop, step):
                 rows = min(step, stop - row)
                 a, c = layer.inputs + (row * layer.input_stride + k), layer.outputs + (row * layer.stride + column)
-                tile(rows, width, a, layer.input_stride, 1, panel + k * width, width, depth, c, layer.stride, k, 0, ahead, ahead_step)
+                if depth > _LONG:
+                    prefetch_block(c, layer.stride, rows, width)
+                    prefetch_block(layer.slopes + (row * layer.stride + column), layer.stride, rows, width)
+                tile(
+                    rows,
+                    width,
+                    a,
+                    layer.input_stride,
+                    1,
+                    panel + k * width,
+                    width,
+                    depth,
+                    c,
+                    layer.stride,
+                    k,
+                    0,
+                    ahead,
+                    ahead_step,
+                )
                 ahead = ahead + depth * ahead_step
+                if column + k == 0:
+                    _prefetch_samples(run, upcoming + row, min(upcoming + row + rows, run.rows))
                 if hidden and k + depth == links:
                     _finish_units(run, layer, keys, dropout, row, rows, column, width)
 
@@ -91,6 +140,9 @@ def backward(layer: Layer, below: Layer, packed: Pointer, first: int, stop: int)
             for row in range(first, stop, step):
                 rows = min(step, stop - row)
                 a, c = layer.deltas + (row * layer.stride + k), deltas + row * stride
+                if depth > _LONG:
+                    prefetch_block(c, stride, rows, width)
+                    prefetch_block(slopes + row * stride, stride, rows, width)
                 tile(rows, width, a, layer.stride, 1, packed + k * width, width, depth, c, stride, k, 0, a, 0)
                 if k + depth == layer.fan_out:
                     for r in range(row, row + rows):

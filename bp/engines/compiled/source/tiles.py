@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from bp.engines.compiled.host import MAX_TILE_ROWS
-from bp.engines.compiled.source.lanes import SUFFIX, VECTOR, Lanes, load, splat, store
+from bp.engines.compiled.source.lanes import VECTOR, Lanes, fma, load, splat, store
 from bp.engines.compiled.source.machine import (
     I32,
     I64,
@@ -14,7 +14,6 @@ from bp.engines.compiled.source.machine import (
     PANEL,
     SUMS,
     Pointer,
-    call,
     compiled,
     emit_prefetch,
     primitive,
@@ -50,12 +49,14 @@ def _tile(builder: Any, shape: Any, *operands: Any) -> None:
             for i in range(rows):
                 left = splat(builder, builder.load(at(at(a, k.index, a_step), I64(i), a_row)))
                 for j in range(vectors):
-                    link = call(builder, f"llvm.fma.{SUFFIX}", VECTOR, left, right[j], builder.load(sums[i, j]))
+                    link = fma(builder, left, right[j], builder.load(sums[i, j]))
                     builder.store(link, sums[i, j])
         with cgutils.for_range(builder, additions) as n:
             earlier = at(c, builder.sub(builder.sub(additions, n.index), I64(1)), I64(TILE_SIZE))
             for i, j in places:
-                builder.store(builder.fadd(load(builder, at(earlier, I64(i), c_row, j)), builder.load(sums[i, j])), sums[i, j])
+                builder.store(
+                    builder.fadd(load(builder, at(earlier, I64(i), c_row, j)), builder.load(sums[i, j])), sums[i, j]
+                )
         for i, j in places:
             store(builder, at(c, I64(i), c_row, j), builder.load(sums[i, j]))
 

@@ -4,11 +4,12 @@ from typing import Any
 
 from bp import optimizers
 from bp.engines.compiled.layout import APPLY, SUM
-from bp.engines.compiled.source.lanes import Cell, Lanes, on_one_vector
-from bp.engines.compiled.source.machine import LANES, LINE, PANEL, REAL, Layer, Pointer, Run, compiled
+from bp.engines.compiled.source.lanes import Cell, Lanes, move, on_one_vector
+from bp.engines.compiled.source.machine import LANES, LINE, PANEL, REAL, Layer, Pointer, Run, compiled, prefetch
 from bp.engines.compiled.source.tiles import TILE_SIZE, tile, tile_rows
 from bp.engines.tracing import Symbol
 
+_IN_CACHE = 30_000  # parameters
 STEP_SIZE = len(optimizers.Step._fields)
 
 
@@ -21,26 +22,25 @@ def _step(xp: Lanes, code: Any, step: list[Symbol], is_weight: Symbol, gradient:
             cell.set(value)
 
 
-@on_one_vector
-def _move(xp: Lanes, target: Cell, source: Cell) -> None:
-    target.set(source.get())
-
-
 @compiled
 def _copy_block(target: Pointer, target_row: int, source: Pointer, source_row: int, rows: int, width: int) -> None:
     for i in range(rows):
         for j in range(width // LANES):
-            _move(target + (i * target_row + j * LANES), source + (i * source_row + j * LANES))
+            prefetch(source + ((i + 16) * source_row + j * LANES))
+            move(target + (i * target_row + j * LANES), source + (i * source_row + j * LANES))
 
 
 @compiled
-def _descend(run: Run, s: Pointer, w: Pointer, gradient: Pointer, gradient_row: int, row: int, rows: int, width: int) -> None:
+def _descend(run: Run, s: Pointer, w: Pointer, gradient: Pointer, biases: int, count: int) -> None:
+    """Moves a tile of `count` parameters, of which the first `biases` are biases."""
     rule, gap, step = run.rule, run.moment_stride, (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9])
-    for i in range(rows):
-        is_weight = REAL(row + i > 0)
-        for j in range(width // LANES):
-            at = w + (i * width + j * LANES)
-            _step(rule, step, is_weight, gradient + (i * gradient_row + j * LANES), at, at + gap, at + 2 * gap)
+    for at in range(0, biases, LANES):
+        _step(rule, step, REAL(0), gradient + at, w + at, w + (at + gap), w + (at + 2 * gap))
+    for at in range(biases, count, LANES):
+        if gap > _IN_CACHE:
+            for moment in range(3):  # the next tile's, which arrive while its gradient is worked out
+                prefetch(w + (at + count + moment * gap))
+        _step(rule, step, REAL(1), gradient + at, w + at, w + (at + gap), w + (at + 2 * gap))
 
 
 @compiled
@@ -55,23 +55,47 @@ def update_layer(run: Run, layer: Layer, mode: int, thread: int, batch: int, ste
         column = number * PANEL
         width = min(PANEL, layer.columns - column)
         if mode != APPLY:
-            _copy_block(packed + first * width, width, layer.deltas + (first * layer.stride + column), layer.stride, stop - first, width)
+            _copy_block(
+                packed + first * width,
+                width,
+                layer.deltas + (first * layer.stride + column),
+                layer.stride,
+                stop - first,
+                width,
+            )
         last_row, tall = min(links, end - number * links), tile_rows(width)
         for row in range(max(0, begin - number * links), last_row, tall):
             rows = min(tall, last_row - row)
-            w, sent = layer.weights + (column * layer.panel_rows + row * width), layer.sent_at + row * layer.columns + column
+            w, sent = (
+                layer.weights + (column * layer.panel_rows + row * width),
+                layer.sent_at + row * layer.columns + column,
+            )
             if mode == APPLY:
-                _descend(run, step, w, run.total + sent, layer.columns, row, rows, width)
-                continue
+                _copy_block(stack, width, run.total + sent, layer.columns, rows, width)
             height, start = 0, first
-            for shard in range(run.first_shard, run.stop_shard):
+            for shard in range(run.first_shard, run.stop_shard if mode != APPLY else 0):
                 node, depth = run.tree + 2 * (shard - run.first_shard), batch * (shard + 1) // shards - start
                 height -= node[0]
                 a, c = layer.inputs + (start * layer.input_stride + row), stack + height * TILE_SIZE
-                tile(rows, width, a, 1, layer.input_stride, packed + start * width, width, depth, c, width, 0, node[0], a + LINE, layer.input_stride)
+                tile(
+                    rows,
+                    width,
+                    a,
+                    1,
+                    layer.input_stride,
+                    packed + start * width,
+                    width,
+                    depth,
+                    c,
+                    width,
+                    0,
+                    node[0],
+                    a + LINE,
+                    layer.input_stride,
+                )
                 height, start = height + 1, start + depth
                 if mode == SUM and node[1]:
                     _copy_block(run.outbox + sent, layer.columns, stack, width, rows, width)
                     height, sent = 0, sent + run.sent_size
             if mode != SUM:
-                _descend(run, step, w, stack, width, row, rows, width)
+                _descend(run, step, w, stack, width if row == 0 else 0, rows * width)

@@ -1,0 +1,134 @@
+"""The cpu engine against the reference, and against itself on other threads and processors."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import bp
+from bp.activations import ACTIVATIONS
+from bp.engines.compiled.host import host
+from bp.losses import LOSSES
+from bp.problem import Dataset, Rows
+from bp.training import Trainer, initial_state
+from tests.project import AVX2
+
+WIDTHS = st.sampled_from([1, 2, 3, 7, 15, 16, 17, 31, 47, 64, 65, 97, 131])
+OPTIMIZERS = [
+    bp.Optimizer("sgd", 0.01, l2=0.01),
+    bp.Optimizer("sgd", 0.01, momentum=0.8, weight_decay=0.1),
+    bp.Optimizer("adam", 0.001, weight_decay=0.1, schedule="cosine", epsilon=1e-3),
+]
+
+
+@st.composite
+def plans(draw):
+    loss, output = draw(st.sampled_from(list(LOSSES)))
+    widths = (*draw(st.lists(WIDTHS, min_size=1, max_size=4)), draw(WIDTHS.filter(lambda width: width > 1)))
+    activation, dropout = draw(st.sampled_from(list(ACTIVATIONS))), draw(st.sampled_from([0, 0.3]))
+    return {
+        "network": bp.Network(widths, activation, output, loss, dropout),
+        "optimizer": draw(st.sampled_from(OPTIMIZERS)),
+        "batch_size": draw(st.sampled_from([1, 5, 13, 32, 100])),
+        "shards": draw(st.integers(1, 7)),
+        "class_weight": draw(st.sampled_from([None, "balanced"])),
+    }
+
+
+def train(settings, threads=1, **more):
+    plan = bp.Plan(**{"epochs": 2, "init": "fan_in"} | settings | more)
+    rng, (inputs, *_, classes) = np.random.default_rng(0), plan.network.widths
+    rows, valid = (Rows(rng.normal(size=(count, inputs)), rng.integers(classes, size=count)) for count in (41, 150))
+    trainer = Trainer(plan, Dataset(rows, valid, classes), initial_state(plan), threads=threads)
+    return list(trainer.run()), trainer.state()
+
+
+@settings(max_examples=150)
+@given(plans(), st.sampled_from([("float64", 1e-12), ("float32", 1e-5)]))
+@example({"network": bp.Network((2300, 3, 1200, 2)), "optimizer": OPTIMIZERS[0]}, ("float64", 1e-12))
+def test_it_agrees_with_the_reference(settings, precision):
+    dtype, tolerance = precision
+    (curve, state), (expected_curve, expected) = (train(settings, dtype=dtype, engine=e) for e in ("cpu", "numpy"))
+    np.testing.assert_allclose(state.weights, expected.weights, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(state.moments, expected.moments, rtol=0, atol=10 * tolerance)
+    for name in ("train_loss", "valid_loss"):
+        assert curve[-1][name] == pytest.approx(expected_curve[-1][name], rel=10 * tolerance)
+
+
+@given(plans(), st.integers(2, 5))
+def test_threads_do_not_change_a_bit(settings, threads):
+    (curve, state), (alone_curve, alone) = train(settings, threads), train(settings)
+    assert (curve, state.weights.tobytes()) == (alone_curve, alone.weights.tobytes())
+
+
+def test_moments_and_weights_of_dead_units_never_become_denormal():
+    x, plan = np.zeros((50, 2)), bp.Plan(bp.Network((2, 2)), bp.Optimizer(weight_decay=30), epochs=1, batch_size=1)
+    rows = Rows(np.tile(x, (22, 1)), np.zeros(1100, int))
+    state = initial_state(plan)
+    state.moments[0], state.moments[1] = 1e-15, 1.5e-30
+    trainer = Trainer(plan, Dataset(rows, Rows(x[:0], rows.y[:0]), 2), state)
+    list(trainer.run())
+    assert not trainer.state().moments[:, :4].any()
+    assert not trainer.state().weights[:4].any()
+
+
+EVERYTHING = """
+import hashlib, bp
+from bp import activations, losses, randomness
+x, digest = randomness.uniform(0, "x", 90 * 37).reshape(90, 37) * 6 - 3, hashlib.sha256()
+for activation in activations.ACTIVATIONS:
+    for loss, output in losses.LOSSES:
+        shape = {"hidden": (70, 19), "activation": activation, "loss": loss, "output": output, "dropout": 0.2}
+        optimizer = bp.Optimizer(schedule="cosine", weight_decay=0.1)
+        y = x[:, :21].argmax(axis=1)
+        model = bp.fit(x, y, **shape, valid=(x, y), optimizer=optimizer, epochs=3, shards=3)
+        digest.update(repr((model.weights_sha256, [scores["valid_loss"] for scores in model.history])).encode())
+print(digest.hexdigest())
+"""
+
+
+def start(**environment):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-c", EVERYTHING], env=os.environ | environment, text=True, **pipes)
+
+
+@pytest.fixture(scope="module")
+def native():
+    digest, said = start().communicate()
+    assert len(digest) == 65, said
+    return digest
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or "+avx2" not in host().features, reason="needs AVX2")
+def test_an_avx2_build_gives_the_same_bits_for_every_formula(native):
+    assert start(**AVX2).communicate()[0] == native
+
+
+def test_workers_that_start_cold_on_a_plain_processor_compile_once_and_give_the_same_bits(native, tmp_path):
+    workers = [start(NUMBA_CPU_NAME="generic", BP_CACHE_DIR=str(tmp_path)) for _ in range(3)]
+    digests, said = zip(*(worker.communicate() for worker in workers), strict=True)
+    assert digests == (native,) * 3
+    assert "".join(said).count("compiling") == 1
+
+
+def test_a_damaged_or_unwritable_cache_costs_only_a_compilation(tmp_path, monkeypatch):
+    from bp.engines.compiled import library
+
+    compilations = []
+    monkeypatch.setattr(library, "_compile", lambda dtype: compilations.append(dtype) or b"code")
+    monkeypatch.setenv("BP_CACHE_DIR", str(tmp_path))
+    assert (library.machine_code("float32"), library.machine_code("float32"), len(compilations)) == (
+        b"code",
+        b"code",
+        1,
+    )
+    (stored,) = tmp_path.glob("*.kernels")
+    stored.write_bytes(stored.read_bytes()[:-1])
+    assert (library.machine_code("float32"), len(compilations)) == (b"code", 2)
+    monkeypatch.setenv("BP_CACHE_DIR", str(stored / "below a file"))
+    assert library.machine_code("float32") == b"code"
