@@ -21,8 +21,8 @@ def arguments(case: Case, folder: Path, epochs: int) -> list[str]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, private_ray(cpus=2) as cluster:
-        project, command, ratios = Project(Path(folder)), arguments(CASE, Path(folder), epochs=60), []
-        for _ in range(5):
+        project, command, ratios = Project(Path(folder)), arguments(CASE, Path(folder), epochs=40), []
+        for _ in range(7):
             one, two = (project.json(*command, f"cluster.workers={count}", env=cluster) for count in (1, 2))
             assert one["weights_sha256"] == two["weights_sha256"]
             ratios.append(one["train_seconds"] / two["train_seconds"])

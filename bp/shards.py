@@ -33,7 +33,7 @@ def cover(shards: range, root: Span) -> list[Span]:
     """The fewest nodes under `root` that hold exactly these shards: what their owner may add up alone."""
     if shards.start <= root[0] and root[1] <= shards.stop:
         return [root]
-    if shards.stop <= root[0] or root[1] <= shards.start:
+    if not shards or shards.stop <= root[0] or root[1] <= shards.start:
         return []
     return [span for half in halves(root) for span in cover(shards, half)]
 

@@ -13,7 +13,7 @@ from bp.activations import ACTIVATIONS
 from bp.arrays import HostArray
 from bp.engines.compiled import library
 from bp.engines.compiled.host import MAX_TILE_ROWS, host
-from bp.engines.compiled.layout import APPLY, EVALUATE, LOSS_CODES, PAD, SUM, TRAIN, Layer, Run, padded
+from bp.engines.compiled.layout import APPLY, EVALUATE, GROUP, LOSS_CODES, PAD, SUM, TRAIN, Layer, Run, padded
 from bp.engines.interface import Epoch, Tally, Team, own_spans, own_valid_rows
 from bp.optimizers import RULES
 from bp.problem import Dataset, Plan, row_weights
@@ -52,8 +52,8 @@ class CompiledEngine:
         self._valid_losses = np.empty(len(self._valid_z))
         self._arrivals = _aligned("int64", 8)
         capacity = max(batch, 48 * threads)
-        stack_size = (plan.shards.bit_length() + 1) * MAX_TILE_ROWS * self._panel
-        scratch_size = stack_size + self._panel * max(capacity, *map(padded, network.widths[1:]))
+        stack_size = (plan.shards.bit_length() + 1) * MAX_TILE_ROWS * self._panel + PAD
+        scratch_size = GROUP * stack_size + self._panel * max(capacity, *map(padded, network.widths[1:]))
         tree = [(sums, at == span[1]) for span in spans for at, sums in enumerate(_completed_sums(span), span[0] + 1)]
         self._set(
             activation=list(ACTIVATIONS).index(network.activation),

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from bp.losses import ELEMENTWISE
 
 PAD = 16
+GROUP = 16  # tiles of a gradient that are worked on together
 TRAIN, SUM, APPLY, EVALUATE = range(4)  # SUM and APPLY are the halves of TRAIN, either side of a team's exchange
 LOSS_CODES = [*ELEMENTWISE, ("cross_entropy", "softmax"), ("squared", "softmax")]
 
@@ -68,7 +69,7 @@ RUN_FIELDS = {
     "threads": "int",
     "arrivals": "int64*",
     "scratch": "real*",
-    "scratch_size": "int",  # for each thread: a stack of tiles, then a packed panel
+    "scratch_size": "int",  # for each thread: GROUP stacks of tiles, then a packed panel
     "stack_size": "int",
 }
 

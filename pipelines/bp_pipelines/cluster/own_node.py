@@ -22,6 +22,9 @@ import psutil
 
 from bp.engines.compiled.library import cache_folder
 
+# Nobody watches a private Ray, and what it spends on watching itself is taken from the workers.
+_LEAN = {"enable_metrics_collection": False, "event_stats": False, "raylet_report_resources_period_milliseconds": 1000}
+
 
 def _end_with_the_driver(folder: Path) -> None:
     sys.stdin.read()
@@ -46,7 +49,7 @@ def _head(folder: Path, cpus: str, gpus: str) -> str:
     os.environ["HOME"] = str(folder)
     import ray
 
-    quiet: dict[str, Any] = {"include_dashboard": False, "log_to_driver": False}
+    quiet: dict[str, Any] = {"include_dashboard": False, "log_to_driver": False, "_system_config": _LEAN}
     ray.init("local", num_cpus=int(cpus), num_gpus=int(gpus), _temp_dir=str(folder), **quiet)
     return str(ray.get_runtime_context().gcs_address)
 

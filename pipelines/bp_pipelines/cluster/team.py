@@ -1,14 +1,16 @@
 """Summing one run's gradients across its workers.
 
-Workers on a node write their sums into memory that they share, and the node's first worker, its leader, adds what
-the tree allows. Leaders then swap those sums through Ray's object store. Waiting is a blocking read on a socket, so
-it takes no processor time and ends when a peer dies. The shared memory has no name, so none can be left behind.
+Workers on a node write their sums into memory that they share. Between nodes, each node's first worker, its leader,
+adds what the tree allows and swaps the result through Ray's object store. A wait soon becomes a blocking read on a
+socket, which takes no processor time and ends when a peer dies. The shared memory has no name, so none is left behind.
 """
 
 import mmap
 import os
+import select
 import tempfile
 import threading
+import time
 from collections import defaultdict
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
@@ -18,9 +20,10 @@ import numpy as np
 import ray
 
 from bp.arrays import HostArray
-from bp.shards import Span, cover, part, tree_sum
+from bp.shards import Span, cover, halves, part, tree_sum
 
 T = TypeVar("T")
+_POLL_SECONDS = 0.003
 
 
 class Mailbox:
@@ -49,6 +52,15 @@ def _nameless_file(size: int) -> int:
             descriptor = os.dup(file.fileno())
     os.ftruncate(descriptor, size)
     return descriptor
+
+
+def _await_signal(link: Connection) -> None:
+    """Polls for a moment first, giving way to any other work: a core that has gone to sleep is slow to wake."""
+    poller, until = select.poll(), time.monotonic() + _POLL_SECONDS
+    poller.register(link, select.POLLIN)
+    while not poller.poll(0) and time.monotonic() < until:
+        os.sched_yield()
+    link.recv_bytes()
 
 
 def _add(left: HostArray, right: HostArray) -> HostArray:
@@ -86,19 +98,32 @@ class RayTeam:
         return rows[start : start + len(spans[place])]
 
     def total(self) -> HostArray:
-        if not self._leads:
-            self._links[0].send_bytes(b"")
-            self._links[0].recv_bytes()
-            return self._total
-        for link in self._links:
-            link.recv_bytes()
-        sums: dict[Span, HostArray] = {}
-        for each in self._swap({span: tree_sum(span, self._sums.get, _add) for span in self._node_spans}):
-            sums |= each
-        self._total[...] = tree_sum(self._root, sums.get, _add)
+        self._meet()
+        if len(self._leaders) == 1:  # all on one node: each adds up a slice
+            mine = part(len(self._total), self.size, self.rank)
+            columns = slice(mine.start, mine.stop)
+            self._add_up({span: each[columns] for span, each in self._sums.items()}, self._total[columns])
+        elif self._leads:
+            own = {span: tree_sum(span, self._sums.get, _add) for span in self._node_spans}
+            self._add_up({span: value for each in self._swap(own) for span, value in each.items()}, self._total)
+        self._meet()
+        return self._total
+
+    def _add_up(self, sums: dict[Span, HostArray], out: HostArray) -> None:
+        if self._root in sums:  # a run with one shard, in a sweep whose other runs have more
+            out[...] = sums[self._root]
+        else:
+            left, right = (tree_sum(half, sums.get, _add) for half in halves(self._root))
+            np.add(left, right, out=out)
+
+    def _meet(self) -> None:
+        """Waits for every worker on this node."""
+        for link in self._links if self._leads else ():
+            _await_signal(link)
         for link in self._links:
             link.send_bytes(b"")
-        return self._total
+        if not self._leads:
+            _await_signal(self._links[0])
 
     def share(self, value: T) -> list[T]:
         if not self._leads:

@@ -9,7 +9,7 @@ from bp.engines.interface import Team
 from bp.problem import Dataset, Plan
 from bp.training import Progress, Scores, State, Trainer, initial_state
 
-REPORT_SECONDS = 0.5
+REPORT_SECONDS = 1.0
 CHECKPOINT_SECONDS = 5.0
 
 

@@ -26,7 +26,7 @@ from bp_pipelines.tracking.receipts import Receipts
 from bp_pipelines.tracking.store import experiment_id, open_store
 
 _BATCH_ENTRIES = 100
-_GATHER_SECONDS = 0.5  # a call costs much the same for one point as for a hundred
+_GATHER_SECONDS = 2.0  # a call costs much the same for one point as for a hundred
 _RETRY_SECONDS = 2.0
 
 
@@ -124,25 +124,18 @@ class Sender:
                 self.client.set_terminated(run_id, entry["status"], entry["time"])
 
 
-def _follow(sender: Sender, driver_gone: threading.Event) -> None:
+def _follow(sender: Sender, complete: threading.Event, driver_gone: threading.Event) -> None:
     resumed = bool(sender.receipts.run_ids)
     while not driver_gone.is_set():
         try:
             if resumed:
                 sender.mark_unfinished("RUNNING")
                 resumed = False
-            started = time.monotonic()
             if (sent := sender.send_batch()) < _BATCH_ENTRIES:
-                _wait_for_more(sender, driver_gone, until=started + (_GATHER_SECONDS if sent else 0))
+                complete.wait(_GATHER_SECONDS) if not complete.is_set() else driver_gone.wait(0 if sent else 0.05)
         except Exception as error:
             sender.fail(error)
             driver_gone.wait(_RETRY_SECONDS)
-
-
-def _wait_for_more(sender: Sender, driver_gone: threading.Event, until: float) -> None:
-    """Lets entries gather, unless the driver has said that there will be no more."""
-    while not driver_gone.wait(0.02) and time.monotonic() < until and not (sender.folder / "complete").exists():
-        pass
 
 
 def _wind_up(sender: Sender) -> None:
@@ -156,9 +149,11 @@ def _wind_up(sender: Sender) -> None:
 
 
 def main() -> None:
-    folder, driver_gone = Path(sys.argv[1]), threading.Event()
+    folder, complete, driver_gone = Path(sys.argv[1]), threading.Event(), threading.Event()
 
     def watch() -> None:
+        sys.stdin.readline()  # the driver writes a line when the journal is complete
+        complete.set()
         sys.stdin.read()
         driver_gone.set()
 
@@ -175,7 +170,7 @@ def main() -> None:
             sender.note(state="refused", error=str(error))
         else:
             sender.note(state="opened")
-            _follow(sender, driver_gone)
+            _follow(sender, complete, driver_gone)
             _wind_up(sender)
     os._exit(0)  # without waiting for the thread that reads standard input
 

@@ -18,7 +18,7 @@ _OPEN_SECONDS = 120  # the sender gives up on a silent server long before; this 
 
 class Tracker:
     def __init__(self, folder: Path, tracking: Tracking) -> None:
-        self._folder, self._tracking = folder, tracking
+        self._tracking = tracking
         self._new_store = is_new_store(tracking.uri)
         self.receipts = Receipts(folder)
         self.receipts.state = "new"
@@ -32,6 +32,7 @@ class Tracker:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "bp_pipelines.tracking.sender", str(folder), tracking.experiment],
             env=environment,
+            bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -52,7 +53,9 @@ class Tracker:
 
     def deliver(self, journal_size: int, say: Callable[[str], None]) -> str | None:
         """Waits for MLflow to hold the whole journal. Returns None if it does, else why not."""
-        (self._folder / "complete").touch()
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(b"\n")
         receipts, patience = self.receipts, self._tracking.wait_seconds
         started = last_progress = time.monotonic()
         while receipts.offset < journal_size:

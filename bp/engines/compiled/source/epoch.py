@@ -1,6 +1,6 @@
 """The loop over an epoch's updates, as each thread runs it."""
 
-from bp.engines.compiled.layout import APPLY, EVALUATE
+from bp.engines.compiled.layout import APPLY, EVALUATE, GROUP
 from bp.engines.compiled.source.lanes import copy_padded
 from bp.engines.compiled.source.machine import (
     Pointer,
@@ -14,7 +14,7 @@ from bp.engines.compiled.source.machine import (
 )
 from bp.engines.compiled.source.outputs import losses_and_deltas
 from bp.engines.compiled.source.passes import HEAD, backward, forward
-from bp.engines.compiled.source.updates import STEP_SIZE, update_layer
+from bp.engines.compiled.source.updates import STEP_SIZE, apply_total, update_layer
 
 
 @compiled
@@ -55,7 +55,7 @@ def _deltas(run: Run, thread: int, update: int, batch: int) -> None:
             prefetch_block(run.x + order[row + 2] * inputs, 0, 1, inputs)
         _gather(run, row, run.x, run.y, order[row], float(run.row_weights[order[row]]))
     _score(run, update, run.drop_below, first, stop, (update + 1) * run.batch)
-    packed = run.scratch + (thread * run.scratch_size + run.stack_size)
+    packed = run.scratch + (thread * run.scratch_size + GROUP * run.stack_size)
     for number in range(run.layer_count - 1, 0, -1):
         backward(layer_at(run.layers, number), layer_at(run.layers, number - 1), packed, first, stop)
 
@@ -89,12 +89,15 @@ def work(address: int, mode: int, thread: int, first_update: int, stop_update: i
     if mode == EVALUATE:
         _evaluate(run, thread)
     for update in range(first_update, stop_update):
-        batch, meetings = min(run.batch, run.rows - update * run.batch), 2 * (update - first_update)
-        if mode != APPLY:
-            _deltas(run, thread, update, batch)
-        meet(run, meetings + 1)
-        if mode != APPLY and thread == 0:
+        batch, step = min(run.batch, run.rows - update * run.batch), run.steps + update * STEP_SIZE
+        if mode == APPLY:
+            for number in range(run.layer_count):
+                apply_total(run, layer_at(run.layers, number), thread, step)
+            continue
+        _deltas(run, thread, update, batch)
+        meet(run, 2 * (update - first_update) + 1)
+        if thread == 0:
             _add_up_losses(run, update, batch)
         for number in range(run.layer_count - 1, -1, -1):
-            update_layer(run, layer_at(run.layers, number), mode, thread, batch, run.steps + update * STEP_SIZE)
-        meet(run, meetings + 2)
+            update_layer(run, layer_at(run.layers, number), mode, thread, batch, step)
+        meet(run, 2 * (update - first_update) + 2)

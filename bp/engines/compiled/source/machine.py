@@ -98,7 +98,7 @@ def _offset(builder: Any, pointer: Any, count: Any) -> Any:
     return builder.gep(pointer, [count])
 
 
-@overload(operator.add, jit_options={"_nrt": False})  # type: ignore[untyped-decorator]
+@overload(operator.add, jit_options={"_nrt": False})
 def _pointer_plus(pointer, count):  # type: ignore[no-untyped-def]  # Numba needs the lambda's very signature
     return (lambda pointer, count: _offset(pointer, count)) if isinstance(pointer, types.CPointer) else None
 

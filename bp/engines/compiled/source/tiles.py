@@ -42,7 +42,7 @@ def _tile(builder: Any, shape: Any, *operands: Any) -> None:
         sums = {place: cgutils.alloca_once_value(builder, VECTOR(None)) for place in places}
         with builder.if_then(builder.icmp_signed("!=", resume, I64(0))):
             for i, j in places:
-                builder.store(load(builder, at(c, I64(i), c_row, j)), sums[i, j])
+                builder.store(load(builder, at(at(c, additions, I64(TILE_SIZE)), I64(i), c_row, j)), sums[i, j])
         with cgutils.for_range(builder, depth) as k:
             emit_prefetch(builder, at(ahead, k.index, ahead_step))
             right = [load(builder, at(b, k.index, b_step, j)) for j in range(vectors)]
@@ -80,8 +80,8 @@ def tile(
 ) -> None:
     """C[i, j] = Σ A[i * a_row + k * a_step] * B[k * b_step + j], as one chain over k for each i and j.
 
-    With `resume`, the chains go on from what C holds. With `additions`, C is the bottom of a stack of that many tiles,
-    which are added from the top down. Meanwhile memory from `ahead` on is fetched for whatever comes next.
+    With `additions`, C is the bottom of a stack of that many tiles, which are added from the top down. With `resume`,
+    the chains go on from the tile above those. Meanwhile memory from `ahead` on is fetched for whatever comes next.
     """
     shape = (width // LANES - 1) * MAX_TILE_ROWS + rows - 1
     _tile(shape, a, a_row, a_step, b, b_step, depth, c, c_row, resume, additions, ahead, ahead_step)

@@ -3,12 +3,23 @@
 from typing import Any
 
 from bp import optimizers
-from bp.engines.compiled.layout import APPLY, SUM
+from bp.engines.compiled.layout import GROUP, SUM
 from bp.engines.compiled.source.lanes import Cell, Lanes, move, on_one_vector
-from bp.engines.compiled.source.machine import LANES, LINE, PANEL, REAL, Layer, Pointer, Run, compiled, prefetch
+from bp.engines.compiled.source.machine import (
+    LANES,
+    PANEL,
+    REAL,
+    Layer,
+    Pointer,
+    Run,
+    compiled,
+    prefetch,
+    prefetch_block,
+)
 from bp.engines.compiled.source.tiles import TILE_SIZE, tile, tile_rows
 from bp.engines.tracing import Symbol
 
+_BLOCK = 256  # rows of deltas that are used together, so that a large batch is not read from memory for each tile
 _IN_CACHE = 30_000  # parameters
 STEP_SIZE = len(optimizers.Step._fields)
 
@@ -39,63 +50,84 @@ def _descend(run: Run, s: Pointer, w: Pointer, gradient: Pointer, biases: int, c
     for at in range(biases, count, LANES):
         if gap > _IN_CACHE:
             for moment in range(3):  # the next tile's, which arrive while its gradient is worked out
-                prefetch(w + (at + count + moment * gap))
+                prefetch(w + (at + TILE_SIZE + moment * gap))
         _step(rule, step, REAL(1), gradient + at, w + at, w + (at + gap), w + (at + 2 * gap))
 
 
 @compiled
-def update_layer(run: Run, layer: Layer, mode: int, thread: int, batch: int, step: Pointer) -> None:
-    """This thread's share of the layer's tiles. `batch` is the rows in the minibatch."""
-    stack = run.scratch + thread * run.scratch_size
-    packed, links, shards = stack + run.stack_size, 1 + layer.fan_in, run.shards
-    first, stop = batch * run.first_shard // shards, batch * run.stop_shard // shards
-    all_rows = links * ((layer.columns + PANEL - 1) // PANEL)  # of all the panels, end to end
-    begin, end = all_rows * thread // run.threads, all_rows * (thread + 1) // run.threads
-    for number in range(begin // links, (end + links - 1) // links):
-        column = number * PANEL
-        width = min(PANEL, layer.columns - column)
-        if mode != APPLY:
-            _copy_block(
-                packed + first * width,
-                width,
-                layer.deltas + (first * layer.stride + column),
-                layer.stride,
-                stop - first,
-                width,
-            )
-        last_row, tall = min(links, end - number * links), tile_rows(width)
-        for row in range(max(0, begin - number * links), last_row, tall):
-            rows = min(tall, last_row - row)
-            w, sent = (
-                layer.weights + (column * layer.panel_rows + row * width),
-                layer.sent_at + row * layer.columns + column,
-            )
-            if mode == APPLY:
-                _copy_block(stack, width, run.total + sent, layer.columns, rows, width)
-            height, start = 0, first
-            for shard in range(run.first_shard, run.stop_shard if mode != APPLY else 0):
-                node, depth = run.tree + 2 * (shard - run.first_shard), batch * (shard + 1) // shards - start
-                height -= node[0]
-                a, c = layer.inputs + (start * layer.input_stride + row), stack + height * TILE_SIZE
+def _update_rows(
+    run: Run, layer: Layer, mode: int, stack: Pointer, batch: int, step: Pointer, column: int, top: int, bottom: int
+) -> None:
+    """Some rows of one panel. Each tile has its own stack of sums, so that all can use a block of deltas in turn."""
+    width, packed, stride = min(PANEL, layer.columns - column), stack + GROUP * run.stack_size, layer.input_stride
+    tall, weights, sent = tile_rows(width), layer.weights + column * layer.panel_rows, layer.sent_at + column
+    height = 0
+    for shard in range(run.first_shard, run.stop_shard):
+        additions, ends_span = run.tree[2 * (shard - run.first_shard)], run.tree[2 * (shard - run.first_shard) + 1]
+        first, stop = batch * shard // run.shards, batch * (shard + 1) // run.shards
+        for start in range(first, max(stop, first + 1), _BLOCK):  # an empty shard still gives its zeros
+            depth, ends_shard, sums = min(_BLOCK, stop - start), start + _BLOCK >= stop, stack
+            now = additions if ends_shard else 0
+            for row in range(top, bottom, tall):
+                rows, a = min(tall, bottom - row), layer.inputs + (start * stride + row)
+                if ends_shard and ends_span and mode == SUM:
+                    prefetch_block(run.outbox + (sent + row * layer.columns), layer.columns, rows, width)
+                c, ahead = (
+                    sums + (height - now) * TILE_SIZE,
+                    a + (depth * stride if start + depth < batch else GROUP * tall - start * stride),
+                )
                 tile(
                     rows,
                     width,
                     a,
                     1,
-                    layer.input_stride,
+                    stride,
                     packed + start * width,
                     width,
                     depth,
                     c,
                     width,
-                    0,
-                    node[0],
-                    a + LINE,
-                    layer.input_stride,
+                    start - first,
+                    now,
+                    ahead,
+                    stride,
                 )
-                height, start = height + 1, start + depth
-                if mode == SUM and node[1]:
-                    _copy_block(run.outbox + sent, layer.columns, stack, width, rows, width)
-                    height, sent = 0, sent + run.sent_size
-            if mode != SUM:
-                _descend(run, step, w, stack, width if row == 0 else 0, rows * width)
+                if ends_shard and ends_span and mode == SUM:
+                    _copy_block(run.outbox + (sent + row * layer.columns), layer.columns, sums, width, rows, width)
+                elif ends_shard and ends_span:
+                    _descend(run, step, weights + row * width, sums, width if row == 0 else 0, rows * width)
+                sums = sums + run.stack_size
+        height += 1 - additions
+        if ends_span:
+            height, sent = 0, sent + run.sent_size
+
+
+@compiled
+def apply_total(run: Run, layer: Layer, thread: int, step: Pointer) -> None:
+    """This thread's share of the update from a team's gradient, which is read in its own order."""
+    links, columns = 1 + layer.fan_in, layer.columns
+    for row in range(links * thread // run.threads, links * (thread + 1) // run.threads):
+        for column in range(0, columns, PANEL):
+            width, total = min(PANEL, columns - column), run.total + (layer.sent_at + row * columns + column)
+            prefetch_block(total + 4 * TILE_SIZE, 0, 1, width)
+            w = layer.weights + (column * layer.panel_rows + row * width)
+            _descend(run, step, w, total, width if row == 0 else 0, width)
+
+
+@compiled
+def update_layer(run: Run, layer: Layer, mode: int, thread: int, batch: int, step: Pointer) -> None:
+    """This thread's share of the layer's weights. `batch` is the rows in the minibatch."""
+    stack, links = run.scratch + thread * run.scratch_size, 1 + layer.fan_in
+    first, stop = batch * run.first_shard // run.shards, batch * run.stop_shard // run.shards
+    all_rows = links * ((layer.columns + PANEL - 1) // PANEL)  # of all the panels, end to end
+    begin, end = all_rows * thread // run.threads, all_rows * (thread + 1) // run.threads
+    for number in range(begin // links, (end + links - 1) // links):
+        column, top, bottom = number * PANEL, max(0, begin - number * links), min(links, end - number * links)
+        width = min(PANEL, layer.columns - column)
+        packed, deltas = (
+            stack + (GROUP * run.stack_size + first * width),
+            layer.deltas + (first * layer.stride + column),
+        )
+        _copy_block(packed, width, deltas, layer.stride, stop - first, width)
+        for row in range(top, bottom, GROUP * tile_rows(width)):
+            _update_rows(run, layer, mode, stack, batch, step, column, row, min(bottom, row + GROUP * tile_rows(width)))
