@@ -10,3 +10,10 @@ test_path: null
 seed: 0
 scale: auto
 scale_target: auto
+bins: auto
+split_by_time: null
+split_by_group: null
+ignore: []
+categorical: []
+numeric: []
+missing: []

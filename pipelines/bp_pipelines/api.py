@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from os import PathLike, fspath
 
+from bp_pipelines.config.composition import settings_only
 from bp_pipelines.config.schema import Config
 from bp_pipelines.jobs.job import Job, Spec, provenance
 from bp_pipelines.jobs.results import RunResult, SweepResult
+from bp_pipelines.model.predictor import Predictor
 from bp_pipelines.search.space import Request, build_space
 
 File = str | PathLike[str]
@@ -53,3 +55,10 @@ def sweep(
     _, result = launch(_request(overrides, data, target, config_dir, config_name), "sweep", quiet)
     assert isinstance(result, SweepResult)
     return result
+
+
+def load_model(run: str = "last", *overrides: str) -> Predictor:
+    """A finished run's or trial's model, or a sweep's winner's. `overrides` are `tracking.*`."""
+    from bp_pipelines.tracking.catalog import Catalog
+
+    return Catalog(settings_only(overrides, ["tracking"]).tracking).predictor(run)

@@ -14,6 +14,7 @@ from bp_pipelines.errors import InputError, JobError, suggest
 _COMMANDS = {
     "train": "train one network",
     "sweep": "train many, and pick the best",
+    "predict": "predict each row of a file",
     "runs": "list recent runs and sweeps, or one sweep's ranking",
     "export": "write a run's weights as .safetensors",
     "ui": "open MLflow's UI on this store",
@@ -56,7 +57,11 @@ def _parser(command: str) -> _Parser:
         add("run", metavar="RUN", help="a run id, the start of one, or last", **optional)
     if command == "export":
         add("-o", "--output", metavar="FILE", required=True)
-    if command != "ui":
+    if command == "predict":
+        add("file", metavar="FILE", help="a table, or an .npz file with x")
+        add("-o", "--output", metavar="OUT", help=".csv, .tsv, .parquet or .xlsx; by default CSV on standard output")
+        add("--id", metavar="COLUMN", action="append", default=[], help="carry this column along; may be repeated")
+    elif command != "ui":
         add("--json", action="store_true", help="print one JSON value")
     add("overrides", metavar="OVERRIDE", nargs="*", help="KEY=VALUE" if composes else "such as tracking.uri=URI")
     return parser

@@ -14,6 +14,8 @@ import yaml
 from bp_pipelines import api, reports
 from bp_pipelines.config.composition import settings_only
 from bp_pipelines.config.overrides import render
+from bp_pipelines.config.schema import READING_KEYS
+from bp_pipelines.data.source import existing
 from bp_pipelines.display import Display
 from bp_pipelines.errors import InputError, redact
 from bp_pipelines.jobs.driver import Interrupted
@@ -96,6 +98,20 @@ def runs(arguments: Namespace) -> int:
     else:
         reports.show_run(result)
         reports.line(f"status {result.status}{f': {result.error}' if result.error else ''}")
+    return 0
+
+
+def predict(arguments: Namespace) -> int:
+    from bp_pipelines import predicting
+
+    config = settings_only(arguments.overrides, ["tracking", *(f"data.{key}" for key in READING_KEYS)])
+    path, output = existing(arguments.file), arguments.output and Path(arguments.output)
+    if output:
+        predicting.check_output(output, path)
+    from bp_pipelines.tracking.catalog import Catalog
+
+    predictor = Catalog(config.tracking).predictor(arguments.run)
+    predicting.write(predicting.predictions(predictor, path, arguments.id, config.data, Display().say), output)
     return 0
 
 

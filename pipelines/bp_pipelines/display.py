@@ -10,6 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from bp.training import Scores
 from bp_pipelines.data.prepared import Prepared
+from bp_pipelines.data.summary import describe
 from bp_pipelines.errors import redact
 from bp_pipelines.jobs.job import Job
 from bp_pipelines.jobs.recording import short
@@ -39,10 +40,8 @@ class Display:
         self._console.print(printable(text), soft_wrap=True)
 
     def data(self, data: Prepared) -> None:
-        sizes = ", ".join(f"{len(data.parts[part].y):,} {part}" for part in ("train", "valid", "test"))
-        labels = data.encoder.target.labels
-        task = f"{len(labels)} classes" if labels else "regression"
-        self.say(f"{data.name}: {sizes} rows; {data.encoder.inputs.width:,} inputs; {task}")
+        for line in describe(data):
+            self.say(line)
 
     @contextmanager
     def progress(self, job: Job, trials: int, metric: str) -> Iterator[None]:

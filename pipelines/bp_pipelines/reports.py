@@ -30,15 +30,20 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     plain_console(stderr=False).print(table)
 
 
-def _scores(metrics: dict[str, float]) -> None:
-    parts = [part for part in ("train", "valid", "test") if f"{part}_loss" in metrics]
-    names = dict.fromkeys(name.partition("_")[2] for name in metrics)
-    _table(["", *names], ([part, *(metrics.get(f"{part}_{name}") for name in names)] for part in parts))
+def _scores(run: RunResult) -> None:
+    names = dict.fromkeys(name.partition("_")[2] for name in run.metrics)
+    rows = [
+        [f"{part}{label}", *(scores.get(f"{part}_{name}") for name in names)]
+        for label, scores in [("", run.metrics), *((f", {name} model", each) for name, each in run.baselines.items())]
+        for part in ("train", "valid", "test")
+        if f"{part}_loss" in scores
+    ]
+    _table(["", *names], rows)
 
 
 def show_run(run: RunResult) -> None:
     if run.metrics:
-        _scores(run.metrics)
+        _scores(run)
         reason = f"stopped by {run.stopped_by}" if run.stopped_by else run.status
         line(
             f"\n{run.epochs} epochs in {run.train_seconds:.2f} s, {reason}; kept the weights of epoch {run.best_epoch}"
@@ -75,7 +80,7 @@ def show_sweep(sweep: SweepResult, top: int | None = _TOP) -> None:
     line(f"{len(statuses)} trials: " + ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses)))
     if sweep.best:
         line(f"\nThe winner is trial {sweep.best.trial}:")
-        _scores(sweep.best.metrics)
+        _scores(sweep.best)
     if sweep.run_id:
         line(f"\nsweep {sweep.run_id}")
 

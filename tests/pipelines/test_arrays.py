@@ -9,11 +9,11 @@ from sklearn.datasets import load_digits
 from bp_pipelines import InputError
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data import arrays, split
-from bp_pipelines.data.prepared import prepare
+from bp_pipelines.data.prepared import Loader
 
 
 def load(path, **settings):
-    return prepare(Data(name="file", path=str(path), **{"scale_target": True} | settings), "float64")
+    return Loader().prepare(Data(name="file", path=str(path), **{"scale_target": True} | settings), "float64")
 
 
 @given(sizes=st.lists(st.integers(1, 80), min_size=1, max_size=6), seed=st.integers(0, 99))

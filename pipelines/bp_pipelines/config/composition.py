@@ -107,13 +107,13 @@ def resolve(tree: Json) -> Json:
 
 
 def settings_only(texts: Sequence[str], sections: Sequence[str], base: Json | None = None) -> Config:
-    """For commands that take overrides under these sections alone, and compose nothing."""
+    """For commands that take overrides of these sections and keys alone, and compose nothing."""
     values = {}
     for override in map(parse, texts):
         key = override.key_or_group
         check_key(key)
-        if key.partition(".")[0] not in sections or override.is_sweep_override():
-            allowed = " and ".join(f"{section}.*" for section in sections)
+        if not {key, key.partition(".")[0]} & set(sections) or override.is_sweep_override():
+            allowed = ", ".join(name if "." in name else f"{name}.*" for name in sections)
             raise InputError(f"{override.input_line} does not apply here: this command takes one value for {allowed}")
         values[key] = override.value()
     return validate(Config, resolve(with_values(base or {}, values)))

@@ -10,7 +10,10 @@ from hydra.errors import HydraException
 from bp_pipelines.errors import InputError
 
 # Their values are names: `007` is not 7, and `CO(GT)` is not a call.
-_NAME_KEYS = {"data.path", "data.target", "data.valid_path", "data.test_path", "model.init_weights"}
+_NAME_KEYS = {"model.init_weights"} | {
+    f"data.{key}" for key in ("path", "target", "valid_path", "test_path", "split_by_time", "split_by_group", "sheet")
+}
+_NAME_LIST_KEYS = {f"data.{key}" for key in ("ignore", "categorical", "numeric", "missing", "rename_labels")}
 _NEVER_SWEPT = {"tracking.uri", "tracking.experiment", "cluster.address"}
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 
@@ -56,6 +59,8 @@ def parse(text: str) -> Override:
         text = f"{name}={quote(value)}"
     elif key in _NAME_KEYS and not value.startswith("choice("):
         text = f"{name}={_quote_names(value)}"
+    elif key in _NAME_LIST_KEYS and not value.startswith("choice("):
+        text = f"{name}={_quote_names(value, re.escape('[]'))}"
     try:
         return OverridesParser.create().parse_override(text)
     except HydraException as error:

@@ -28,14 +28,23 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("give an encoding that Python knows, such as utf-8, cp1251 or shift_jis") from None
+    return name
+
+
 Auto = Literal["auto"]
 Flag = Annotated[bool, Field(strict=True)]
-Seed = Annotated[int, Field(strict=True, ge=0)]
+Natural = Annotated[int, Field(strict=True, ge=0)]
 Count = Annotated[int, Field(strict=True, ge=1)]
 Positive = Annotated[float, Field(strict=True, gt=0)]
 NonNegative = Annotated[float, Field(strict=True, ge=0)]
 Fraction = Annotated[float, Field(strict=True, ge=0, lt=1)]
 Text = Annotated[str, BeforeValidator(_as_text)]
+Names = Annotated[tuple[Text, ...], BeforeValidator(lambda one: [one] if isinstance(one, str | int | float) else one)]
 FilePath = Annotated[Text, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
 
 
@@ -52,9 +61,28 @@ class Data(Section):
     test_fraction: Fraction = 0.15
     valid_path: FilePath | None = None
     test_path: FilePath | None = None
-    seed: Seed = 0
-    scale: Annotated[str, one_of("auto", "standard", "shared", "none")] = "auto"
+    seed: Natural = 0
+    split_by_time: Text | None = None
+    split_by_group: Text | None = None
+    scale: Annotated[str, one_of("auto", "quantile", "standard", "shared", "none")] = "auto"
     scale_target: Flag | Auto = "auto"
+    bins: Natural | Auto = "auto"
+    max_categories: Count = 100
+    max_gigabytes: Positive = 8.0
+    ignore: Names = ()
+    categorical: Names = ()
+    numeric: Names = ()
+    missing: Names = ()
+    rename_labels: tuple[tuple[Text, Text], ...] = ()
+    header: Flag | Auto = "auto"
+    delimiter: Annotated[str, one_of("auto", "comma", "semicolon", "tab", "pipe", "space")] = "auto"
+    decimal: Annotated[str, one_of("auto", "point", "comma")] = "auto"
+    day_first: Flag | Auto = "auto"
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    sheet: Text | None = None
+
+
+READING_KEYS = ("missing", "header", "delimiter", "decimal", "day_first", "encoding", "sheet")
 
 
 class Model(Section):
@@ -125,7 +153,7 @@ class Sweep(Section):
 class RunConfig(Section):
     """All that a run's weights depend on, beside its data and the version of bp."""
 
-    seed: Seed = 0
+    seed: Natural = 0
     engine: Annotated[str, one_of(*ENGINES)] = "cpu"
     data: Data = Data()
     model: Model = Model()
@@ -189,6 +217,8 @@ def check_combinations(config: RunConfig) -> None:
         raise InputError(f"data={data.name} takes no data.path: use --data {data.path}")
     if data.name != "file" and data.target:
         raise InputError(f"data={data.name} has its own target: add --data FILE, or leave the target out")
+    if data.split_by_time and data.split_by_group:
+        raise InputError("data.split_by_time and data.split_by_group cannot both be set: choose one")
     held_out = (0 if data.valid_path else data.valid_fraction) + (0 if data.test_path else data.test_fraction)
     if held_out >= 1:
         raise InputError(f"data.valid_fraction and data.test_fraction add up to {held_out:g}: keep them below 1")

@@ -48,15 +48,17 @@ def fashion_folder(given: str | None) -> Path:
     )
 
 
-def idx_files(folder: Path, part: str) -> list[Path]:
-    """The images and labels of `train` or `t10k`. Only the test pair may be absent."""
-    found = [
-        min((path for path in folder.glob(f"{part}-{kind}[-.]idx*") if path.is_file()), default=None)
-        for kind in ("images", "labels")
-    ]
-    if not all(found) and (part == "train" or any(found)):
-        raise InputError(f"{folder} needs {part}-images-idx3-ubyte and {part}-labels-idx1-ubyte, gzipped or not")
-    return [path for path in found if path]
+def idx_files(folder: Path) -> dict[str, Path]:
+    """Keyed train_images, train_labels, t10k_images and t10k_labels. The last two may both be absent."""
+    found: dict[str, Path] = {}
+    for part in ("train", "t10k"):
+        pair = {
+            kind: [p for p in folder.glob(f"{part}-{kind}[-.]idx*") if p.is_file()] for kind in ("images", "labels")
+        }
+        if not all(pair.values()) and (part == "train" or any(pair.values())):
+            raise InputError(f"{folder} needs {part}-images-idx3-ubyte and {part}-labels-idx1-ubyte, gzipped or not")
+        found |= {f"{part}_{kind}": min(paths) for kind, paths in pair.items() if paths}
+    return found
 
 
 def _read_idx(path: Path) -> HostArray:

@@ -4,6 +4,7 @@ import numpy as np
 
 from bp import randomness
 from bp.arrays import HostArray
+from bp_pipelines.errors import InputError
 
 
 def _held_out(rows: int, fraction: float) -> int:
@@ -28,3 +29,28 @@ def stratified(strata: HostArray, valid: float, test: float, seed: int) -> tuple
     spare = rows - len(sizes)
     tests = min(_held_out(rows, test), spare)
     return _cut(by_stratum[np.argsort(position, kind="stable")], tests, min(_held_out(rows, valid), spare - tests))
+
+
+def _in_whole_blocks(keys: HostArray, valid: float, test: float, what: str) -> tuple[HostArray, HostArray, HostArray]:
+    """The lowest keys are tested and the next validated. Rows that share a key stay together."""
+    order = np.argsort(keys, kind="stable")
+    ends = np.flatnonzero(np.diff(keys[order])) + 1
+    if len(ends) < bool(test) + bool(valid):
+        raise InputError(f"{what} has {len(ends) + 1} different values, too few to split by")
+
+    def nearest(candidates: HostArray, rows: int) -> int:
+        return int(candidates[np.abs(candidates - rows).argmin()])
+
+    tests = nearest(ends[: len(ends) - bool(valid)], _held_out(len(keys), test)) if test else 0
+    both = nearest(ends[ends > tests], tests + _held_out(len(keys), valid)) if valid else tests
+    return _cut(order, tests, both - tests)
+
+
+def by_time(times: HostArray, valid: float, test: float) -> tuple[HostArray, HostArray, HostArray]:
+    """The latest rows are the test rows, and those before them the validation rows."""
+    return _in_whole_blocks(-times, valid, test, "data.split_by_time")
+
+
+def by_group(groups: HostArray, valid: float, test: float, seed: int) -> tuple[HostArray, HostArray, HostArray]:
+    places = randomness.permutation(seed, "split/groups", groups.max() + 1)
+    return _in_whole_blocks(places[groups], valid, test, "data.split_by_group")

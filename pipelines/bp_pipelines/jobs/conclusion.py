@@ -2,19 +2,18 @@
 
 from dataclasses import replace
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bp import exact, metrics, prediction
+from bp import prediction
 from bp.arrays import HostArray
-from bp.losses import loss_and_delta
 from bp.training import Scores
+from bp_pipelines.data.baselines import baselines, held_out_scores
 from bp_pipelines.jobs import recording
 from bp_pipelines.jobs.job import Job
 from bp_pipelines.jobs.planning import Trial
 from bp_pipelines.jobs.results import RunResult, SweepResult, best_scores
 from bp_pipelines.jobs.runner import Runner
-from bp_pipelines.storage import write_atomically, write_json
+from bp_pipelines.storage import Json, write_atomically, write_json
 from bp_pipelines.tracking.receipts import Receipts
 
 
@@ -24,27 +23,28 @@ def _test_scores(trial: Trial, weights: HostArray) -> Scores:
         return {}
     with threadpool_limits(1, "blas"):
         z = prediction.last_z(network, weights, rows.x)
-    losses, _ = loss_and_delta(np, network.loss, network.output, z, network.targets(rows.y, "float64"))
-    scores = {"loss": exact.mean(losses)} | metrics.scores(network, z, rows.y, tuple(trial.data.encoder.target.scale))
-    return {f"test_{name}": value for name, value in scores.items() if np.isfinite(value)}
+    return {f"test_{name}": value for name, value in held_out_scores(network, z, rows.y, trial.data).items()}
 
 
-def _crown(job: Job, number: int, trial: Trial, result: RunResult) -> Scores:
+def _crown(job: Job, number: int, trial: Trial, result: RunResult) -> Json:
     from bp_pipelines import pictures
 
     scores = _test_scores(trial, recording.kept_weights(job, number, trial))
     curve = job.curves({number})[number]
     write_atomically(job.folder / "winner" / "convergence.png", pictures.convergence(curve, result.best_epoch))
-    job.log(number, metrics=scores, files="winner", tags={} if number == job.root else {"bp.winner": "true"})
-    return scores
+    found = baselines(trial.data)
+    write_json(job.folder / "winner" / "baselines.json", found)
+    tags = {} if number == job.root else {"bp.winner": "true"}
+    job.log(number, metrics=scores, files="winner", model=f"trials/{number}", tags=tags)
+    return {"test": scores, "baselines": found}
 
 
 def conclude(runner: Runner, metric: str, rankings: list[list[int]]) -> None:
     job = runner.job
     results = [record.result for _, record in sorted(job.records.items()) if record.result]
     best = rankings[0][0] if len(rankings) == 1 else None
-    test = {} if best is None else _crown(job, best, runner.trial(best), results[best])
-    conclusion = {"best": best, "test": test, "metric": metric, "rankings": rankings}
+    crown = {"test": {}, "baselines": {}} if best is None else _crown(job, best, runner.trial(best), results[best])
+    conclusion = {"best": best, "metric": metric, "rankings": rankings} | crown
     if job.root is not None:
         status = results[0].status
         job.log(job.root, conclusion=conclusion, status=recording.MLFLOW_STATUS[status], tags={"bp.status": status})
@@ -54,11 +54,11 @@ def conclude(runner: Runner, metric: str, rankings: list[list[int]]) -> None:
     if best is not None:
         tags["bp.best_trial"] = str(best)
         params = {key: recording.as_text(value) for key, value in results[best].params.items()}
-        scores = best_scores(results[best].metrics) | test
+        scores = best_scores(results[best].metrics) | crown["test"]
     stored = {"spec": job.spec.model_dump(mode="json"), "points": runner.points, "conclusion": conclusion}
     write_json(job.folder / "sweep" / "sweep.json", stored | {"trials": [result.to_json() for result in results]})
     ending = {"status": recording.MLFLOW_STATUS[status], "tags": tags, "params": params, "metrics": scores}
-    job.log(None, conclusion=conclusion, files="sweep", **ending)
+    job.log(None, conclusion=conclusion, files="sweep", model_of=best, **ending)
 
 
 def outcome(job: Job, receipts: Receipts, error: str | None) -> RunResult | SweepResult:
@@ -67,9 +67,9 @@ def outcome(job: Job, receipts: Receipts, error: str | None) -> RunResult | Swee
     trials = []
     for number, record in sorted(job.records.items()):
         result = record.result or RunResult("interrupted", trial=number, epochs=record.epochs)
-        test = conclusion["test"] if number == conclusion["best"] else {}
-        links = {"run_id": receipts.run_ids.get(number), "model_uri": receipts.model_uris.get(number)}
-        trials.append(replace(result, metrics=result.metrics | test, **links))  # type: ignore[arg-type]
+        if number == conclusion["best"]:
+            result = replace(result, metrics=result.metrics | conclusion["test"], baselines=conclusion["baselines"])
+        trials.append(replace(result, run_id=receipts.run_ids.get(number), model_uri=receipts.model_uris.get(number)))
     if job.root is not None:
         run = trials[0] if trials else RunResult("interrupted")
         return replace(run, status=run.status if job.conclusion else "interrupted", error=error or run.error)

@@ -1,8 +1,8 @@
 """A job's folder under outputs/, and its journal.
 
 Each journal entry concerns one MLflow run: `trial` is a trial's number, or null for a sweep's parent. The sender
-reads the fields `name`, `params`, `tags`, `curve`, `metrics`, `files`, `model` and `status`. The rest (`result`,
-`paused`, ...) is the driver's own memory, from which an interrupted job carries on.
+reads the fields `name`, `params`, `tags`, `curve`, `metrics`, `files`, `model`, `model_of` and `status`. The rest
+(`result`, `paused`, ...) is the driver's own memory, from which an interrupted job carries on.
 """
 
 import getpass

@@ -15,7 +15,8 @@ from bp.optimizers import Optimizer
 from bp.problem import Plan
 from bp.shards import default_shards
 from bp_pipelines.config.schema import RunConfig
-from bp_pipelines.data.prepared import Prepared, existing, prepare
+from bp_pipelines.data.prepared import Loader, Prepared
+from bp_pipelines.data.source import Source, existing
 from bp_pipelines.errors import InputError, suggest
 
 T = TypeVar("T")
@@ -45,18 +46,18 @@ class Planner:
     """Loads each distinct data config, and each file of starting weights, once."""
 
     def __init__(self, announce: Callable[[Prepared], None]) -> None:
-        def load(*key: Any) -> Prepared:
-            announce(data := prepare(*key))
-            return data
-
-        self._data, self._tensors = cache(load), cache(_read_tensors)
+        self._loader, self._tensors, self._announce = Loader(), cache(_read_tensors), announce
+        self._announced: set[Source] = set()
 
     def trial(self, config: RunConfig) -> Trial:
         # A squashing output cannot reach a standardised target.
         unbounded = config.model.output in ("auto", "identity") and config.model.loss != "cross_entropy"
         source = config.data.model_copy(update={"scale_target": _or(config.data.scale_target, unbounded)})
-        data = self._data(source, config.train.dtype)
-        config = _settle(config.model_copy(update={"data": source}), data)
+        data = self._loader.prepare(source, config.train.dtype)
+        if data.source not in self._announced:
+            self._announced.add(data.source)
+            self._announce(data)
+        config = _settle(config.model_copy(update={"data": data.config}), data)
         tensors = self._tensors(config.model.init_weights) if config.model.init_weights else None
         plan = _plan(config, data, tensors)
         try:
@@ -68,22 +69,28 @@ class Planner:
 def _settle(config: RunConfig, data: Prepared) -> RunConfig:
     """Settings that have no effect go back to their defaults, so that equal runs have equal configs."""
     model, optimizer, train = config.model, config.optimizer, config.train
-    rows = len(data.parts["train"].y)
+    rows = data.count("train")
     try:
         output, loss = choose_output(model.output, model.loss, len(data.encoder.target.labels))
     except ValueError as error:
         raise InputError(f"model.loss and model.output do not fit the data: {error}") from None
-    batch_size = _or(train.batch_size, 32 if rows < 2000 else 128 if rows < 8000 else 256)
+    batch_size = _or(train.batch_size, 32 if rows < 1000 else 64 if rows < 2000 else 128 if rows < 8000 else 256)
+    # Ramps, or very few rows, overfit without strong dropout and decay. Anything else underfits with them.
+    strong = bool(data.config.bins) or (data.config.scale == "quantile" and rows < 500)
+    decay = float(f"{min(2, 100 * batch_size / rows):.2g}") if strong else 0.01  # no more in an epoch on a long table
     automatic: dict[str, dict[str, Any]] = {
         "model": {
             "output": output,
             "loss": loss,
-            "dropout": _or(model.dropout, 0.1) if model.hidden else 0.0,
+            "dropout": _or(model.dropout, 0.35 if strong else 0.1) if model.hidden else 0.0,
             "activation": model.activation if model.hidden else "relu",
-            "init": _or(model.init, "he" if model.activation == "relu" and model.hidden else "glorot"),
+            "init": _or(
+                model.init,
+                "fan_in" if strong else "he" if model.activation == "relu" and model.hidden else "glorot",
+            ),
         },
         "optimizer": {
-            "weight_decay": _or(optimizer.weight_decay, 0.01),
+            "weight_decay": _or(optimizer.weight_decay, decay),
             **{name: type(optimizer).model_fields[name].default for name in _UNUSED_BY[optimizer.name]},
         },
         "train": {
@@ -115,7 +122,7 @@ def _plan(config: RunConfig, data: Prepared, tensors: dict[str, HostArray] | Non
     if len(target.labels) == 2 and model.output != "softmax" and last_bias is not None and last_bias.size <= 2:
         units = last_bias.size  # two classes may have one unit or two, and given weights say which
     if not target.labels and model.loss == "cross_entropy":
-        y = target.encode(data.parts["train"].y)
+        y = target.encode(data.source.parts["train"].y)
         if y.min() < 0 or y.max() > 1:
             raise InputError("model.loss=cross_entropy needs targets from 0 to 1: use model.loss=squared")
     if model.output == "softmax" and units == 1:

@@ -17,6 +17,7 @@ class RunResult:
     train_seconds: float = 0.0
     params: Json = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
+    baselines: dict[str, dict[str, float]] = field(default_factory=dict)  # constant and linear, for a winner
     weights_sha256: str | None = None
     last_weights_sha256: str | None = None
     model_uri: str | None = None

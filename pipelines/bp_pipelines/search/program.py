@@ -18,7 +18,7 @@ class Program:
         for point in spec.space.grid():
             trial = planner.trial(spec.space.config(point))
             distinct.setdefault(hashlib.sha256(trial.config.model_dump_json().encode()).digest(), point)
-            demand = demand.including(trial.plan, len(trial.data.parts["train"].y))
+            demand = demand.including(trial.plan, trial.data.count("train"))
         self.points = list(distinct.values())
         self.trials, self.metric = len(self.points), "valid_loss"
         self.demand = replace(demand, trials=self.trials)

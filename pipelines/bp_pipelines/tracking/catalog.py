@@ -1,12 +1,15 @@
 """Finding runs in MLflow, and reading back what they stored."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 from mlflow import MlflowClient
 from mlflow.entities import Run, ViewType
@@ -15,6 +18,7 @@ from mlflow.exceptions import MlflowException
 from bp_pipelines.config.schema import Tracking
 from bp_pipelines.errors import InputError, brief, redact
 from bp_pipelines.jobs.results import RunResult, SweepResult
+from bp_pipelines.model.predictor import Predictor
 from bp_pipelines.storage import Json, parse_json
 from bp_pipelines.tracking.location import sqlite_file
 from bp_pipelines.tracking.store import open_store
@@ -45,14 +49,6 @@ def summary(run: Run) -> Json:
         "started": datetime.fromtimestamp(run.info.start_time / 1000, UTC).isoformat(timespec="seconds"),
         "metrics": run.data.metrics,
     }
-
-
-def _linked(stored: Json | None, run: Run) -> RunResult:
-    """A stored result, with what only became known after it was stored."""
-    tags = run.data.tags
-    result = RunResult(**stored) if stored else RunResult(tags["bp.status"], trial=int(tags["bp.trial"]))
-    test = {name: value for name, value in run.data.metrics.items() if name.startswith("test_")}
-    return replace(result, run_id=run.info.run_id, metrics=result.metrics | test, model_uri=tags.get("bp.model_uri"))
 
 
 class Catalog:
@@ -112,7 +108,7 @@ class Catalog:
         return found[0]
 
     def download(self, run: Run, name: str) -> bytes:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="0"):
             try:
                 return Path(self.client.download_artifacts(run.info.run_id, name, folder)).read_bytes()
             except (MlflowException, OSError) as error:
@@ -126,19 +122,33 @@ class Catalog:
         tags = run.data.tags
         if tags["bp.kind"] != "sweep":
             if tags["bp.status"] in _UNFINISHED:
-                return _linked(None, run)
-            return _linked(self.document(run, "run.json")["result"], run)
+                return self._linked(None, run)
+            return self._linked(self.document(run, "run.json")["result"], run)
         children = {int(child.data.tags["bp.trial"]): child for child in self.trials(run)}
         if tags["bp.status"] in _UNFINISHED:
             return SweepResult(
-                tags["bp.status"], run.info.run_id, None, [_linked(None, c) for c in children.values()], "", []
+                tags["bp.status"], run.info.run_id, None, [self._linked(None, c) for c in children.values()], "", []
             )
         stored = self.document(run, "sweep.json")
         trials = [
-            _linked(t, children[t["trial"]]) if t["trial"] in children else RunResult(**t) for t in stored["trials"]
+            self._linked(t, children[t["trial"]]) if t["trial"] in children else RunResult(**t)
+            for t in stored["trials"]
         ]
         conclusion = stored["conclusion"]
         best = None if conclusion["best"] is None else trials[conclusion["best"]]
         return SweepResult(
             tags["bp.status"], run.info.run_id, best, trials, conclusion["metric"], conclusion["rankings"]
         )
+
+    def _linked(self, stored: Json | None, run: Run) -> RunResult:
+        """A stored result, with what only became known after it was stored."""
+        tags = run.data.tags
+        result = RunResult(**stored) if stored else RunResult(tags["bp.status"], trial=int(tags["bp.trial"]))
+        if "bp.model_uri" in tags:
+            test = {name: value for name, value in run.data.metrics.items() if name.startswith("test_")}
+            won: Json = {"baselines": self.document(run, "baselines.json"), "model_uri": tags["bp.model_uri"]}
+            result = replace(result, metrics=result.metrics | test, **won)
+        return replace(result, run_id=run.info.run_id)
+
+    def predictor(self, name: str) -> Predictor:
+        return Predictor.load(partial(self.download, self.trained(name)))

@@ -9,14 +9,13 @@ import itertools
 import os
 import sys
 import threading
-import time
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag, ViewType
 
 from bp_pipelines.errors import InputError, brief
 from bp_pipelines.jobs.journal import Reader, Writer
@@ -120,8 +119,28 @@ class Sender:
         for entry in entries:
             if "files" in entry:
                 self.client.log_artifacts(run_id, str(self.folder / entry["files"]))
+            if "model" in entry and trial not in self.receipts.model_uris:
+                self._log_model(trial, self.folder / entry["model"])
+            if entry.get("model_of") is not None:
+                self._link_model(run_id, self.receipts.model_uris[entry["model_of"]])
             if "status" in entry:
                 self.client.set_terminated(run_id, entry["status"], entry["time"])
+
+    def _log_model(self, trial: int | None, files: Path) -> None:
+        from bp_pipelines.tracking.models import log_model
+
+        run_id = self.receipts.run_ids[trial]
+        # An attempt that was cut short has left a model, which is finished rather than doubled.
+        begun = self.client.search_logged_models([self._experiment()], f"source_run_id = '{run_id}'")
+        uri = f"models:/{log_model(self.client, self._experiment(), run_id, files, begun[0] if begun else None)}"
+        self._link_model(run_id, uri)
+        self.note(trial=trial, model_uri=uri)
+
+    def _link_model(self, run_id: str, uri: str) -> None:
+        outputs = self.client.get_run(run_id).outputs
+        if not (outputs and outputs.model_outputs):
+            self.client.log_outputs(run_id, [LoggedModelOutput(uri.removeprefix("models:/"), step=0)])
+        self.client.set_tag(run_id, "bp.model_uri", uri)
 
 
 def _follow(sender: Sender, complete: threading.Event, driver_gone: threading.Event) -> None:
