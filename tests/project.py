@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
+import pytest
+
+from bp.engines.compiled.host import host
 
 BP = [sys.executable, "-P", "-m", "bp_pipelines"]
 AVX2 = {
@@ -17,6 +20,7 @@ AVX2 = {
     "NUMBA_CPU_FEATURES": "+avx2,+fma",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
 }
+needs_avx2 = pytest.mark.skipif("+avx2" not in host().features, reason="needs a processor with AVX2")
 
 
 def wait_for(condition, seconds=90):

@@ -16,4 +16,4 @@ split_by_group: null
 ignore: []
 categorical: []
 numeric: []
-missing: []
+missing: null

@@ -1,7 +1,6 @@
 """The cpu engine against the reference, and against itself on other threads and processors."""
 
 import os
-import platform
 import subprocess
 import sys
 
@@ -12,11 +11,10 @@ from hypothesis import strategies as st
 
 import bp
 from bp.activations import ACTIVATIONS
-from bp.engines.compiled.host import host
 from bp.losses import LOSSES
 from bp.problem import Dataset, Rows
 from bp.training import Trainer, initial_state
-from tests.project import AVX2
+from tests.project import AVX2, needs_avx2
 
 WIDTHS = st.sampled_from([1, 2, 3, 7, 15, 16, 17, 31, 47, 64, 65, 97, 131])
 OPTIMIZERS = [
@@ -104,7 +102,7 @@ def native():
     return digest
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64" or "+avx2" not in host().features, reason="needs AVX2")
+@needs_avx2
 def test_an_avx2_build_gives_the_same_bits_for_every_formula(native):
     assert start(**AVX2).communicate()[0] == native
 

@@ -1,12 +1,10 @@
 """The promise: nothing under `cluster` changes a result."""
 
-import platform
 
 import pytest
 
 from bp.engines import ENGINES
-from bp.engines.compiled.host import host
-from tests.project import AVX2
+from tests.project import AVX2, needs_avx2
 
 # 257 training rows in batches of 128 leave a last batch of one row.
 RUN = "model.hidden=[300,70] model.dropout=0.2 train.batch_size=128 train.shards=5 train.epochs=3 data.test_fraction=0"
@@ -39,7 +37,7 @@ def test_more_workers_than_shards_uses_fewer_and_says_so(project):
     assert "using 1 of the 3 workers" in project.run("train", "train.epochs=1", "cluster.workers=3").stderr
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64" or "+avx2" not in host().features, reason="needs AVX2")
+@needs_avx2
 def test_an_avx2_build_gives_the_same_bits(project):
     data = project.write_arrays(rows=600, inputs=70)
     run = ["train", "--data", data, *RUN.split(), "model.activation=tanh"]

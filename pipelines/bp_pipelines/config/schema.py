@@ -72,7 +72,7 @@ class Data(Section):
     ignore: Names = ()
     categorical: Names = ()
     numeric: Names = ()
-    missing: Names = ()
+    missing: Names | None = None  # an empty list says that no number stands for missing
     rename_labels: tuple[tuple[Text, Text], ...] = ()
     header: Flag | Auto = "auto"
     delimiter: Annotated[str, one_of("auto", "comma", "semicolon", "tab", "pipe", "space")] = "auto"

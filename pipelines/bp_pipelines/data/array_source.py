@@ -52,7 +52,7 @@ def load(config: Data, files: dict[str, Path]) -> Source:
             )
         if reader:
             present, targets = reader.read(
-                pd.Series(part.y, name="y"), Conventions(f"the {name} arrays", config.missing)
+                pd.Series(part.y, name="y"), Conventions(f"the {name} arrays", config.missing or ())
             )
             parts[name] = Part(part.x if present.all() else part.x[present], targets)
         else:

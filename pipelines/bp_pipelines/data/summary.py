@@ -8,7 +8,7 @@ import pandas as pd
 from bp.arrays import HostArray
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.source import PARTS, Part
-from bp_pipelines.model.encoder import Column, TableInputs, loosely
+from bp_pipelines.model.encoder import Column, TableInputs
 from bp_pipelines.model.features import Category
 
 _LISTED = 12
@@ -75,13 +75,6 @@ def _warnings(data: Prepared, inputs: TableInputs) -> Iterator[str]:
         )
     if count := _duplicates(train, test, inputs.names):
         yield f"{count:,} of the {len(test.y):,} test rows duplicate training rows, which flatters the test scores"
-    for column in inputs.columns:
-        if isinstance(category := column.features[0], Category):
-            seen: dict[str, str] = {}
-            for level in (*category.levels, *category.rare):
-                if (other := seen.setdefault(loosely(level).rstrip("."), level)) != level:
-                    yield f"{column.name} has both {other!r} and {level!r}, which count as two categories"
-                    break
 
 
 def describe(data: Prepared) -> Iterator[str]:

@@ -9,8 +9,8 @@ from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
 from bp_pipelines.errors import InputError, suggest
 from bp_pipelines.model import cells
-from bp_pipelines.model.cells import Conventions, Series
-from bp_pipelines.model.encoder import loosely, parse
+from bp_pipelines.model.cells import Conventions, Series, loosely
+from bp_pipelines.model.encoder import parse
 from bp_pipelines.tables.roles import is_numeric, sample_of
 
 MAX_AUTO_CLASSES = 20

@@ -3,6 +3,7 @@
 Each parser gives NaN for a cell that is missing or is not of its kind; `strictly` tells the two apart.
 """
 
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -45,6 +46,15 @@ class Conventions:
         return InputError(f"{self.source}, row {column.index[first]}, column {column.name}: '{cell} {problem}")
 
 
+def loosely(name: object) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("\0", "").casefold().split())
+
+
+def level_key(level: str) -> str:
+    """Paris, PARIS and Paris. are one category. A short code is taken as it is, since a may differ from A."""
+    return loosely(level).removesuffix(".") if len(level) > 2 else level
+
+
 def is_typed(column: Series) -> bool:
     return bool(column.dtype.kind in "iuf")
 
@@ -61,7 +71,7 @@ def by_distinct_value(text: Series, parse: Callable[[Series], HostArray]) -> Hos
 def plain(text: Series) -> Series:
     """Numbers without their dress: wide digits, currency and percent signs, and accountants' minus signs."""
     if not text.str.isascii().all():
-        text = text.str.normalize("NFKC").str.replace("\u2212", "-").str.replace("\u2019", "'")
+        text = text.str.normalize("NFKC").str.replace("[\u2212\u2013]", "-", regex=True).str.replace("\u2019", "'")
     text = text.str.replace(r"^([-+(]?)[$€£¥] ?|( ?[%$€£¥])$", r"\1", regex=True)
     return text.str.replace(r"^\(([0-9., ]+)\)$|^([0-9.,]+)-$", r"-\1\2", regex=True)
 
@@ -131,7 +141,7 @@ def strictly(values: HostArray, column: Series, conventions: Conventions, kind: 
         missing |= np.isin(values, _read_as(given, "."))
     if (stray := ~np.isfinite(values) & ~missing).any():
         problem = "is infinite" if np.isinf(values[stray][0]) else f"is not a {kind}"
-        fixes = "data.missing if it means missing, or the column in data.categorical or data.ignore"
-        raise conventions.error(column, stray, f"{problem}.\nCorrect it, or list it in {fixes}")
+        fixes = "Correct it, or see data.missing, data.categorical and data.ignore (data.task for a target)"
+        raise conventions.error(column, stray, f"{problem}.\n{fixes}")
     values[missing] = np.nan
     return values

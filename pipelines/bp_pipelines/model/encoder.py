@@ -1,6 +1,5 @@
 """How a user's rows become a network's inputs, and its outputs the user's values. Stored as JSON."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -11,15 +10,11 @@ import pandas as pd
 from bp.arrays import HostArray
 from bp_pipelines.errors import InputError, suggest
 from bp_pipelines.model import cells, dates
-from bp_pipelines.model.cells import Conventions, Series
+from bp_pipelines.model.cells import Conventions, Series, loosely
 from bp_pipelines.model.features import Category, Number
 
 _PARSERS = {"number": cells.numbers, "boolean": cells.booleans, "date": dates.dates, "time": dates.times}
 _BLOCK_CELLS = 1 << 22  # encoded at a time, so that the float64 copies stay small
-
-
-def loosely(name: object) -> str:
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def find_column(name: str, available: Sequence[Any]) -> Any | None:

@@ -1,12 +1,13 @@
 """How one column's values become inputs of the network. Only exactly rounded arithmetic is used."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from bp.arrays import HostArray
-from bp_pipelines.model.cells import Series
+from bp_pipelines.model.cells import Series, level_key
 from bp_pipelines.model.dates import part_of
 
 
@@ -67,13 +68,16 @@ class Category:
     def width(self) -> int:
         return len(self.levels) + self.has_rest
 
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        known = {level_key(level): code for code, level in enumerate([*self.levels, *self.rare])}
+        as_pandas_reads = {level.lstrip("0") or "0": code for level, code in known.items() if level.isdigit()}
+        return as_pandas_reads | known
+
     def codes(self, column: Series) -> HostArray:
         """-1 for a level that training did not see."""
-        known = [*self.levels, *self.rare]
-        numbers = {level.lstrip("0") or "0": code for code, level in enumerate(known) if level.isdigit()}
-        codes = numbers | {level: code for code, level in enumerate(known)}  # pandas reads 007 as 7
         places, distinct = pd.factorize(column)
-        return np.asarray(np.array([codes.get(level, -1) for level in distinct], np.int64)[places])
+        return np.asarray(np.array([self._codes.get(level_key(level), -1) for level in distinct], np.int64)[places])
 
     def encode(self, column: Series, out: HostArray) -> None:
         codes = self.codes(column)

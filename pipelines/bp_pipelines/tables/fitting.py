@@ -7,7 +7,7 @@ from bp import exact
 from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.scaling import fit_scaling
-from bp_pipelines.model.cells import Series
+from bp_pipelines.model.cells import Series, level_key
 from bp_pipelines.model.dates import part_of
 from bp_pipelines.model.encoder import Column
 from bp_pipelines.model.features import Category, Number, locate
@@ -58,8 +58,9 @@ def _fit_number(values: HostArray, part: str, scale: str, bins: int) -> Number |
 
 
 def _fit_category(column: Series, most: int) -> Category | None:
-    codes, levels = pd.factorize(column)  # in order of appearance, so that how a level is spelt changes nothing
-    counts = np.bincount(codes)
+    codes, spellings = pd.factorize(column)  # in order of appearance, so that how a level is spelt changes nothing
+    keys = pd.factorize(np.array(list(map(level_key, spellings)), object))[0]
+    levels, counts = spellings[np.unique(keys, return_index=True)[1]], np.bincount(keys[codes])
     by_count = np.argsort(-counts, kind="stable")
     common = int(min(most, (counts >= min(2 + len(column) // 2000, 10, len(column) // 20)).sum()))
     if len(levels) == 1 or not common:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bp_pipelines.model.encoder import loosely
+from bp_pipelines.model.cells import loosely
 from bp_pipelines.tables.records import Record
 
 HEAD_ROWS = 200

@@ -73,7 +73,7 @@ class Table:
     def __init__(self, path: Path, config: Data, wanted: Sequence[str], has_header: bool | None = None) -> None:
         self.path, self.empty_rows, self.known_rows = path, 0, 0
         decimal = {"point": ".", "comma": ","}.get(config.decimal)
-        self.conventions = Conventions(path.name, config.missing, decimal=decimal, decimal_is_given=bool(decimal))
+        self.conventions = Conventions(path.name, config.missing or (), decimal=decimal, decimal_is_given=bool(decimal))
         self._records: Records | None = None
         suffix = path.suffix.lower()
         if suffix in (".xls", ".ods", ".numbers", ".zip", ".json", ".jsonl") or path.is_dir():
@@ -124,7 +124,8 @@ class Table:
     def _open_records(self, config: Data, wanted: Sequence[str], has_header: bool | None) -> None:
         self._is_workbook = self.path.suffix.lower() in (".xlsx", ".xlsm")
         readings = (workbook_readings if self._is_workbook else delimited_readings)(self.path, config)
-        by_position = all(name.isdecimal() for name in wanted)
+        positions = [int(digits) for name in wanted if (digits := name.removeprefix("column_")).isdecimal()]
+        by_position = len(positions) == len(wanted)
         starts: dict[str, Start] = {}
         for key, records in readings.items():
             head = list(_head(records()))
@@ -149,7 +150,7 @@ class Table:
         else:
             self.conventions.delimiter = key
         if has_header is None:
-            beyond_the_end = any(int(name) > start.width for name in wanted if name.isdecimal())
+            beyond_the_end = any(position > start.width for position in positions)
             has_header = True if not by_position or beyond_the_end else start.looks_like_header
         if has_header is None:
             raise InputError(

@@ -31,10 +31,11 @@ def _encoding(path: Path) -> str:
     with _open(path) as file:
         sample = file.read(_SAMPLE_BYTES)
     whole_lines = sample if len(sample) < _SAMPLE_BYTES else sample[: sample.rfind(b"\n")]
-    best = from_bytes(whole_lines, cp_isolation=_ENCODINGS, threshold=1).best()
-    if best is None:
+    fitting = from_bytes(whole_lines, cp_isolation=_ENCODINGS, threshold=1)
+    if not fitting:
         raise InputError(f"{path} is not text in UTF-8, UTF-16, Windows-1252 or GB18030: set data.encoding")
-    return "utf_8_sig" if best.encoding == "utf_8" else best.encoding
+    # Text is hardly ever valid UTF-8 by accident, yet a table of symbols can score better as something else.
+    return "utf_8_sig" if any("utf_8" in each.could_be_from_charset for each in fitting) else fitting[0].encoding
 
 
 def _delimited(path: Path, encoding: str, delimiter: str) -> Iterator[Record]:

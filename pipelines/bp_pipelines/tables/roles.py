@@ -1,10 +1,13 @@
 """Guessing what each column is. Every guess can be overridden, and none depends on a particular data set."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bp.arrays import HostArray
+from bp_pipelines.errors import InputError
 from bp_pipelines.model import cells, dates
 from bp_pipelines.model.cells import Conventions, Series
 
@@ -80,3 +83,26 @@ def useless_category(training: Series) -> str | None:
     if counts.sum() < _FEW or len(counts) <= 0.8 * counts.sum():
         return None
     return "free text" if np.mean([level.count(" ") for level in counts.index[:100]]) >= 3 else "identifier"
+
+
+def _stand_in(values: HostArray, distance: float) -> float | None:
+    """A negative number that is repeated far below all the others, in units of their range."""
+    values = values[~np.isnan(values)]
+    lowest = values.min(initial=0)
+    rest = values[values > lowest]
+    if lowest >= 0 or len(values) - len(rest) < 3 or len(np.unique(rest[:_SAMPLE])) < 10:
+        return None
+    return float(lowest) if rest.min() - lowest > distance * np.ptp(rest) else None
+
+
+def check_for_stand_ins(numbers: dict[str, HostArray], target: HostArray | None, source: str) -> None:
+    """Instruments write -200 or -999 for a gap. In one input that does no harm; in the target, or in many, it does."""
+    found = Counter(filter(None, (_stand_in(values, 0.25) for values in numbers.values())))
+    suspects = [(value, f"{count} columns") for value, count in found.items() if count >= 3]
+    if target is not None and (value := _stand_in(target, 1.0)):
+        suspects.insert(0, (value, "the target"))
+    for value, where in suspects:
+        raise InputError(
+            f"in {source}, {value:g} stands far below every other value of {where}.\n"
+            f"If it means missing, add 'data.missing=[{value:g}]'; if it is a real value, 'data.missing=[]'"
+        )

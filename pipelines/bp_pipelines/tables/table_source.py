@@ -13,10 +13,10 @@ from bp_pipelines.data.source import Part, Source, Splitter, check_size, split_r
 from bp_pipelines.data.targets import TargetReader
 from bp_pipelines.errors import InputError, suggest
 from bp_pipelines.model import cells
-from bp_pipelines.model.cells import Conventions
-from bp_pipelines.model.encoder import Habits, find_column, loosely, parse, select
+from bp_pipelines.model.cells import Conventions, loosely
+from bp_pipelines.model.encoder import Habits, find_column, parse, select
 from bp_pipelines.tables.reader import Table
-from bp_pipelines.tables.roles import Role, counts_rows, guess, useless_category
+from bp_pipelines.tables.roles import Role, check_for_stand_ins, counts_rows, guess, useless_category
 
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "合计", "总计"}
 
@@ -119,12 +119,7 @@ def _drop_identifiers(
 
 def load(config: Data, files: dict[str, Path]) -> Source:
     notes: list[str] = []
-    wanted = (
-        [config.target.removeprefix("column_") if config.target.removeprefix("column_").isdecimal() else config.target]
-        if config.target
-        else ["?"]
-    )
-    table = Table(files["path"], config, wanted)
+    table = Table(files["path"], config, [config.target] if config.target else [], None if config.target else True)
     conventions, names = table.conventions, table.names
     target = _column(config.target, names, "--target", table.path.name)
     given = _given_roles(config, names, target, table.path.name)
@@ -136,12 +131,17 @@ def load(config: Data, files: dict[str, Path]) -> Source:
     rows = split_rows(whole.y, set(own_files), config, _splitter(whole.x, config, conventions))
     whole = Part(_parse_all(whole.x, roles, conventions), whole.y)
     del frame
+    if config.missing is None:
+        numbers = {name: whole.x[name].to_numpy() for name, role in roles.items() if role.kind == "number"}
+        check_for_stand_ins(numbers, None if reader.labels else whole.y.ravel(), table.path.name)
     pa.default_memory_pool().release_unused()  # the text is the largest thing that is ever held
     parts = {name: whole.take(each) for name, each in rows.items()}
     _drop_identifiers(whole.x, parts["train"].x, roles, set(given), config)
 
     positions = [] if table.has_header else names
-    habits = Habits(list(config.missing), conventions.delimiter, conventions.decimal, conventions.day_first, positions)
+    habits = Habits(
+        list(conventions.missing), conventions.delimiter, conventions.decimal, conventions.day_first, positions
+    )
     used = [name for name, role in roles.items() if role.kind != "dropped"]
     for part, path in own_files.items():
         other = Table(path, config, [*used, target], table.has_header)

@@ -27,6 +27,7 @@ _OUR_IMPORT = re.compile(r"^from (bp(?:_pipelines)?(?:\.\w+)*) import (.*)$", re
 _ENTRY = """\
 from pathlib import Path
 
+import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
@@ -37,7 +38,7 @@ class Model(PythonModel):
     def load_context(self, context):
         self.predictor = Predictor.load(lambda name: Path(context.artifacts[name]).read_bytes())
 
-    def predict(self, context, model_input, params=None):
+    def predict(self, context, model_input: pd.DataFrame, params=None):
         return self.predictor.predict(model_input)
 
 

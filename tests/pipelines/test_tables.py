@@ -1,0 +1,241 @@
+"""Files as people save them give the clean file's arrays, or an error that names the cause."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bp_pipelines import InputError
+from bp_pipelines.config.schema import Data
+from bp_pipelines.data.prepared import Loader
+from bp_pipelines.data.summary import describe
+from bp_pipelines.model.cells import Conventions
+from bp_pipelines.model.encoder import Encoder, parse
+from tests.tables import customers
+
+CLEAN = customers()
+TEXT = CLEAN.to_csv(index=False)
+
+
+def load(path, target="churn", **settings):
+    config = Data(name="file", path=str(path), target=target, **{"scale_target": True} | settings)
+    return Loader().prepare(config, "float64")
+
+
+def arrays(data):
+    return [array.tobytes() for part in ("train", "valid", "test") for array in vars(data.rows(part)).values()]
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="table.csv"):
+        content = content.to_csv(index=False) if isinstance(content, pd.DataFrame) else content
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("clean") / "table.csv").write_text(TEXT, "utf-8")
+    return arrays(load(path))
+
+
+def with_cell(column, value, row=5):
+    changed = CLEAN.astype({column: object})
+    changed.loc[row, column] = value
+    return changed
+
+
+FORMS = {
+    "semicolons and decimal commas": CLEAN.to_csv(index=False, sep=";", decimal=","),
+    "tabs": CLEAN.to_csv(index=False, sep="\t"),
+    "a BOM and CRLF": "\ufeff" + TEXT.replace("\n", "\r\n"),
+    "UTF-16": TEXT.encode("utf-16"),
+    "Windows-1252": TEXT.encode("cp1252"),
+    "GB18030": TEXT.replace("Zürich", "北京").replace("city", "城市").encode("gb18030"),
+    "padded cells": TEXT.replace(",", " ,  "),
+    "title rows": "Churn report,,,,,,,\nexported today\n\n" + TEXT,
+    "two header rows": "A,B,C,D,E,F,G,H\n" + TEXT,
+    "empty rows and columns": "".join(f",{line},,\n" for line in TEXT.splitlines()) + ",,,,,,,,,,\n\n",
+    "a row of totals": TEXT + "Total,,1,2,3,,,\n",
+    "pandas' index": CLEAN.to_csv(),
+    "words for missing": CLEAN.to_csv(index=False, na_rep="N/A"),
+    "day first": CLEAN.to_csv(index=False, date_format="%d/%m/%Y"),
+    "month names": CLEAN.to_csv(index=False, date_format="%b %d, %Y"),
+    "money": CLEAN.assign(income=CLEAN.income.map("${:,.2f}".format)),
+    "typeset minus signs": CLEAN.assign(balance=CLEAN.balance.astype(str).str.replace("-", "\u2212")),
+    "symbols alone in UTF-8": TEXT.replace("Zürich", "Zurich").replace(",-", ",\u2212"),
+    "units": CLEAN.assign(income=CLEAN.income.map("{} kg".format)),
+    "yes and no": CLEAN.assign(active=CLEAN.active.map({True: "Yes", False: "no"})),
+    "a level in capitals": with_cell("city", CLEAN.city[5].upper()),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_saved_form_gives_the_clean_files_arrays(form, save, clean):
+    assert arrays(load(save(FORMS[form]))) == clean
+
+
+def test_gzip_parquet_xlsx_and_no_header_do_too(save, tmp_path, clean):
+    CLEAN.astype({"balance": "float32", "city": "category"}).to_parquet(tmp_path / "表 (1).parquet")
+    with pd.ExcelWriter(tmp_path / "table.xlsx") as book:
+        pd.DataFrame({"notes": ["see the next sheet"]}).to_excel(book, sheet_name="about")
+        CLEAN.to_excel(book, sheet_name="rows", startrow=3, startcol=1, index=False)
+    for path in (
+        save(gzip.compress(TEXT.encode()), "table.csv.gz"),
+        tmp_path / "表 (1).parquet",
+        tmp_path / "table.xlsx",
+    ):
+        assert arrays(load(path)) == clean
+    assert arrays(load(save("| a junk line\n" + CLEAN.to_csv(index=False, header=False)), target="8")) == clean
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (TEXT + "C9,2021-01-01,5\n", "row 402, column 4: the row has 3 cells"),
+        (with_cell("income", "twelve"), "row 7, column income: 'twelve' is not a number"),
+        (with_cell("income", "inf"), "row 7, column income: 'inf' is infinite"),
+        (with_cell("joined", "soon"), "row 7, column joined: 'soon' is not a date"),
+        (TEXT.replace(",yes\n", ',"yes\n', 1), "a quote opens here"),
+        (with_cell("churn", "Yes."), r"both 'Yes.' and 'yes'(.|\n)*data.rename_labels"),
+        (CLEAN.assign(joined="01/02/2021"), "data.day_first"),
+        ("a;churn\n1,234;x\n2,500;y\n", "data.decimal"),
+        (CLEAN.assign(churn=np.where(CLEAN.index % 9, CLEAN.income / 1e4, -200)), r"data.missing=\[-200\]"),
+        (TEXT.replace("churn", "churned"), "did you mean churned"),
+        (TEXT.replace("visits", "city"), "two columns named city"),
+        (CLEAN.assign(churn="no"), "only one class"),
+        (CLEAN[["customer id", "churn"]], "no column is left"),
+        (TEXT.partition("\n")[0], "no rows"),
+        ("", "is empty"),
+    ],
+    ids=lambda each: each if isinstance(each, str) and len(each) < 60 else "",
+)
+def test_what_is_wrong_or_ambiguous_is_named(content, expected, save):
+    with pytest.raises(InputError, match=expected):
+        load(save(content))
+
+
+def test_the_options_that_errors_name_settle_them(save):
+    assert load(save("a;churn\n1,234;x\n2,500;y\n"), decimal="comma", scale="none").rows("train").x.tolist() == [
+        [1.234],
+        [2.5],
+    ]
+    assert load(save(with_cell("churn", "Yes.")), rename_labels=[["Yes.", "yes"]]).source.labels == ["no", "yes"]
+    assert arrays(load(save(with_cell("income", "-9.0")), missing=["-9"])) == arrays(
+        load(save(with_cell("income", "")))
+    )
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=20), st.sampled_from(".,"))
+def test_numbers_are_read_exactly(values, mark):
+    text = pd.Series([repr(value).replace(".", mark) for value in values])
+    assert parse(text, "number", "", Conventions(decimal=mark)).tolist() == values
+
+
+@given(st.lists(st.datetimes(min_value=pd.Timestamp("1900"), max_value=pd.Timestamp("2200")), min_size=1, max_size=5))
+def test_dates_are_read_as_days_in_utc(moments):
+    text = pd.Series([f"{moment:%Y-%m-%dT%H:%M:%S}+05:30" for moment in moments])
+    expected = [pd.Timestamp(each).timestamp() / 86400 for each in text]
+    assert parse(text, "date", "", Conventions()).tolist() == pytest.approx(expected, abs=1e-9)
+
+
+@given(st.text(',;"\n\tab1.- ', max_size=60))
+def test_any_text_is_read_or_refused_in_words(tmp_path_factory, body):
+    (path := tmp_path_factory.mktemp("any") / "any.csv").write_text("a,churn\n" + body)
+    try:
+        assert np.isfinite(load(path).rows("train").x).all()
+    except InputError as error:
+        assert len(str(error).splitlines()) <= 2
+
+
+def test_roles_are_printed_with_reasons_and_can_be_overridden(save):
+    extra = {
+        "row": CLEAN.index + 1,
+        "same": 7,
+        "blank": "",
+        "note": [f"call back in {n} days or so" for n in CLEAN.index],
+    }
+    path = save(CLEAN.assign(**extra, children=["0", "1", "2", "3+"] * 100, opens=["08:30", "17:00"] * 200))
+    said = "\n".join(describe(load(path)))
+    assert "customer id (identifier), row (identifier), same (constant), blank (empty), note (free text)" in said
+    for line in (
+        "date      joined",
+        "income, balance (gaps), visits",
+        "city (3), children (4)",
+        "boolean   active",
+        "time      opens",
+    ):
+        assert line in said
+    kinds = {
+        c.name: c.kind
+        for c in load(path, categorical=["visits"], numeric=["row"], ignore=["city"]).encoder.inputs.columns
+    }
+    assert (kinds["visits"], kinds["row"], "city" in kinds) == ("category", "number", False)
+
+
+def test_leaks_and_duplicates_are_pointed_out(save):
+    assert "almost exactly" not in "".join(describe(load(save(CLEAN))))
+    assert "almost exactly off refund" in "".join(describe(load(save(CLEAN.assign(refund=CLEAN.churn + "!")))))
+    summed = CLEAN.assign(churn=CLEAN.income / 1e4 + CLEAN.visits)
+    assert "almost exactly off income, visits" in "".join(describe(load(save(summed))))
+    assert "9 of the 9 test rows duplicate" in "".join(
+        describe(load(save(CLEAN), valid_fraction=0, test_path=str(save(CLEAN[:9], "t.csv"))))
+    )
+
+
+def test_labels_stay_as_written_and_rows_without_one_are_counted(save):
+    labels = ["NA", "None", "some", "007", ""] * 79 + ["alone"] + ["some"] * 4
+    data = load(save(CLEAN.assign(churn=labels)))
+    assert data.source.labels == ["007", "NA", "None", "alone", "some"]
+    assert data.source.notes == ["left out 79 rows of table.csv that have no churn"]
+    assert 4 in data.rows("train").y
+
+
+def test_a_label_that_training_never_saw_shows_both_spellings(save):
+    with pytest.raises(InputError, match=r"'no\.'.* it has 'no', 'yes'(.|\n)*\[no\.,no\]"):
+        load(save(CLEAN), test_path=str(save(CLEAN.assign(churn="no."), "测试.csv")))
+
+
+def test_the_encoding_is_fitted_on_training_rows_alone_and_survives_json(save):
+    other = CLEAN.assign(income=1e9, city="Oslo")
+    data, changed = (load(save(CLEAN), test_path=str(save(test, "t.csv"))) for test in (CLEAN, other))
+    assert data.encoder == changed.encoder == Encoder.from_json(data.encoder.to_json())
+    assert np.abs(changed.rows("test").x).max() < 3.2
+
+
+def test_ramps_follow_their_formula_and_are_centred(save):
+    data = load(save(CLEAN[["income", "churn"]]), bins=5)
+    (feature,), x = data.encoder.inputs.columns[0].features, data.source.parts["train"].x.to_numpy()
+    low, high = np.array(feature.edges[:-1]), np.array(feature.edges[1:])
+    ramps = np.clip((x - low) / (high - low), 0, 1)
+    np.testing.assert_allclose(data.rows("train").x[:, 1:], ramps - ramps.mean(axis=0), atol=1e-12)
+    assert data.rows("train").x[:, 0].std() == pytest.approx(1, abs=0.03)
+
+
+def test_width_is_capped_and_size_is_limited(save):
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 40))).add_prefix("x").assign(churn=CLEAN.churn)
+    assert load(save(wide), bins=128).encoder.inputs.width == 40 + 40 * (2048 // 40)
+    with pytest.raises(InputError, match=r"400 rows of 2,082 numbers take 0.01 GB, over the limit of 0.001 GB"):
+        load(save(wide), bins=128, max_gigabytes=0.001)
+    towns = CLEAN.assign(town=[f"town {n % 30}" for n in CLEAN.index])[["town", "churn"]]
+    assert load(save(towns), max_categories=5).encoder.inputs.width == 6
+
+
+def test_splits_by_time_and_by_group(save):
+    parts = load(save(CLEAN), split_by_time="joined").source.parts
+    assert (
+        parts["train"].x.joined.max()
+        < parts["valid"].x.joined.min()
+        < parts["valid"].x.joined.max()
+        < parts["test"].x.joined.min()
+    )
+    grouped = load(save(CLEAN.assign(family=CLEAN.index // 8, copy=CLEAN.index // 8)), split_by_group="family")
+    families = [set(part.x["copy"]) for part in grouped.source.parts.values()]
+    assert sum(map(len, families)) == len(set.union(*families)) == 50
+    assert "family" not in grouped.encoder.inputs.names
