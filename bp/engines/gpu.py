@@ -50,6 +50,9 @@ class Gpu:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._cupy, name)
 
+    def platform(self) -> str:
+        return f"CuPy {self._cupy.__version__} on {self._cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}"
+
     def compile_formula(self, name: str, formula: Callable[..., Any]) -> Callable[..., Any]:
         @cache
         def kernel(*dtypes: np.dtype[Any]) -> Any:

@@ -50,6 +50,8 @@ class Team(Protocol):
 class Engine(Protocol):
     """Holds weights and moments between epochs. They go in and out as flat vectors in the network's order."""
 
+    platform: str | None  # what its bits depend on beside the plan and the data, if anything
+
     def load(self, weights: HostArray, moments: HostArray, best: HostArray) -> None: ...
 
     def run(self, epoch: Epoch) -> Tally: ...

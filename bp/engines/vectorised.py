@@ -1,5 +1,6 @@
 """The reference engine: backprop.py on NumPy, or on CuPy with everything resident on the device."""
 
+import platform
 from functools import cache
 
 import numpy as np
@@ -16,6 +17,14 @@ from bp.shards import Span, part, tree_sum
 _thread_pools = cache(ThreadpoolController)
 
 
+@cache
+def _numpy_platform() -> str:
+    blas = [pool for pool in _thread_pools().info() if "numpy" in pool["filepath"]]
+    kernels = "".join(f", {pool['internal_api']} {pool['version']} for {pool.get('architecture')}" for pool in blas)
+    found = np.show_config("dicts")["SIMD Extensions"].get("found") or ["baseline"]
+    return f"NumPy {np.__version__} on {platform.machine()} {found[-1]}{kernels}"
+
+
 def _update(xp: ArrayModule, rule: optimizers.Rule, w: Array, g: Array, is_weight: Array, *rest: Array) -> Array:
     moments, step = rest[: rule.moments], optimizers.Step(*rest[rule.moments :])
     w, new_moments = optimizers.update(xp, rule, w, g, is_weight, moments, step)
@@ -25,6 +34,7 @@ def _update(xp: ArrayModule, rule: optimizers.Rule, w: Array, g: Array, is_weigh
 class VectorisedEngine:
     def __init__(self, xp: ArrayModule, plan: Plan, data: Dataset, team: Team | None) -> None:
         self.xp, self.plan, self.team = xp, plan, team
+        self.platform: str | None = _numpy_platform() if xp is np else xp.platform()
         network, dtype = plan.network, plan.dtype
         self.x = xp.asarray(data.train.x, dtype)
         self.y = xp.asarray(network.targets(data.train.y, dtype))

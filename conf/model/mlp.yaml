@@ -1,4 +1,6 @@
 hidden: [128, 128]
+depth: null
+width: null
 activation: relu
 output: auto
 loss: auto

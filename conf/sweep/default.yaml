@@ -1,2 +1,9 @@
-space: {}
-method: auto
+space: {}  # key: an expression in Hydra's sweep grammar. With none, a default space is searched
+method: auto  # grid for lists and ranges, tpe if there is an interval
+trials: auto
+wave: 18
+seed: 0
+halving: auto
+eta: 3
+repeats: 1
+metric: auto

@@ -7,9 +7,9 @@ from bp_pipelines.errors import InputError
 from bp_pipelines.offline import switch_off_outside_calls
 
 if TYPE_CHECKING:
-    from bp_pipelines.api import load_model, sweep, train
+    from bp_pipelines.api import load_model, reproduce, resume, sweep, train
 
-__all__ = ["InputError", "load_model", "sweep", "train"]
+__all__ = ["InputError", "load_model", "reproduce", "resume", "sweep", "train"]
 
 switch_off_outside_calls()
 

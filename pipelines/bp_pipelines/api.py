@@ -1,36 +1,62 @@
-"""The commands, from Python."""
+"""The commands, from Python. Heavy modules are imported once the sender has been started, and load beside it."""
 
 from collections.abc import Sequence
 from os import PathLike, fspath
+from typing import TYPE_CHECKING, cast
 
 from bp_pipelines.config.composition import settings_only
+from bp_pipelines.config.overrides import escaped, literal
 from bp_pipelines.config.schema import Config
+from bp_pipelines.errors import InputError
+from bp_pipelines.jobs import recovery
 from bp_pipelines.jobs.job import Job, Spec, provenance
 from bp_pipelines.jobs.results import RunResult, SweepResult
-from bp_pipelines.model.predictor import Predictor
-from bp_pipelines.search.space import Request, build_space
+from bp_pipelines.search.request import Request, build_space
+from bp_pipelines.storage import write_atomically
+from bp_pipelines.terminal import say
+from bp_pipelines.tracking.tracker import Tracker
+
+if TYPE_CHECKING:
+    from bp_pipelines.model.predictor import Predictor
+    from bp_pipelines.tracking.catalog import Catalog
 
 File = str | PathLike[str]
+Overrides = str | Sequence[str]
+Result = RunResult | SweepResult
 
 
-def launch(request: Request, kind: str, quiet: bool = False) -> tuple[Config, RunResult | SweepResult]:
+def _flat(overrides: Sequence[Overrides]) -> list[str]:
+    return [text for each in overrides for text in ([each] if isinstance(each, str) else each)]
+
+
+def _text(path: File | None) -> str | None:
+    return None if path is None else fspath(path)
+
+
+def _drive(job: Job, config: Config, quiet: bool) -> Result:
+    tracker = Tracker(job.folder, config.tracking)
     from bp_pipelines.display import Display
     from bp_pipelines.jobs.driver import drive
 
+    return drive(job, config, tracker, Display(quiet))
+
+
+def open_catalog(config: Config) -> "Catalog":
+    recovery.mark_abandoned(config.tracking)
+    from bp_pipelines.tracking.catalog import Catalog
+
+    return Catalog(config.tracking)
+
+
+def launch(request: Request, kind: str, quiet: bool = False) -> Result:
     config, space = build_space(request, sweeping=kind == "sweep")
-    job = Job.create(Spec(kind=kind, space=space, sweep=config.sweep, provenance=provenance()), config)
-    return config, drive(job, config, Display(quiet))
-
-
-def _request(
-    overrides: Sequence[str | Sequence[str]], data: File | None, target: str | None, folder: File | None, name: str
-) -> Request:
-    flat = [text for each in overrides for text in ([each] if isinstance(each, str) else each)]
-    return Request(flat, fspath(data) if data else None, target, fspath(folder) if folder else None, name)
+    recovery.mark_abandoned(config.tracking)
+    spec = Spec(kind=kind, space=space, sweep=config.sweep, command=request.train_command(), provenance=provenance())
+    return _drive(Job.create(spec, config), config, quiet)
 
 
 def train(
-    *overrides: str | Sequence[str],
+    *overrides: Overrides,
     data: File | None = None,
     target: str | None = None,
     config_dir: File | None = None,
@@ -38,13 +64,12 @@ def train(
     quiet: bool = False,
 ) -> RunResult:
     """`bp train`. Wrong input raises `InputError`; a run that diverges or fails says so in `status` and `error`."""
-    _, result = launch(_request(overrides, data, target, config_dir, config_name), "run", quiet)
-    assert isinstance(result, RunResult)
-    return result
+    request = Request(_flat(overrides), _text(data), target, _text(config_dir), config_name)
+    return cast(RunResult, launch(request, "run", quiet))
 
 
 def sweep(
-    *overrides: str | Sequence[str],
+    *overrides: Overrides,
     data: File | None = None,
     target: str | None = None,
     config_dir: File | None = None,
@@ -52,13 +77,74 @@ def sweep(
     quiet: bool = False,
 ) -> SweepResult:
     """`bp sweep`."""
-    _, result = launch(_request(overrides, data, target, config_dir, config_name), "sweep", quiet)
-    assert isinstance(result, SweepResult)
+    request = Request(_flat(overrides), _text(data), target, _text(config_dir), config_name)
+    return cast(SweepResult, launch(request, "sweep", quiet))
+
+
+def load_model(run: str = "last", *overrides: Overrides) -> "Predictor":
+    """A finished run's or trial's model, or a sweep's winner's. `overrides` are `tracking.*`."""
+    return open_catalog(settings_only(_flat(overrides), ["tracking"])).predictor(run)
+
+
+def _already_over(run: str, config: Config, quiet: bool) -> Result:
+    catalog = open_catalog(config)
+    result = catalog.result(catalog.find(run))
+    if result.status in ("running", "interrupted"):
+        raise InputError(
+            f"{result.run_id} is {result.status}, but not in outputs/ here: resume it where it was started"
+        )
+    say(
+        f"{result.run_id} has already {'finished' if result.status == 'finished' else 'ended'}: there is nothing to resume",
+        quiet,
+    )
     return result
 
 
-def load_model(run: str = "last", *overrides: str) -> Predictor:
-    """A finished run's or trial's model, or a sweep's winner's. `overrides` are `tracking.*`."""
-    from bp_pipelines.tracking.catalog import Catalog
+def resume(run: str = "last", *overrides: Overrides, quiet: bool = False) -> Result:
+    """`bp resume`. `overrides` are `cluster.*` and `tracking.*`; without them, the job goes on as it was started."""
+    texts = _flat(overrides)
+    given, folders = settings_only(texts, ["cluster", "tracking"]), recovery.matching(run)
+    if not folders:
+        return _already_over(run, given, quiet)
+    if len(folders) > 1 and run != "last":
+        raise InputError(f"{run} starts the ids of several unfinished runs: give more of it")
+    job = recovery.first_free(folders, run)
+    try:
+        tracking = recovery.stored_tracking(job, given.tracking)
+        if not tracking and "uri" not in given.tracking.model_fields_set:
+            raise InputError(f"no password is stored, so give it again: tracking.uri={job.header['tracking']['uri']}")
+        stored = {"cluster": job.header["cluster"], "tracking": (tracking or given.tracking).model_dump()}
+        config = settings_only(texts, ["cluster", "tracking"], escaped(stored))
+        recovery.mark_abandoned(given.tracking)
+        job.remember_settings(config)
+    except BaseException:
+        job.close()
+        raise
+    if job.spec.provenance["bp"] != (version := provenance()["bp"]):
+        say(f"note: this was started by bp {job.spec.provenance['bp']}, and this is {version}", quiet)
+    return _drive(job, config, quiet)
 
-    return Catalog(settings_only(overrides, ["tracking"]).tracking).predictor(run)
+
+def reproduce(run: str = "last", *overrides: Overrides, data: File | None = None, quiet: bool = False) -> Result:
+    """`bp reproduce`. `data`, `data.valid_path` and `data.test_path` point at moved files. See `identical`."""
+    texts = _flat(overrides) + ([f"data.path={literal(fspath(data))}"] if data else [])
+    config = settings_only(texts, ["cluster", "tracking", "data.path", "data.valid_path", "data.test_path"])
+    catalog = open_catalog(config)
+    from bp_pipelines.jobs import reproduction
+
+    spec, files, before = reproduction.rebuild(catalog, run, config.data)
+    assert spec.original
+    if spec.original.version != spec.provenance["bp"]:
+        say(f"bp's version differs: it was {spec.original.version}, and is now {spec.provenance['bp']}", quiet)
+    if "experiment" not in config.tracking.model_fields_set:
+        beside = config.tracking.model_copy(update={"experiment": catalog.experiment_of(spec.original.run_id)})
+        config = config.model_copy(update={"tracking": beside})
+    job = Job.create(spec, config)
+    for name, content in files.items():
+        write_atomically(job.folder / "start" / name, content)
+    result = _drive(job, config, quiet)
+    for difference in reproduction.platform_changes(
+        before, result.trials if isinstance(result, SweepResult) else [result]
+    ):
+        say(difference, quiet)
+    return result

@@ -15,6 +15,8 @@ _COMMANDS = {
     "train": "train one network",
     "sweep": "train many, and pick the best",
     "predict": "predict each row of a file",
+    "resume": "finish an interrupted run or sweep",
+    "reproduce": "run it again from what MLflow holds, and compare hashes",
     "runs": "list recent runs and sweeps, or one sweep's ranking",
     "export": "write a run's weights as .safetensors",
     "ui": "open MLflow's UI on this store",
@@ -55,6 +57,8 @@ def _parser(command: str) -> _Parser:
     else:
         optional: dict[str, Any] = {"nargs": "?"} if command == "runs" else {}
         add("run", metavar="RUN", help="a run id, the start of one, or last", **optional)
+    if command == "reproduce":
+        add("--data", metavar="FILE", help="where the data is now, if it has moved")
     if command == "export":
         add("-o", "--output", metavar="FILE", required=True)
     if command == "predict":
@@ -96,9 +100,9 @@ def run(argv: Sequence[str]) -> int:
 
         return int(getattr(commands, argv[0])(arguments))
     except (InputError, JobError) as error:
-        from bp_pipelines.display import printable
+        from bp_pipelines.terminal import say
 
-        print(f"error: {printable(error)}", file=sys.stderr)
+        say(f"error: {error}")
         return 2 if isinstance(error, InputError) else 1
 
 

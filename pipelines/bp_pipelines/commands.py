@@ -5,65 +5,73 @@ import os
 import socket
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
 from bp_pipelines import api, reports
 from bp_pipelines.config.composition import settings_only
-from bp_pipelines.config.overrides import render
 from bp_pipelines.config.schema import READING_KEYS
-from bp_pipelines.data.source import existing
-from bp_pipelines.display import Display
 from bp_pipelines.errors import InputError, redact
-from bp_pipelines.jobs.driver import Interrupted
-from bp_pipelines.jobs.results import RunResult, SweepResult
-from bp_pipelines.search.space import Request, build_space
+from bp_pipelines.jobs import recovery
+from bp_pipelines.jobs.results import Interrupted, RunResult, SweepResult
+from bp_pipelines.search.request import Request, build_space
 from bp_pipelines.storage import write_atomically
+from bp_pipelines.terminal import say
 from bp_pipelines.tracking.location import sqlite_file
-
-if TYPE_CHECKING:
-    from bp_pipelines.tracking.catalog import Catalog
 
 
 def _print_json(value: Any) -> None:
     print(json.dumps(value, allow_nan=False))
 
 
-def _present(result: RunResult | SweepResult, as_json: bool) -> int:
-    if as_json:
+def _present(result: api.Result, arguments: Namespace) -> int:
+    if arguments.json:
         _print_json(result.to_json())
-    elif isinstance(result, RunResult):
-        reports.show_run(result)
-    else:
-        reports.show_sweep(result)
+    elif result.status != "interrupted":
+        reports.show_run(result) if isinstance(result, RunResult) else reports.show_sweep(result)
+        if result.run_id:
+            reports.ui_hint(arguments.overrides)
+        if result.identical is not None:
+            reports.line("identical" if result.identical else "not identical: the hashes differ from the first time")
     if result.error:
-        Display().say(f"error: {result.error}")
-    return 1 if result.error else 0
+        say(result.error if result.error.startswith("interrupted") else f"error: {result.error}")
+    return 1 if result.error or result.identical is False else 0
+
+
+def _job(arguments: Namespace, start: Callable[[], api.Result]) -> int:
+    try:
+        with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil --json
+            result = start()
+    except Interrupted as stopped:
+        _present(stopped.result, arguments)
+        raise
+    return _present(result, arguments)
 
 
 def _launch(arguments: Namespace, kind: str) -> int:
     request = Request(
         arguments.overrides, arguments.data, arguments.target, arguments.config_dir, arguments.config_name
     )
-    if arguments.cfg:
-        config, space = build_space(request, sweeping=kind == "sweep")
-        tree = config.model_dump(mode="json")
-        tree["sweep"]["space"] = {axis.key: ",".join(map(render, axis.values)) for axis in space.axes}
-        print(redact(yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)), end="")
-        return 0
-    try:
-        with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil --json
-            config, result = api.launch(request, kind)
-    except Interrupted as stopped:
-        _present(stopped.result, arguments.json)
-        raise
-    status = _present(result, arguments.json)
-    if result.run_id and not arguments.json:
-        reports.ui_hint(config.tracking.uri, arguments.overrides)
-    return status
+    if not arguments.cfg:
+        return _job(arguments, lambda: api.launch(request, kind))
+    config, space = build_space(request, sweeping=kind == "sweep")
+    tree = config.model_dump(mode="json", exclude=None if kind == "sweep" else {"sweep"})
+    if kind == "sweep":
+        tree["sweep"]["space"] = {axis.key: axis.expression() for axis in space.axes}
+    print(redact(yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)), end="")
+    return 0
+
+
+def resume(arguments: Namespace) -> int:
+    return _job(arguments, lambda: api.resume(arguments.run, arguments.overrides))
+
+
+def reproduce(arguments: Namespace) -> int:
+    return _job(arguments, lambda: api.reproduce(arguments.run, arguments.overrides, data=arguments.data))
 
 
 def train(arguments: Namespace) -> int:
@@ -74,15 +82,8 @@ def sweep(arguments: Namespace) -> int:
     return _launch(arguments, "sweep")
 
 
-def _catalog(arguments: Namespace) -> "Catalog":
-    tracking = settings_only(arguments.overrides, ["tracking"]).tracking
-    from bp_pipelines.tracking.catalog import Catalog
-
-    return Catalog(tracking)
-
-
 def runs(arguments: Namespace) -> int:
-    catalog = _catalog(arguments)
+    catalog = api.open_catalog(settings_only(arguments.overrides, ["tracking"]))
     from bp_pipelines.tracking.catalog import summary
 
     if not arguments.run:
@@ -103,15 +104,14 @@ def runs(arguments: Namespace) -> int:
 
 def predict(arguments: Namespace) -> int:
     from bp_pipelines import predicting
+    from bp_pipelines.data.source import existing
 
     config = settings_only(arguments.overrides, ["tracking", *(f"data.{key}" for key in READING_KEYS)])
     path, output = existing(arguments.file), arguments.output and Path(arguments.output)
     if output:
         predicting.check_output(output, path)
-    from bp_pipelines.tracking.catalog import Catalog
-
-    predictor = Catalog(config.tracking).predictor(arguments.run)
-    predicting.write(predicting.predictions(predictor, path, arguments.id, config.data, Display().say), output)
+    predictor = api.open_catalog(config).predictor(arguments.run)
+    predicting.write(predicting.predictions(predictor, path, arguments.id, config.data, say), output)
     return 0
 
 
@@ -119,7 +119,7 @@ def export(arguments: Namespace) -> int:
     output = Path(arguments.output)
     if output.suffix != ".safetensors":
         raise InputError(f"{output} must end in .safetensors: did you mean {output.with_suffix('.safetensors')}?")
-    catalog = _catalog(arguments)
+    catalog = api.open_catalog(settings_only(arguments.overrides, ["tracking"]))
     run = catalog.trained(arguments.run)
     try:
         write_atomically(output, catalog.download(run, "weights.safetensors"))
@@ -131,7 +131,9 @@ def export(arguments: Namespace) -> int:
 
 
 def ui(arguments: Namespace) -> int:
-    uri = settings_only(arguments.overrides, ["tracking"]).tracking.uri
+    tracking = settings_only(arguments.overrides, ["tracking"]).tracking
+    recovery.mark_abandoned(tracking)
+    uri = tracking.uri
     if uri.startswith("http"):
         reports.line(f"The tracking server has its own UI: open {uri}")
         return 0

@@ -1,82 +1,90 @@
 """Progress, on standard error: a live bar on a terminal, and a line now and then anywhere else."""
 
-import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TextColumn
 
 from bp.training import Scores
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.summary import describe
-from bp_pipelines.errors import redact
 from bp_pipelines.jobs.job import Job
+from bp_pipelines.jobs.planning import Trial
 from bp_pipelines.jobs.recording import short
 from bp_pipelines.jobs.results import RunResult
-from bp_pipelines.search.space import Point
+from bp_pipelines.search.scoring import cost
+from bp_pipelines.terminal import plain_console, printable
 
 _LINE_SECONDS = 5.0
 
 
-def printable(text: object) -> str:
-    """Users' text may hold control characters, which a terminal would obey."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], redact(str(text)))
-
-
-def plain_console(*, stderr: bool, quiet: bool = False) -> Console:
-    console = Console(stderr=stderr, quiet=quiet, markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 240
-    return console
-
-
 class Display:
     def __init__(self, quiet: bool = False) -> None:
-        self._console = plain_console(stderr=True, quiet=quiet)
+        self.console = plain_console(stderr=True, quiet=quiet)
 
     def say(self, text: str) -> None:
-        self._console.print(printable(text), soft_wrap=True)
+        self.console.print(printable(text), soft_wrap=True)
 
     def data(self, data: Prepared) -> None:
-        for line in describe(data):
-            self.say(line)
+        if not self.console.quiet:
+            self.say("\n".join(describe(data)))
 
     @contextmanager
-    def progress(self, job: Job, trials: int, metric: str) -> Iterator[None]:
-        self._sweeping, self._metric, self._trials = job.root is None, metric, trials
-        self._done, self._best, self._last_line = 0, "", time.monotonic()
-        self._best_score: float | None = None
-        note = TextColumn("{task.fields[note]}", markup=False)
-        columns = TextColumn("{task.description}"), BarColumn(24), MofNCompleteColumn(), TimeRemainingColumn(), note
-        self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
-        self._task = self._bar.add_task(
-            "trial" if self._sweeping else "epoch", total=trials if self._sweeping else None, note=""
-        )
-        with self._bar:
-            yield
+    def meter(self, job: Job, trials: int, work: float, metric_of: Callable[[Trial], str]) -> Iterator["Meter"]:
+        columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+        with Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal) as bar:
+            yield Meter(self, bar, job, trials, work, metric_of)
 
-    def epoch(self, epoch: int, epochs: int, scores: Scores) -> None:
-        if not self._sweeping:
-            self._update(epoch, epochs, "  ".join(f"{name} {value:.4g}" for name, value in list(scores.items())[:3]))
 
-    def ended(self, result: RunResult, point: Point) -> None:
+class Meter:
+    """Work is counted in whole trials, so that an estimate of the time left allows for pruning."""
+
+    def __init__(
+        self, display: Display, bar: Progress, job: Job, trials: int, work: float, metric_of: Callable[[Trial], str]
+    ) -> None:
+        self.say, self._bar, self._metric_of = display.say, bar, metric_of
+        self._sweeping, self._trials = job.root is None, trials
+        self._ended = sum(bool(record.result) for record in job.records.values())
+        self._work, self._done = work * (1 - self._ended / trials), 0.0
+        self._best: dict[str, tuple[float, int]] = {}  # by league
+        self._leader = ""
+        self._started = self._last_line = time.monotonic()
+        self._task = bar.add_task("starting", total=1)
+
+    def trained(self, trial: Trial, epoch: int, fresh: list[Scores]) -> None:
+        epochs = trial.plan.epochs
+        self._done += len(fresh) / epochs
+        if self._sweeping:
+            self._show_sweep()
+        else:
+            self._work = self._done + 1 - epoch / epochs
+            scores = "  ".join(f"{name} {value:.4g}" for name, value in list(fresh[-1].items())[:3])
+            self._show(f"epoch {epoch}/{epochs}", scores, is_last=epoch == epochs)
+
+    def ended(self, trial: Trial, result: RunResult) -> None:
         if not self._sweeping:
             return
         if result.error:
-            self.say(
-                f"trial {result.trial} ({short(point)}) {'failed: ' if result.status == 'failed' else ''}{result.error}"
-            )
-        score = result.metrics.get(self._metric)
-        if score is not None and (self._best_score is None or score < self._best_score):
-            self._best_score, self._best = score, f"best {self._metric} {score:.4g} (trial {result.trial})"
-        self._done += 1
-        self._update(self._done, self._trials, self._best)
+            prefix = "failed: " if result.status == "failed" else ""
+            self.say(f"trial {result.trial} ({short(result.varied)}) {prefix}{result.error}")
+        metric, league = self._metric_of(trial), trial.data.league
+        if metric in result.metrics:
+            standing = cost(metric, result.metrics[metric]), result.trial
+            if standing <= self._best.setdefault(league, standing):
+                self._best[league] = standing
+                self._leader = f"best so far: {metric} {result.metrics[metric]:.4g} (trial {result.trial})"
+        self._ended += 1
+        self._show_sweep()
 
-    def _update(self, done: int, total: int, note: str) -> None:
-        self._bar.update(self._task, completed=done, total=total, note=note)
-        if not self._console.is_terminal and (time.monotonic() - self._last_line > _LINE_SECONDS or done == total):
-            self._last_line, task = time.monotonic(), self._bar.tasks[0]
-            left = f"  {task.time_remaining:.0f} s left" if task.time_remaining else ""
-            self.say(f"{task.description} {done}/{total}{left}  {note}")
+    def _show_sweep(self) -> None:
+        leader = self._leader if len(self._best) == 1 else ""
+        self._show(f"{self._ended}/{self._trials} trials done", leader, is_last=self._ended == self._trials)
+
+    def _show(self, count: str, note: str, is_last: bool) -> None:
+        now, share = time.monotonic(), min(1, self._done / max(self._work, 1e-9))
+        left = f", about {(now - self._started) * (1 / share - 1):,.0f} s left" if share and not is_last else ""
+        self._bar.update(self._task, completed=share, description=f"{count}{left}  {note}")
+        if self._bar.disable and (is_last or now - self._last_line > _LINE_SECONDS):
+            self._last_line = now
+            self.say(f"{count}{left}  {note}")

@@ -5,11 +5,16 @@ import re
 from collections.abc import Iterable
 
 
-class InputError(ValueError):
+class _Readable(Exception):
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
+
+
+class InputError(_Readable, ValueError):
     """The input is wrong and nothing was started. Exit status 2."""
 
 
-class JobError(RuntimeError):
+class JobError(_Readable):
     """Work that had started cannot go on. What is done stays under outputs/. Exit status 1."""
 
 

@@ -6,10 +6,10 @@ from datetime import datetime
 
 from rich.table import Table
 
-from bp_pipelines.display import plain_console, printable
-from bp_pipelines.jobs.recording import as_text
-from bp_pipelines.jobs.results import RunResult, SweepResult
+from bp_pipelines.config.overrides import as_text
+from bp_pipelines.jobs.results import Ranking, RunResult, SweepResult
 from bp_pipelines.storage import Json
+from bp_pipelines.terminal import plain_console, printable
 
 _TOP = 10
 _SHOWN = ["valid_loss", "valid_accuracy", "valid_rmse"]
@@ -53,34 +53,49 @@ def show_run(run: RunResult) -> None:
         line(f"run {run.run_id}")
 
 
-def varied_keys(trials: Sequence[RunResult]) -> list[str]:
-    started = [trial.params for trial in trials if trial.params]
-    return [key for key in started[0] if any(params[key] != started[0][key] for params in started)] if started else []
+def _ranking(ranking: Ranking, trials: dict[int, RunResult], keys: list[str], top: int | None) -> None:
+    ranked = [(place, trials[place.trial]) for place in ranking.places[:top]]
+    keys = [key for key in keys if len({as_text(trials[place.trial].varied[key]) for place in ranking.places}) > 1]
+    others = [name for name in _SHOWN if name != ranking.metric and name in ranked[0][1].metrics]
+    rows = (
+        [
+            rank,
+            trial.trial,
+            *(as_text(trial.varied[key]) for key in keys),
+            f"{place.score:.5g}" + ("" if place.spread is None else f" ± {place.spread:.2g}"),
+            *map(trial.metrics.get, others),
+            f"{trial.epochs}{' pruned' * place.pruned}",
+            (trial.run_id or "")[:8],
+        ]
+        for rank, (place, trial) in enumerate(ranked, 1)
+    )
+    _table(["rank", "trial", *keys, ranking.metric, *others, "epochs", "run"], rows)
+    line()
 
 
 def show_sweep(sweep: SweepResult, top: int | None = _TOP) -> None:
-    keys = varied_keys(sweep.trials)
-    for ranking in sweep.rankings:
-        trials = [sweep.trials[number] for number in ranking[:top]]
-        names = [name for name in _SHOWN if name in trials[0].metrics] or ["train_loss"]
-        rows = (
-            [
-                rank,
-                t.trial,
-                *(as_text(t.params[key]) for key in keys),
-                *map(t.metrics.get, names),
-                t.epochs,
-                (t.run_id or "")[:8],
-            ]
-            for rank, t in enumerate(trials, 1)
-        )
-        _table(["rank", "trial", *keys, *names, "epochs", "run"], rows)
-        line()
+    trials, keys = {trial.trial: trial for trial in sweep.trials}, sweep.varied_keys()
+    if len(sweep.rankings) > 1:
+        line("These trials were scored on different rows, so each is ranked among its like and none is the winner.\n")
+    for ranking in (each for each in sweep.rankings if each.places):
+        if len(sweep.rankings) > 1:
+            first = trials[ranking.places[0].trial].varied
+            line(
+                " ".join(
+                    f"{key}={as_text(first[key])}"
+                    for key in keys
+                    if all(trials[p.trial].varied[key] == first[key] for p in ranking.places)
+                )
+            )
+        if ranking.metric == "train_loss":
+            line("There are no validation rows, so this ranks by train_loss, which rewards overfitting.")
+        _ranking(ranking, trials, keys, top)
     statuses = [trial.status for trial in sweep.trials]
     line(f"{len(statuses)} trials: " + ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses)))
     if sweep.best:
         line(f"\nThe winner is trial {sweep.best.trial}:")
         _scores(sweep.best)
+        line(f"\nTo train it alone: {sweep.command}")
     if sweep.run_id:
         line(f"\nsweep {sweep.run_id}")
 
@@ -100,6 +115,6 @@ def show_runs(runs: list[Json]) -> None:
     _table(["run", "kind", "status", "started", "valid_loss", "name"], map(row, runs)) if runs else line("no runs yet")
 
 
-def ui_hint(uri: str, overrides: Sequence[str]) -> None:
+def ui_hint(overrides: Sequence[str]) -> None:
     given = [each for each in overrides if each.startswith("tracking.uri=")]
-    line(f"See it at {uri}" if uri.startswith("http") else f"See it with: {shlex.join(['bp', 'ui', *given])}")
+    line(f"See it with: {shlex.join(['bp', 'ui', *given])}")

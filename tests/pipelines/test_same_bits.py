@@ -1,6 +1,5 @@
 """The promise: nothing under `cluster` changes a result."""
 
-
 import pytest
 
 from bp.engines import ENGINES

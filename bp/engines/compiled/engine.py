@@ -41,6 +41,8 @@ def _completed_sums(span: Span) -> list[int]:
 
 
 class CompiledEngine:
+    platform: str | None = None
+
     def __init__(self, plan: Plan, data: Dataset, team: Team | None, threads: int) -> None:
         self.plan, self.team, self.threads = plan, team, threads
         self._work, self._panel = library.work(plan.dtype), host().panel(plan.dtype)

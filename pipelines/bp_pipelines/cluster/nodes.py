@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from bp.version import build
 from bp_pipelines.cluster.demand import NO_GPU, CrewShape
-from bp_pipelines.errors import InputError
+from bp_pipelines.errors import InputError, JobError, brief
 
 _SURVEY_SECONDS = 1.0
 _FIRST_ANSWER_SECONDS = 60.0
@@ -60,7 +60,10 @@ class Nodes:
 
     def capacity(self) -> int:
         if time.monotonic() - self._surveyed > _SURVEY_SECONDS:
-            self._survey(0)
+            try:
+                self._survey(0)
+            except RayError as error:
+                raise JobError(f"Ray has stopped answering: {brief(error)}") from None
         return int(min(self.shape.most, sum(self.room.values()) // self.shape.workers))
 
     @staticmethod

@@ -110,7 +110,6 @@ class Pool:
 
     def _perform(self, crew: Crew, task: Task, data: Any) -> bool:
         """Whether the crew can take another task."""
-        self._reports.put(Report(task.trial))
         try:
             for report in crew(task, data):
                 self._reports.put(report)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from bp.engines.interface import Team
 from bp.problem import Dataset, Plan
-from bp.training import Progress, Scores, State, Trainer, initial_state
+from bp.training import Scores, State, Trainer, initial_state
 
 REPORT_SECONDS = 1.0
 CHECKPOINT_SECONDS = 5.0
@@ -24,19 +24,21 @@ class Task:
 @dataclass(frozen=True)
 class Report:
     trial: int
-    progress: Progress | None = None
     first_epoch: int = 1
     curve: list[Scores] = field(default_factory=list)
     state: State | None = None
     hosts: list[str] = field(default_factory=list)  # of each worker, by rank
+    platform: str | None = None
     done: bool = False
     error: str | None = None
     worker_lost: bool = False
 
 
 def perform(task: Task, data: Dataset, team: Team | None, threads: int) -> Iterator[Report]:
-    trainer = Trainer(task.plan, data, task.state or initial_state(task.plan), team, threads)
     speaks = team is None or team.rank == 0
+    if speaks:
+        yield Report(task.trial)  # from here on, a death counts against the trial
+    trainer = Trainer(task.plan, data, task.state or initial_state(task.plan), team, threads)
     hosts = team.share(socket.gethostname()) if team else [socket.gethostname()]
     reported = saved = time.monotonic()
     first, curve = trainer.progress.epoch + 1, []
@@ -47,7 +49,7 @@ def perform(task: Task, data: Dataset, team: Team | None, threads: int) -> Itera
         now = time.monotonic()
         if now - reported >= REPORT_SECONDS and not trainer.progress.stopped_by:
             state = trainer.state() if now - saved >= CHECKPOINT_SECONDS else None
-            yield Report(task.trial, trainer.progress, first, curve, state)
+            yield Report(task.trial, first, curve, state)
             first, curve, reported, saved = first + len(curve), [], now, now if state else saved
     if speaks:
-        yield Report(task.trial, trainer.progress, first, curve, trainer.state(), hosts, done=True)
+        yield Report(task.trial, first, curve, trainer.state(), hosts, trainer.engine.platform, done=True)

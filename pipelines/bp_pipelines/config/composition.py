@@ -44,7 +44,7 @@ class Composer:
         search_path = create_config_search_path(f"file://{CONF}")
         if config_dir:  # ahead of ours, so that a user's file wins over a packaged one of the same name
             search_path.prepend("user", f"file://{self.folders[0]}")
-        self._loader = ConfigLoaderImpl(search_path)
+        self.loader = ConfigLoaderImpl(search_path)
 
     def options(self, group: str) -> list[str]:
         return sorted({path.stem for folder in self.folders for path in (folder / group).glob("*.yaml")})
@@ -59,7 +59,7 @@ class Composer:
         """The tree, with references between keys left for `resolve`, since a sweep may yet change them."""
         lines = [self._line(override) for override in overrides]
         try:
-            composed = self._loader.load_configuration(self.name, lines, RunMode.RUN, from_shell=False)
+            composed = self.loader.load_configuration(self.name, lines, RunMode.RUN, from_shell=False)
             tree = cast(Json, OmegaConf.to_container(composed))
             del tree["hydra"]
             # Calls such as ${oc.env:...} are made now, so that a stored job does not depend on where it resumes.

@@ -22,9 +22,18 @@ def quote(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def escaped(value: Any) -> Any:
+    """So that no text in it is taken for a `${...}` reference."""
+    if isinstance(value, dict):
+        return {key: escaped(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(escaped, value))
+    return re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + r"\${", value) if isinstance(value, str) else value
+
+
 def literal(text: str) -> str:
-    """An override value that means exactly this text, even if it holds `${`."""
-    return quote(re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + r"\${", text))
+    """An override value that means exactly this text."""
+    return quote(escaped(text))
 
 
 def render(value: Any) -> str:
@@ -40,6 +49,10 @@ def render(value: Any) -> str:
     if isinstance(value, dict):
         return f"{{{','.join(f'{key}:{render(item)}' for key, item in value.items())}}}"
     return "null" if value is None else str(value).lower()
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else render(value)
 
 
 def _quote_names(value: str, brackets: str = "") -> str:

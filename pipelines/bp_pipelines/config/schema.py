@@ -14,6 +14,10 @@ from bp.network import INITS, choose_output
 from bp.optimizers import SCHEDULES
 from bp_pipelines.errors import InputError, suggest
 
+MAX_TRIALS = 100_000
+PATH_KEYS = ("data.path", "data.valid_path", "data.test_path", "model.init_weights")
+_SCORES = ("loss", "accuracy", "auc", "rmse", "mae", "r2")
+
 
 def one_of(*names: str) -> AfterValidator:
     def check(value: str) -> str:
@@ -87,6 +91,10 @@ READING_KEYS = ("missing", "header", "delimiter", "decimal", "day_first", "encod
 
 class Model(Section):
     hidden: tuple[Count, ...] = (128, 128)
+    depth: Annotated[Natural, Field(le=1000)] | None = (
+        None  # these two reshape `hidden`, so that a search can vary them
+    )
+    width: Count | None = None
     activation: Annotated[str, one_of(*ACTIVATIONS)] = "relu"
     output: Annotated[str, one_of("auto", "softmax", *ACTIVATIONS)] = "auto"
     loss: Annotated[str, one_of("auto", *dict(LOSSES.keys()))] = "auto"
@@ -147,7 +155,17 @@ class Tracking(Section):
 
 class Sweep(Section):
     space: dict[str, Any] = Field(default_factory=dict)
-    method: Annotated[str, one_of("auto", "grid")] = "auto"
+    method: Annotated[str, one_of("auto", "grid", "random", "tpe")] = "auto"
+    trials: Annotated[Count, Field(le=MAX_TRIALS)] | Auto = "auto"
+    wave: Count = 18
+    seed: Natural = 0
+    halving: Flag | Auto = "auto"
+    rungs: Annotated[
+        tuple[Annotated[Fraction, Field(gt=0)], ...], AfterValidator(lambda each: tuple(sorted(set(each))))
+    ] = (1 / 9, 1 / 3)
+    eta: Annotated[Count, Field(ge=2)] = 3
+    repeats: Annotated[Count, Field(le=1000)] = 1
+    metric: Annotated[str, one_of("auto", *(f"valid_{name}" for name in _SCORES))] = "auto"
 
 
 class RunConfig(Section):

@@ -58,5 +58,6 @@ def load(config: Data, files: dict[str, Path]) -> Source:
         else:
             parts[name] = Part(part.x, part.y.astype(np.float64))
     whole = parts.pop("train")
-    parts |= {name: whole.take(rows) for name, rows in split_rows(whole.y, set(parts), config).items()}
-    return Source(parts, "y", reader.labels if reader else [])
+    rows = split_rows(whole.y, set(parts), config)
+    parts |= {name: whole.take(each) for name, each in rows.items()}
+    return Source(parts, "y", reader.labels if reader else [], rows.get("valid", np.empty(0)))

@@ -1,7 +1,8 @@
 """From a data config to split rows with an encoder fitted on the training part."""
 
+import hashlib
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +28,20 @@ class Prepared:
     config: Data  # with no `auto` in it, and the bins that the budget allowed
     source: Source
     encoder: Encoder
-    files: dict[str, str]  # the SHA-256 of each file that was read, by its role
+    files: dict[str, tuple[str, str]]  # the path and SHA-256 of each file that was read, by its role
     dtype: str
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        return dict(file for role, file in self.files.items() if role != "digits")
+
+    @cached_property
+    def league(self) -> str:
+        """The same for data whose validation rows and targets are the same."""
+        source = self.source
+        own_file = self.files.get("valid_path") or next(iter(self.files.values()), ("", self.name))
+        facts = repr((own_file[1], source.target, source.labels)).encode()
+        return hashlib.sha256(facts + source.valid_rows.tobytes() + source.parts["valid"].y.tobytes()).hexdigest()
 
     def count(self, part: str) -> int:
         return len(self.source.parts[part].y)
@@ -48,16 +61,16 @@ def data_files(config: Data) -> dict[str, Path]:
     if config.name == "digits":
         files["digits"] = arrays.digits_file()
     elif config.name != "xor":
-        path = arrays.fashion_folder(config.path) if config.name == "fashion_mnist" else existing(str(config.path))
+        path = existing(str(config.path))
         files = arrays.idx_files(path) if path.is_dir() else {"path": path}
     return files | {key: existing(path) for key in ("valid_path", "test_path") if (path := getattr(config, key))}
 
 
-def _load(config: Data) -> tuple[Source, dict[str, str]]:
+def _load(config: Data) -> tuple[Source, dict[str, tuple[str, str]]]:
     files = data_files(config)
     is_table = "path" in files and files["path"].suffix.lower() != ".npz"
     source = (table_source if is_table else array_source).load(config, files)
-    return source, {role: file_sha256(path) for role, path in files.items()}
+    return source, {role: (str(path), file_sha256(path)) for role, path in files.items()}
 
 
 def _settled(config: Data, source: Source) -> Data:
@@ -76,7 +89,7 @@ def _settled(config: Data, source: Source) -> Data:
     return config.model_copy(update=settled)
 
 
-def _fit(config: Data, dtype: str, source: Source, files: tuple[tuple[str, str], ...]) -> Prepared:
+def _fit(config: Data, dtype: str, source: Source, files: tuple[tuple[str, tuple[str, str]], ...]) -> Prepared:
     train = source.parts["train"]
     inputs: ArrayInputs | TableInputs
     if source.roles is None:
@@ -103,6 +116,8 @@ class Loader:
         self._distinct: dict[tuple[Data, str], Prepared] = {}
 
     def prepare(self, config: Data, dtype: str) -> Prepared:
+        if config.name == "fashion_mnist":
+            config = config.model_copy(update={"path": str(arrays.fashion_folder(config.path))})
         plain = {key: Data.model_fields[key].default for key in _ENCODING}
         source, files = self._load(
             config.model_copy(update=plain | ({"scale": "none"} if config.scale == "none" else {}))

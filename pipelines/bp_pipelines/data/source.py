@@ -31,6 +31,7 @@ class Source:
     parts: dict[str, Part]
     target: str
     labels: list[str]
+    valid_rows: HostArray  # their numbers in the main file
     roles: dict[str, Role] | None = None  # None for arrays
     habits: Habits = field(default_factory=Habits)
     notes: list[str] = field(default_factory=list)

@@ -20,8 +20,12 @@ class Writer:
     def append(self, entry: Json) -> None:
         line = json.dumps(entry, allow_nan=False, separators=(",", ":")).encode() + b"\n"
         written = 0
-        while written < len(line):
-            written += self._file.write(line[written:])
+        try:
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except OSError:
+            self._file.truncate(self.size)
+            raise
         self.size += written
 
     def sync(self) -> None:

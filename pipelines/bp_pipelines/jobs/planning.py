@@ -1,8 +1,9 @@
 """A config and its data, settled into a trial: no `auto` is left, and all that can be wrong has been checked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 from safetensors import SafetensorError
@@ -18,6 +19,8 @@ from bp_pipelines.config.schema import RunConfig
 from bp_pipelines.data.prepared import Loader, Prepared
 from bp_pipelines.data.source import Source, existing
 from bp_pipelines.errors import InputError, suggest
+from bp_pipelines.jobs.job import start_file
+from bp_pipelines.storage import write_atomically
 
 T = TypeVar("T")
 _UNUSED_BY = {"adam": ("momentum",), "sgd": ("beta1", "beta2", "epsilon")}
@@ -35,27 +38,38 @@ def _or(value: T | str, automatic: T) -> Any:
     return automatic if value == "auto" else value
 
 
-def _read_tensors(path: str) -> dict[str, HostArray]:
-    try:
-        return load_file(existing(path))
-    except (SafetensorError, OSError, TypeError) as error:
-        raise InputError(f"model.init_weights: {path} is not a safetensors file of floats: {error}") from None
-
-
 class Planner:
     """Loads each distinct data config, and each file of starting weights, once."""
 
-    def __init__(self, announce: Callable[[Prepared], None]) -> None:
-        self._loader, self._tensors, self._announce = Loader(), cache(_read_tensors), announce
+    def __init__(self, announce: Callable[[Prepared], None], moved: Mapping[str, str], start_folder: Path) -> None:
+        self._loader, self._tensors, self._announce = Loader(), cache(self._read_tensors), announce
+        self._moved, self._start_folder = moved, start_folder
         self._announced: set[Source] = set()
+        self.inputs: dict[str, str] = {}  # the SHA-256 of each of the user's data files, by its path
+
+    def _read_tensors(self, path: str) -> dict[str, HostArray]:
+        """From the job's own copy, so that a resumed job starts its later trials from the same weights."""
+        copy = self._start_folder / start_file(path)
+        try:
+            if not copy.exists():
+                write_atomically(copy, existing(path).read_bytes())
+            return load_file(copy)
+        except (SafetensorError, OSError, TypeError) as error:
+            raise InputError(f"model.init_weights: {path} is not a safetensors file of floats: {error}") from None
 
     def trial(self, config: RunConfig) -> Trial:
         # A squashing output cannot reach a standardised target.
         unbounded = config.model.output in ("auto", "identity") and config.model.loss != "cross_entropy"
-        source = config.data.model_copy(update={"scale_target": _or(config.data.scale_target, unbounded)})
+        paths = {
+            key: self._moved[path]
+            for key, path in vars(config.data).items()
+            if key.endswith("path") and path in self._moved
+        }
+        source = config.data.model_copy(update=paths | {"scale_target": _or(config.data.scale_target, unbounded)})
         data = self._loader.prepare(source, config.train.dtype)
         if data.source not in self._announced:
             self._announced.add(data.source)
+            self.inputs |= data.inputs
             self._announce(data)
         config = _settle(config.model_copy(update={"data": data.config}), data)
         tensors = self._tensors(config.model.init_weights) if config.model.init_weights else None
@@ -70,6 +84,9 @@ def _settle(config: RunConfig, data: Prepared) -> RunConfig:
     """Settings that have no effect go back to their defaults, so that equal runs have equal configs."""
     model, optimizer, train = config.model, config.optimizer, config.train
     rows = data.count("train")
+    if model.depth is not None or model.width is not None:
+        width, depth = model.width or (*model.hidden, 128)[0], len(model.hidden) if model.depth is None else model.depth
+        model = model.model_copy(update={"hidden": (width,) * depth})
     try:
         output, loss = choose_output(model.output, model.loss, len(data.encoder.target.labels))
     except ValueError as error:
@@ -80,6 +97,9 @@ def _settle(config: RunConfig, data: Prepared) -> RunConfig:
     decay = float(f"{min(2, 100 * batch_size / rows):.2g}") if strong else 0.01  # no more in an epoch on a long table
     automatic: dict[str, dict[str, Any]] = {
         "model": {
+            "hidden": model.hidden,
+            "depth": None,
+            "width": None,
             "output": output,
             "loss": loss,
             "dropout": _or(model.dropout, 0.35 if strong else 0.1) if model.hidden else 0.0,

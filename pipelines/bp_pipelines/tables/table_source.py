@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -151,4 +152,4 @@ def load(config: Data, files: dict[str, Path]) -> Source:
         habits.inform(other.conventions)
         labelled = _with_target(frame, target, reader, other.conventions, notes)
         parts[part] = Part(_parse_all(labelled.x, roles, other.conventions), labelled.y)
-    return Source(parts, target, reader.labels, roles, habits, notes)
+    return Source(parts, target, reader.labels, rows.get("valid", np.empty(0)), roles, habits, notes)

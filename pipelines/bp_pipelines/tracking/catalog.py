@@ -126,29 +126,32 @@ class Catalog:
             return self._linked(self.document(run, "run.json")["result"], run)
         children = {int(child.data.tags["bp.trial"]): child for child in self.trials(run)}
         if tags["bp.status"] in _UNFINISHED:
-            return SweepResult(
-                tags["bp.status"], run.info.run_id, None, [self._linked(None, c) for c in children.values()], "", []
-            )
+            return SweepResult(tags["bp.status"], run.info.run_id, [self._linked(None, c) for c in children.values()])
         stored = self.document(run, "sweep.json")
         trials = [
             self._linked(t, children[t["trial"]]) if t["trial"] in children else RunResult(**t)
             for t in stored["trials"]
         ]
-        conclusion = stored["conclusion"]
-        best = None if conclusion["best"] is None else trials[conclusion["best"]]
-        return SweepResult(
-            tags["bp.status"], run.info.run_id, best, trials, conclusion["metric"], conclusion["rankings"]
-        )
+        return SweepResult.concluded(run.info.run_id, trials, stored["conclusion"])
+
+    def experiment_of(self, run_id: str) -> str:
+        return str(self.client.get_experiment(self.client.get_run(run_id).info.experiment_id).name)
 
     def _linked(self, stored: Json | None, run: Run) -> RunResult:
         """A stored result, with what only became known after it was stored."""
         tags = run.data.tags
         result = RunResult(**stored) if stored else RunResult(tags["bp.status"], trial=int(tags["bp.trial"]))
-        if "bp.model_uri" in tags:
+        if (
+            "bp.model_uri" in tags
+            and tags["bp.status"] == "finished"
+            and (tags["bp.kind"] == "run" or "bp.winner" in tags)
+        ):
             test = {name: value for name, value in run.data.metrics.items() if name.startswith("test_")}
             won: Json = {"baselines": self.document(run, "baselines.json"), "model_uri": tags["bp.model_uri"]}
             result = replace(result, metrics=result.metrics | test, **won)
-        return replace(result, run_id=run.info.run_id)
+        return replace(
+            result, run_id=run.info.run_id, identical={"true": True, "false": False}.get(tags.get("bp.identical", ""))
+        )
 
     def predictor(self, name: str) -> Predictor:
         return Predictor.load(partial(self.download, self.trained(name)))

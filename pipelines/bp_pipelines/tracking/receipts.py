@@ -14,6 +14,7 @@ class Receipts:
         self.ended: set[int | None] = set()
         self.offset = 0  # the journal is in MLflow up to here
         self.state = "new"  # then opened or refused; sending or failing; at last killed, if the job did not end
+        self.answered = False  # whether a sender has opened the store, or been refused
         self.error: str | None = None
         self.refresh()
 
@@ -21,6 +22,8 @@ class Receipts:
         """Whether there was news other than a failure."""
         progressed = False
         for receipt in self._reader.new():
+            if "afresh" in receipt:
+                self.run_ids, self.model_uris, self.ended, self.offset = {}, {}, set(), 0
             if "run_id" in receipt:
                 self.run_ids[receipt["trial"]] = receipt["run_id"]
             if "model_uri" in receipt:
@@ -28,5 +31,6 @@ class Receipts:
             self.ended.update(receipt.get("ended", ()))
             self.offset = receipt.get("offset", self.offset)
             self.state, self.error = receipt.get("state", self.state), receipt.get("error")
+            self.answered |= receipt.get("state") in ("opened", "refused")
             progressed |= self.error is None
         return progressed

@@ -16,6 +16,7 @@ from typing import Any
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag, ViewType
+from mlflow.exceptions import MlflowException
 
 from bp_pipelines.errors import InputError, brief
 from bp_pipelines.jobs.journal import Reader, Writer
@@ -46,14 +47,22 @@ class Sender:
         self._unsure = True
         self.note(state="failing", error=brief(error))
 
+    def find_own_runs(self) -> None:
+        """They decide the experiment. If this store does not have them, everything is sent afresh."""
+        for run_id in list(self.receipts.run_ids.values())[:1]:
+            try:
+                self._experiment_id = self.client.get_run(run_id).info.experiment_id
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                    raise
+                self.note(afresh=True)
+
     def mark_unfinished(self, status: str) -> None:
         self._find_runs()
         for trial, run_id in self.receipts.run_ids.items():
             if trial not in self.receipts.ended:
                 self.client.set_tag(run_id, "bp.status", "interrupted" if status == "KILLED" else "running")
-                self.client.set_terminated(run_id, status) if status == "KILLED" else self.client.update_run(
-                    run_id, status
-                )
+                self.client.set_terminated(run_id, status)
 
     def send_batch(self) -> int:
         """Returns how many entries were sent."""
@@ -61,6 +70,8 @@ class Sender:
         entries = list(itertools.islice(reader.new(), _BATCH_ENTRIES))
         if not entries:
             return 0
+        with reader.path.open("rb") as journal:  # so that a power cut never leaves MLflow ahead of the journal
+            os.fsync(journal.fileno())
         self._find_runs()
         by_run = defaultdict(list)
         for entry in entries:
@@ -185,8 +196,9 @@ def main() -> None:
                 raise InputError(
                     f"the experiment {sender.experiment} was deleted: restore it, or set tracking.experiment"
                 )
-        except InputError as error:
-            sender.note(state="refused", error=str(error))
+            sender.find_own_runs()
+        except Exception as error:
+            sender.note(state="refused", error=str(error) if isinstance(error, InputError) else brief(error))
         else:
             sender.note(state="opened")
             _follow(sender, complete, driver_gone)

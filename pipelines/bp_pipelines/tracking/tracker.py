@@ -19,9 +19,9 @@ _OPEN_SECONDS = 120  # the sender gives up on a silent server long before; this 
 class Tracker:
     def __init__(self, folder: Path, tracking: Tracking) -> None:
         self._tracking = tracking
-        self._new_store = is_new_store(tracking.uri)
+        self._need_not_wait = is_new_store(tracking.uri) and not (folder / "receipts.jsonl").exists()
         self.receipts = Receipts(folder)
-        self.receipts.state = "new"
+        self.receipts.answered = False
         # The URI may hold a password, so it goes by the environment.
         environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_RUN_ID"} | {
             "MLFLOW_TRACKING_URI": tracking.uri,
@@ -42,13 +42,13 @@ class Tracker:
     def wait_until_open(self) -> None:
         """A store that is yet to be made cannot refuse us, so work starts while it is made."""
         deadline = time.monotonic() + _OPEN_SECONDS
-        while not self._new_store and self.receipts.state == "new":
+        while not self._need_not_wait and not self.receipts.answered:
             alive = self._process.poll() is None
             self.receipts.refresh()
-            if self.receipts.state == "new" and (not alive or time.monotonic() > deadline):
+            if not self.receipts.answered and (not alive or time.monotonic() > deadline):
                 raise InputError("cannot open MLflow: the process that talks to it did not start")
             time.sleep(0.02)
-        if self.receipts.state == "refused":
+        if self.receipts.answered and self.receipts.state == "refused":
             raise InputError(str(self.receipts.error))
 
     def deliver(self, journal_size: int, say: Callable[[str], None]) -> str | None:

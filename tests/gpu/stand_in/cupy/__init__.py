@@ -13,7 +13,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-cuda = SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=lambda: 1))
+__version__ = "0"
+cuda = SimpleNamespace(
+    runtime=SimpleNamespace(getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": b"none"})
+)
 
 
 def _inside(value):
