@@ -3,13 +3,15 @@
 import json
 import os
 import secrets
+import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import numpy as np
+import psutil
 import pytest
 
 from bp.engines.compiled.host import host
@@ -45,6 +47,27 @@ def private_ray(cpus, gpus=0, **on_workers):
         outcome, address = head.stdout.readline().split(maxsplit=1)
         assert outcome == "ready", address
         yield access | {"RAY_ADDRESS": address.strip()}
+
+
+def outcome(result):
+    """What the promise covers, of a run's or a sweep's JSON."""
+    if "trials" in result:
+        return [outcome(trial) for trial in result["trials"]], result["best"] and result["best"]["trial"]
+    return [result[name] for name in ("status", "epochs", "weights_sha256", "last_weights_sha256", "metrics", "params")]
+
+
+def family(process, name=""):
+    """A command's descendants whose command line holds the name."""
+    found = []
+    for each in psutil.Process(process.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            found += [each] * (name in " ".join(each.cmdline()))
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        return taken.getsockname()[1]
 
 
 class Project:
@@ -91,6 +114,32 @@ class Project:
 
     def artifacts(self, run_id):
         return {each.path for each in self.mlflow.list_artifacts(run_id)}
+
+    def contents(self, root_id):
+        """All that MLflow holds of a run or a sweep, without what must differ between two executions."""
+        runs = self.runs()
+        (job,) = {run.data.tags["bp.job"] for run in runs if run.info.run_id == root_id}
+        unique = ("bp.job", "bp.hosts", "bp.model_uri", "mlflow.parentRunId")
+        found = [
+            {
+                "name": run.info.run_name,
+                "status": run.info.status,
+                "params": run.data.params,
+                "tags": {name: value for name, value in run.data.tags.items() if name not in unique},
+                "curves": {name: self.curve(run.info.run_id, name) for name in run.data.metrics},
+                "artifacts": self.artifacts(run.info.run_id),
+                "models": len(run.outputs.model_outputs),
+            }
+            for run in runs
+            if run.data.tags.get("bp.job") == job
+        ]
+        return sorted(found, key=lambda run: run["name"])
+
+    def checkpoints(self):
+        return sorted(self.folder.glob("outputs/*/checkpoints/*/[0-9]*.safetensors"), key=lambda path: int(path.stem))
+
+    def journal(self):
+        return "".join(path.read_text() for path in self.folder.glob("outputs/*/journal.jsonl"))
 
     def write_arrays(self, name="data.npz", rows=200, inputs=6, classes=3):
         rng = np.random.default_rng(0)

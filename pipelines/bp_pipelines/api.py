@@ -94,7 +94,7 @@ def _already_over(run: str, config: Config, quiet: bool) -> Result:
             f"{result.run_id} is {result.status}, but not in outputs/ here: resume it where it was started"
         )
     say(
-        f"{result.run_id} has already {'finished' if result.status == 'finished' else 'ended'}: there is nothing to resume",
+        f"{result.run_id} is already {result.status}: there is nothing to resume",
         quiet,
     )
     return result

@@ -73,7 +73,7 @@ def convergence(curve: list[Scores], kept_epoch: int) -> Figure:
                 range(1, len(curve) + 1), [each[name] for each in curve], label=name, marker="." * (len(curve) < 10)
             )
         axes.axvline(kept_epoch, color="grey", linestyle=":", label="weights kept")
-        axes.legend(frameon=False, loc="center right")
+        axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 0.98), ncols=3)
         _by_epoch(axes)
     return figure
 
@@ -150,8 +150,9 @@ def params_against_score(ranked: pd.DataFrame, keys: list[str], metric: str) -> 
         axes.plot(x[~pruned], y[~pruned], "o", markersize=4, label="finished")
         axes.plot(x[:1], y[:1], "*", color="C3", markersize=12, label="best")
         axes.set(xlabel=key, ylabel=metric)
-        for which in "xy":
-            _logarithmic(axes, which)
+        _logarithmic(axes, "y")
+        if np.median(x) < x.min() + 0.3 * np.ptp(x):  # crowded at the low end, as a log interval is
+            _logarithmic(axes, "x")
     panels[0].legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 0.98), ncols=3)
     return figure
 

@@ -114,9 +114,6 @@ class Stack:
     def bp(self, *arguments):
         return json.loads(Project.finish(self.start_bp(*arguments, "--json")).stdout)
 
-    def journal(self):
-        return "".join(path.read_text() for path in self.data.glob("outputs/*/journal.jsonl"))
-
     def down(self):
         self.hosts.close()
         shutil.rmtree(self.folder)

@@ -1,5 +1,6 @@
 """The compose file's services on separate hosts, with real PostgreSQL. Workers cannot see the user's folder."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.cluster import compose
-from tests.project import Project, wait_for
+from tests.project import Project, outcome, wait_for
 
 pytestmark = pytest.mark.skipif(
     bool(compose.missing()) and not os.environ.get("BP_REQUIRE_HOSTS"), reason=str(compose.missing())
@@ -90,13 +91,30 @@ def test_ray_job_submit_runs_a_sweep(stack):
 def test_a_host_added_mid_sweep_is_used(stack):
     sweep = stack.start_bp("sweep", *RUN, "seed=range(10000)", "train.epochs=60")
     try:
-        wait_for(lambda: "worker-1" in stack.journal())
+        wait_for(lambda: "worker-1" in Project(stack.data).journal())
         stack.start_worker("worker-3")
-        wait_for(lambda: "worker-3" in stack.journal(), 180)
+        wait_for(lambda: "worker-3" in Project(stack.data).journal(), 180)
     finally:
         sweep.kill()
         sweep.communicate()
         shutil.rmtree(stack.data / "outputs")
+
+
+def test_a_host_that_dies_in_a_gradient_sum_is_replaced_and_the_result_is_unchanged(stack):
+    if "worker-3" not in stack.running:
+        stack.start_worker("worker-3")
+        stack.wait_until_healthy("worker-3")
+    run = ["train", *RUN, "train.epochs=12", "cluster.checkpoint_seconds=0.2"]
+    disturbed = stack.start_bp(*run, "cluster.workers=3", "--json")
+    wait_for(Project(stack.data).checkpoints)
+    busy = next(
+        host for host in ("worker-3", "worker-2") if "ray::Worker" in stack.on(host, "ps", "-eo", "args").stdout
+    )
+    stack.stop(busy)
+    done = Project.finish(disturbed)
+    assert "goes on from its last checkpoint" in done.stderr
+    assert busy not in json.loads(done.stdout)["hosts"]
+    assert outcome(json.loads(done.stdout)) == outcome(stack.bp(*run, *LOCAL))
 
 
 def test_a_node_with_another_bp_or_none_is_named_before_training(stack):

@@ -18,7 +18,7 @@ def config_of(*texts, **more):
 @pytest.mark.parametrize("path", sorted(CONF.glob("*/*.yaml")), ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_every_packaged_file_composes(path):
     choice = f"{path.parent.name}={path.stem}"
-    config, space = build_space(Request([choice], data="x.csv" if choice == "data=file" else None), sweeping=True)
+    config, space = build_space(Request([choice, "seed=1,2"], data="x.csv" if choice == "data=file" else None), sweeping=True)
     assert config.train.dtype == "float32"
     assert space.bases
 
@@ -96,6 +96,14 @@ def test_a_users_file_wins_and_may_hold_a_grid(tmp_path):
         ("train tracking.uri=sqlite:///data.npz/store.db", "not a folder that you can write to"),
         ("train cluster.address=127.0.0.1", "HOST:PORT"),
         ("sweep optimizer.lr=0.1,-1", "optimizer.lr=-1 is not valid"),
+        ("sweep optimizer.lr=interval(-1,1)", "optimizer.lr=-1.0 is not valid"),
+        ("sweep model.width=interval(8,64)", "valid integer"),
+        ("sweep optimizer.lr=tag(log,interval(0,1))", "from above 0"),
+        ("sweep optimizer.lr=interval(0.1,1) sweep.method=grid", "use random or tpe"),
+        ("sweep seed=1,2 sweep.metric=valid_rmse", "does not fit digits"),
+        ("sweep model.output=softmax,tanh model.loss=cross_entropy optimizer.lr=interval(0.1,1)", "not tanh"),
+        ("train model.hidden=[3000000,3000000]", "9,000,228,000,010 parameters needs about"),
+        ("resume last", "there is no run"),
         ("sweep cluster.workers=1,2", "cannot be swept"),
         ("sweep seed=range(1000) data.seed=range(1000)", "1,000,000 points"),
         ("runs model.hidden=[1]", "does not apply here"),

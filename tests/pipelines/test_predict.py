@@ -1,7 +1,6 @@
 import io
 import json
 import os
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -17,7 +16,7 @@ from sklearn.metrics import log_loss
 
 import bp_pipelines
 from bp_pipelines import cli
-from tests.project import AVX2, needs_avx2, wait_for
+from tests.project import AVX2, free_port, needs_avx2, wait_for
 from tests.tables import customers
 
 ROWS = customers(600)
@@ -120,8 +119,7 @@ def test_the_model_is_served_where_bp_is_not_installed(trained, predict, tmp_pat
     assert subprocess.run([python, "-c", "import bp"], cwd=tmp_path, capture_output=True).returncode
     (uvicorn := tmp_path / "bin/uvicorn").write_text(f'#!/bin/sh\nexec {python} -m uvicorn "$@"')
     uvicorn.chmod(0o755)
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
+    port = free_port()
     serve = ["models", "serve", "-m", result["model_uri"], "--env-manager", "local", "--port", port]
     server = project.start(
         *serve, program=[python, "-m", "mlflow"], env={"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}

@@ -3,14 +3,10 @@
 import pytest
 
 from bp.engines import ENGINES
-from tests.project import AVX2, needs_avx2
+from tests.project import AVX2, needs_avx2, outcome
 
 # 257 training rows in batches of 128 leave a last batch of one row.
 RUN = "model.hidden=[300,70] model.dropout=0.2 train.batch_size=128 train.shards=5 train.epochs=3 data.test_fraction=0"
-
-
-def outcome(result):
-    return result["weights_sha256"], result["last_weights_sha256"], result["metrics"]
 
 
 @pytest.mark.parametrize("engine", [name for name in ENGINES if name != "gpu"])
@@ -40,4 +36,4 @@ def test_more_workers_than_shards_uses_fewer_and_says_so(project):
 def test_an_avx2_build_gives_the_same_bits(project):
     data = project.write_arrays(rows=600, inputs=70)
     run = ["train", "--data", data, *RUN.split(), "model.activation=tanh"]
-    assert outcome(project.json(*run, env=AVX2))[:2] == outcome(project.json(*run))[:2]
+    assert outcome(project.json(*run, env=AVX2))[:4] == outcome(project.json(*run))[:4]

@@ -35,7 +35,7 @@ def test_mlflow_holds_a_parent_and_a_child_for_each_trial(swept):
     assert not runs
     assert {child.data.tags["mlflow.parentRunId"] for child in children} == {sweep["run_id"]}
     assert [child.info.status for child in children] == ["FAILED"] * 2 + ["FINISHED"] * 4
-    assert children[3].info.run_name == "#3 lr=0.001 hidden=[16,8]"
+    assert children[3].info.run_name == "#3 lr=0.001 hidden=[16,8]" + " (winner)" * (sweep["best"]["trial"] == 3)
     assert [step for step, _ in project.curve(children[3].info.run_id, "train_loss")] == [1, 2, 3, 4]
     assert "convergence.png" in project.artifacts(sweep["best"]["run_id"])
 
@@ -44,15 +44,3 @@ def test_runs_and_export_read_the_sweep_back(swept):
     project, sweep, _ = swept
     assert project.json("runs", "last") == sweep | {"kind": "sweep"}
     assert project.json("export", "last", "-o", "w.safetensors")["run_id"] == sweep["best"]["run_id"]
-
-
-def test_a_trial_that_raises_fails_alone(project):
-    (project.folder / "sitecustomize.py").write_text(
-        "import bp.network as n\n"
-        "real = n.Network.initial_weights\n"
-        "n.Network.initial_weights = lambda self, init, seed: real(self, init, 1 // (seed - 2))\n"
-    )
-    grid = ["seed=1,2,3", "train.epochs=1", "cluster.parallel_trials=2"]
-    sweep = project.json("sweep", *grid, env={"PYTHONPATH": str(project.folder)})
-    assert [trial["status"] for trial in sweep["trials"]] == ["finished", "failed", "finished"]
-    assert "ZeroDivisionError" in project.mlflow.get_run(sweep["trials"][1]["run_id"]).data.tags["bp.error"]

@@ -1,6 +1,5 @@
 import hashlib
 import json
-import socket
 import urllib.request
 from contextlib import suppress
 
@@ -10,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import bp_pipelines
-from tests.project import wait_for
+from tests.project import free_port, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +63,7 @@ def test_runs_lists_and_shows_it(trained):
 
 def test_the_ui_serves_the_store_on_loopback(trained):
     project, result = trained
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
+    port = free_port()
     server = project.start("ui", "--port", port)
 
     def fetch():

@@ -85,7 +85,8 @@ def _attached(address: str) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)  # Ray installs its own
     try:
-        yield
+        with patch("ray._private.worker._worker_logs_enabled", False, create=True):  # we report lost workers ourselves
+            yield
     finally:
         ray.shutdown()
 

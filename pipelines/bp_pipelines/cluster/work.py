@@ -10,7 +10,6 @@ from bp.problem import Dataset, Plan
 from bp.training import Scores, State, Trainer, initial_state
 
 REPORT_SECONDS = 1.0
-CHECKPOINT_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,7 @@ class Task:
     plan: Plan
     state: State | None  # None starts from the plan's initial weights
     until: int | None  # a rung's epoch
+    checkpoint_seconds: float
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ def perform(task: Task, data: Dataset, team: Team | None, threads: int) -> Itera
             continue
         curve.append(scores)
         now = time.monotonic()
-        if now - reported >= REPORT_SECONDS and not trainer.progress.stopped_by:
-            state = trainer.state() if now - saved >= CHECKPOINT_SECONDS else None
+        if now - reported >= min(REPORT_SECONDS, task.checkpoint_seconds) and not trainer.progress.stopped_by:
+            state = trainer.state() if now - saved >= task.checkpoint_seconds else None
             yield Report(task.trial, first, curve, state)
             first, curve, reported, saved = first + len(curve), [], now, now if state else saved
     if speaks:

@@ -143,6 +143,7 @@ class Cluster(Section):
     gpus: Annotated[NonNegative, Field(le=1)] | Auto = "auto"
     parallel_trials: Count | Auto = "auto"
     wait_seconds: Positive = 300.0
+    checkpoint_seconds: Positive = 5.0
 
 
 class Tracking(Section):

@@ -38,7 +38,7 @@ def _train(job: Job, config: Config, tracker: Tracker, display: Display) -> None
             job.record_inputs(planner.inputs)
             if job.root is None:
                 job.log(None, name=program.name, tags=recording.root_tags(job), params=recording.sweep_params(job))
-        runner = Runner(job, planner, pool, meter)
+        runner = Runner(job, planner, pool, meter, config.cluster.checkpoint_seconds)
         try:
             rankings, fault = program.run(runner), None
         except SharedFault as shared:

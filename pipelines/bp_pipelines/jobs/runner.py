@@ -37,8 +37,9 @@ class Rung:
 
 
 class Runner:
-    def __init__(self, job: Job, planner: Planner, pool: Pool, meter: Meter) -> None:
+    def __init__(self, job: Job, planner: Planner, pool: Pool, meter: Meter, checkpoint_seconds: float) -> None:
         self.job, self._planner, self._pool, self._meter = job, planner, pool, meter
+        self._checkpoint_seconds = checkpoint_seconds
         self.points: list[Point] = []  # by trial number
         self._stored: dict[Prepared, Any] = {}
         self._active: dict[int, Trial] = {}
@@ -95,9 +96,8 @@ class Runner:
             state = initial_state(trial.plan, trial.start)
         if trial.data not in self._stored:
             self._stored[trial.data] = self._pool.site.store(trial.data.dataset())
-        self._pool.submit(
-            Task(number, trial.plan, state, rung.epoch(trial) if rung else None), self._stored[trial.data]
-        )
+        task = Task(number, trial.plan, state, rung.epoch(trial) if rung else None, self._checkpoint_seconds)
+        self._pool.submit(task, self._stored[trial.data])
 
     def _handle(self, report: Report, rung: Rung | None) -> None:
         job, number, state = self.job, report.trial, report.state

@@ -1,0 +1,172 @@
+"""Faults in real processes. The result, and all that MLflow holds, must equal an undisturbed job's."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.project import family, outcome, wait_for
+
+OFTEN = "cluster.checkpoint_seconds=0.1"
+RUN = ["train", "train.epochs=250", "train.batch_size=128", "model.hidden=[256,256]", OFTEN]
+SWEEP = [
+    "sweep",
+    "optimizer.lr=tag(log,interval(1e-4,1e-2))",
+    "sweep.trials=8",
+    "sweep.wave=4",
+    "train.epochs=180",
+    OFTEN,
+]
+
+
+def undisturbed(new_project, *command):
+    project = new_project()
+    result = project.json(*command)
+    return outcome(result), project.contents(result["run_id"])
+
+
+@pytest.fixture(scope="module")
+def run(new_project):
+    return undisturbed(new_project, *RUN)
+
+
+@pytest.fixture(scope="module")
+def sweep(new_project):
+    return undisturbed(new_project, *SWEEP, "cluster.parallel_trials=1")
+
+
+def same(project, result):
+    assert not list(project.folder.glob("outputs/*"))
+    return outcome(result), project.contents(result["run_id"])
+
+
+def statuses(project):
+    return {run.info.status for run in project.runs()}
+
+
+def all_gone(processes):
+    return not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes)
+
+
+def test_a_run_stopped_twice_with_a_damaged_checkpoint_resumes_on_more_workers(project, run, ray_cluster):
+    process = project.start(*RUN, "--json")
+    wait_for(lambda: len(project.checkpoints()) > 1)
+    process.send_signal(signal.SIGINT)
+    stopped = project.finish(process, status=130)
+    assert json.loads(stopped.stdout)["status"] == "interrupted"
+    assert "bp resume " in stopped.stderr
+
+    *_, before, newest = project.checkpoints()
+    newest.write_bytes(newest.read_bytes()[:-9] + b"something")
+    process = project.start(
+        "resume", "last", "cluster.workers=2", f"cluster.address={ray_cluster['RAY_ADDRESS']}", env=ray_cluster
+    )
+    wait_for(lambda: int(project.checkpoints()[-1].stem) > int(newest.stem) or not before.exists())
+    wait_for(lambda: statuses(project) == {"RUNNING"})
+    process.terminate()
+    run_id = project.finish(process, status=143).stderr.split()[-1]
+    assert statuses(project) == {"KILLED"}
+
+    result = project.json("resume", run_id, "cluster.address=local", "cluster.workers=1")
+    assert result["run_id"] == run_id
+    assert same(project, result) == run
+    assert "nothing to resume" in project.run("resume", run_id).stderr
+    assert same(project, result) == run
+
+
+def test_a_sweep_killed_with_its_sender_is_marked_and_resumed(project, sweep):
+    shared_memory = set(Path("/dev/shm").glob("*"))
+    process = project.start(*SWEEP, "cluster.parallel_trials=2")
+    wait_for(lambda: '"wave":1' in project.journal() and len(project.runs()) > 1)
+    everything = family(process)
+    for each in (process, *family(process, "tracking.sender")):
+        each.kill()
+    wait_for(lambda: all_gone(everything), 20)
+    assert not {path for path in set(Path("/dev/shm").glob("*")) - shared_memory if not path.name.startswith("sem.")}
+    assert "RUNNING" in statuses(project)
+    assert [each["status"] for each in project.json("runs")] == ["interrupted"]
+    assert "RUNNING" not in statuses(project)
+
+    entries = [json.loads(line) for line in project.journal().splitlines()]
+    seconds = {entry["trial"]: entry["result"]["train_seconds"] for entry in entries if "result" in entry}
+    (receipts,) = project.folder.glob("outputs/*/receipts.jsonl")
+    receipts.write_text('{"state":"sending"}\n')  # as if it had died before every receipt, so that all is sent again
+    result = project.json("resume", "last", "cluster.parallel_trials=1")
+    assert len(seconds) >= 4
+    assert all(result["trials"][number]["train_seconds"] == each for number, each in seconds.items())
+    assert same(project, result) == sweep
+
+
+def test_a_job_that_is_still_running_is_left_alone_and_changed_data_is_refused(project):
+    process = project.start("train", "--data", project.write_arrays(), "train.epochs=10000000")
+    wait_for(project.runs)
+    assert "still running" in project.run("resume", "last", status=2).stderr
+    assert (process.poll(), statuses(project)) == (None, {"RUNNING"})
+    process.kill()
+    wait_for(lambda: statuses(project) == {"KILLED"})
+    project.write_arrays(rows=201)
+    assert "the data has changed" in project.run("resume", "last", status=2).stderr
+    assert project.journal()
+
+
+def test_a_worker_killed_in_a_gradient_sum_is_replaced(project, run):
+    process = project.start(*RUN, "cluster.workers=2", "--json")
+    wait_for(project.checkpoints)
+    everything = family(process)
+    family(process, "ray::Worker")[-1].kill()
+    done = project.finish(process)
+    assert "goes on from its last checkpoint" in done.stderr
+    assert same(project, json.loads(done.stdout)) == run
+    assert all_gone(everything)
+
+
+def sabotage(project, action):
+    """Has every process do this when it draws a trial's initial weights."""
+    (project.folder / "sitecustomize.py").write_text(
+        "import os, bp.network as n\n"
+        "real = n.Network.initial_weights\n"
+        f"n.Network.initial_weights = lambda self, init, seed: ({action}, real(self, init, seed))[-1]\n"
+    )
+    return {"PYTHONPATH": str(project.folder)}
+
+
+def test_a_trial_that_keeps_killing_its_worker_or_raises_fails_alone(project):
+    environment = sabotage(project, "seed == 2 and os.kill(os.getpid(), 9), 1 / (seed - 3)")
+    sweep = project.json("sweep", "seed=1,2,3,4", "train.epochs=1", "cluster.parallel_trials=2", env=environment)
+    assert [trial["status"] for trial in sweep["trials"]] == ["finished", "failed", "failed", "finished"]
+    assert "a worker died" in sweep["trials"][1]["error"]
+    assert "ZeroDivisionError" in project.mlflow.get_run(sweep["trials"][2]["run_id"]).data.tags["bp.error"]
+
+
+def test_a_fault_that_every_trial_shares_stops_the_sweep_early(project):
+    command = ["sweep", "seed=range(500)", "cluster.parallel_trials=1", "--json"]
+    done = project.run(*command, env=sabotage(project, "1 / 0"), status=1)
+    assert "all failed" in done.stderr
+    assert len(json.loads(done.stdout)["trials"]) < 10
+    assert statuses(project) == {"FAILED"}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to mount a small disk")
+def test_a_full_disk_is_named_and_leaves_the_last_good_checkpoint(project, run):
+    (outputs := project.folder / "outputs").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m", "none", outputs], check=True)
+    try:
+        process = project.start(*RUN)
+        wait_for(project.checkpoints)
+        while process.poll() is None:
+            subprocess.run(f"head -c 20000000 /dev/zero >> {outputs}/filler", shell=True, capture_output=True)
+        assert "is full" in project.finish(process, status=1).stderr
+        assert project.checkpoints()
+        (outputs / "filler").unlink()
+        assert same(project, project.json("resume", "last")) == run
+    finally:
+        subprocess.run(["umount", "--lazy", outputs], check=True)
+
+
+def test_a_request_that_the_cluster_can_never_meet_is_refused_with_the_numbers(project, ray_cluster):
+    said = project.run("train", "cluster.threads=64", env=ray_cluster, status=2).stderr
+    assert "1 workers of 64 CPUs each, and the cluster (1 worker nodes, 6 CPUs" in said

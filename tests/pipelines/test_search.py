@@ -1,0 +1,166 @@
+import itertools
+import json
+import shlex
+import statistics
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bp_pipelines
+from bp_pipelines.search import explanation, proposals
+from bp_pipelines.search.request import Request, build_space
+from bp_pipelines.search.space import Axis
+from tests.project import outcome
+from tests.tables import customers
+
+TPE = [
+    *("sweep", "--data", "rows.csv", "--target", "churn", "optimizer=sgd,adam", "model.depth=range(1,3)"),
+    *("model.width=tag(log,int(interval(4,32)))", "optimizer.lr=tag(log,interval(0.001,0.1))", "train.epochs=9"),
+    *("sweep.trials=18", "sweep.wave=9"),
+]
+ALONE = ["cluster.parallel_trials=1", "model.hidden=[8]"]
+
+
+@pytest.fixture(scope="module")
+def searched(new_project, ray_cluster):
+    project = new_project()
+    customers().to_csv(project.folder / "rows.csv", index=False)
+    return project, project.json(*TPE, "cluster.parallel_trials=3", env=ray_cluster)
+
+
+def test_trials_and_winner_do_not_depend_on_how_many_run_at_once(searched):
+    project, sweep = searched
+    again = project.json(*TPE, "cluster.parallel_trials=1")
+    assert outcome(again) == outcome(sweep)
+    assert project.contents(again["run_id"]) == project.contents(sweep["run_id"])
+
+
+def test_each_wave_keeps_its_best_third_at_each_rung(searched):
+    project, sweep = searched
+    curves = [[value for _, value in project.curve(trial["run_id"], "valid_loss")] for trial in sweep["trials"]]
+    for wave in (curves[:9], curves[9:]):
+        for epoch, lengths in ((1, [True] * 3 + [False] * 6), (3, [True, False, False])):
+            standing = sorted((curve for curve in wave if len(curve) >= epoch), key=lambda curve: min(curve[:epoch]))
+            assert [len(curve) > epoch for curve in standing] == lengths
+    pruned = project.mlflow.get_run(next(trial for trial in sweep["trials"] if trial["status"] == "pruned")["run_id"])
+    assert (pruned.data.tags["bp.status"], pruned.info.run_name[-8:]) == ("pruned", "(pruned)")
+
+
+def test_the_printed_command_trains_the_winner_alone_to_the_same_bits(searched):
+    project, sweep = searched
+    assert outcome(project.json(*shlex.split(sweep["command"])[1:])) == outcome(sweep["best"])
+
+
+def test_the_parent_explains_the_winner(searched):
+    project, sweep = searched
+    parent, best = project.mlflow.get_run(sweep["run_id"]), sweep["best"]
+    assert project.artifacts(sweep["run_id"]) >= {"ranking.csv", "curves.png", "params.png", "importances.png"}
+    assert "confusion_matrix.png" in project.artifacts(best["run_id"])
+    assert parent.data.params["optimizer.lr"] == str(best["params"]["optimizer.lr"])
+    assert parent.data.metrics["test_auc"] == best["metrics"]["test_auc"]
+    assert [f"models:/{output.model_id}" for output in parent.outputs.model_outputs] == [best["model_uri"]]
+    ranking = pd.read_csv(project.mlflow.download_artifacts(sweep["run_id"], "ranking.csv"))
+    assert (len(ranking), ranking.trial[0]) == (18, best["trial"])
+    assert ranking.status.tolist() == ["finished"] * 2 + ["pruned"] * 16
+
+
+def test_a_sweep_and_a_pruned_trial_are_reproduced_from_another_folder(searched, new_project):
+    project, sweep = searched
+    elsewhere, store = new_project(), f"tracking.uri={project.uri}"
+    again = elsewhere.json("reproduce", sweep["run_id"], store, "cluster.parallel_trials=1")
+    assert again["identical"] is True
+    assert outcome(again) == outcome(sweep)
+    pruned = next(trial for trial in sweep["trials"] if trial["epochs"] == 3)
+    assert outcome(elsewhere.json("reproduce", pruned["run_id"], store)) == outcome(pruned)
+
+
+def test_with_no_space_the_default_config_is_the_first_trial_of_a_default_search(project):
+    customers().to_csv("rows.csv", index=False)
+    common = {"data": "rows.csv", "target": "income", "quiet": True}
+    sweep = bp_pipelines.sweep("sweep.trials=4", "train.epochs=2", "model.dropout=0.2", ALONE[0], **common)
+    assert list(sweep.trials[1].varied) == [
+        "data.bins",
+        "model.depth",
+        "model.width",
+        "optimizer.lr",
+        "optimizer.weight_decay",
+    ]
+    assert sweep.trials[0].params == bp_pipelines.train("train.epochs=2", "model.dropout=0.2", **common).params
+    assert "predicted_against_actual.png" in project.artifacts(sweep.best.run_id)
+
+
+def test_repeats_rank_by_their_mean_and_equal_settings_train_once(project):
+    grid = ["optimizer=adam,sgd", "optimizer.momentum=0,0.9", "sweep.repeats=3", "seed=5", "train.epochs=2", *ALONE]
+    sweep = bp_pipelines.sweep(grid, data=project.write_arrays())
+    assert [trial.params["seed"] for trial in sweep.trials] == [5, 6, 7] * 3
+    losses = [[trial.metrics["valid_loss"] for trial in sweep.trials[first : first + 3]] for first in (0, 3, 6)]
+    (ranking,) = sweep.rankings
+    expected = sorted((statistics.fmean(each), statistics.stdev(each), 3 * n) for n, each in enumerate(losses))
+    assert [(place.score, place.spread, place.trial) for place in ranking.places] == expected
+    assert (sweep.best.trial, sweep.best.params["seed"]) == (expected[0][2], 5)
+
+
+def test_different_losses_rank_by_accuracy_and_different_rows_name_no_winner(project):
+    done = project.run("sweep", "model.loss=squared,cross_entropy", "data.seed=1,2", "train.epochs=2", *ALONE)
+    assert "none is the winner" in done.stdout
+    sweep = json.loads(
+        Path(project.mlflow.download_artifacts(done.stdout.split("sweep ")[-1][:32], "sweep.json")).read_text()
+    )
+    rankings = sweep["conclusion"]["rankings"]
+    assert [(each["metric"], {place["trial"] for place in each["places"]}) for each in rankings] == [
+        ("valid_accuracy", {0, 2}),
+        ("valid_accuracy", {1, 3}),
+    ]
+    assert all(each["places"][0]["score"] >= each["places"][1]["score"] for each in rankings)
+    assert sweep["conclusion"]["best"] is None
+
+
+def test_a_trial_that_stops_by_itself_competes_with_its_best_score(project):
+    grid = ["train.target_loss=null,5", "optimizer.lr=1e-6,1e-5,0.02", "train.epochs=18", "sweep.halving=true", *ALONE]
+    sweep = bp_pipelines.sweep(grid)
+    assert [(trial.status, trial.epochs) for trial in sweep.trials[:3]] == [
+        ("pruned", 2),
+        ("pruned", 2),
+        ("finished", 18),
+    ]
+    assert [place.trial for place in sweep.rankings[0].places[:2]] == [2, 5]
+
+
+def test_a_search_of_a_small_space_ends_when_it_is_used_up(project):
+    sweep = bp_pipelines.sweep(
+        "seed=1,2,3", "sweep=tpe", "sweep.wave=2", "sweep.halving=false", "train.epochs=1", *ALONE
+    )
+    assert sorted(trial.params["seed"] for trial in sweep.trials) == [1, 2, 3]
+
+
+def test_a_swept_key_replaces_the_default_space_and_a_grid_does_not_prune():
+    config, space = build_space(Request(["seed=1,2"]), sweeping=True)
+    assert ([axis.key for axis in space.axes], config.sweep.method, config.sweep.halving) == (["seed"], "grid", False)
+
+
+@given(seed=st.integers(0, 1000), low=st.floats(1e-6, 1), factor=st.floats(1.5, 1e4), log=st.booleans())
+def test_sobol_points_are_in_bounds_rounded_and_evenly_spread(seed, low, factor, log):
+    axes = [
+        Axis(key="x", interval=(low, low * factor), log=log),
+        Axis(key="n", interval=(1, 4)),
+        Axis(key="c", values=("a", "b")),
+    ]
+    points = pd.DataFrame(itertools.islice(proposals.sobol(axes, seed, 0), 16))
+    assert points.x.between(low, low * factor).all()
+    assert all(x == float(f"{x:.4g}") or x in (low, low * factor) for x in points.x)
+    assert (points.n.value_counts().tolist(), points.c.value_counts().tolist()) == ([4] * 4, [8, 8])
+
+
+def test_tpe_looks_near_what_ranked_well_and_importances_find_the_key():
+    axes = [Axis(key="x", interval=(0.0, 1.0)), Axis(key="noise", interval=(0.0, 1.0))]
+    history = sorted(
+        enumerate(itertools.islice(proposals.sobol(axes, 0, 0), 64)), key=lambda each: abs(each[1]["x"] - 0.9)
+    )
+    proposed = [point["x"] for point in itertools.islice(proposals.tpe(axes, 0, 1, history), 9)]
+    assert statistics.median(proposed) == pytest.approx(0.9, abs=0.08)
+    ranked = pd.DataFrame([point | {"rank": rank} for rank, (_, point) in enumerate(history)])
+    shares = explanation.importances(ranked, ["noise", "x"])
+    assert shares["x"] > 0.8 > 0.05 > shares["noise"]
