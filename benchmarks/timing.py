@@ -5,15 +5,15 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 
 
-def medians(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Seconds for one call of each, after one call to warm up."""
+def medians(contenders: Mapping[str, Callable[[], object]], rounds: int, warm_up: bool = True) -> dict[str, float]:
+    """Seconds for one call of each."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
+    for _ in range(rounds + warm_up):
         for name, call in contenders.items():
             started = time.perf_counter()
             call()
             seconds[name].append(time.perf_counter() - started)
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+    return {name: statistics.median(times[warm_up:]) for name, times in seconds.items()}
 
 
 def row(*cells: object) -> None:

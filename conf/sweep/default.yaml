@@ -1,9 +1,10 @@
 space: {}  # key: an expression in Hydra's sweep grammar. With none, a default space is searched
 method: auto  # grid for lists and ranges, tpe if there is an interval
 trials: auto
-wave: 18
+wave: 12
 seed: 0
 halving: auto
+rungs: auto  # shares of each trial's epochs
 eta: 3
 repeats: 1
 metric: auto

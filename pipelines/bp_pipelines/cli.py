@@ -1,6 +1,7 @@
 """The command line: arguments in, exit status out. Each command imports what it needs, so that help is quick."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -108,6 +109,7 @@ def run(argv: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     received = []
+    gc.set_threshold(200_000)  # by default, collecting takes a quarter of the time that imports do
 
     def interrupt(number: int, _: FrameType | None) -> None:
         received.append(number)

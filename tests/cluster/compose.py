@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bp.engines.compiled.library import cache_folder
+from bp.cache import cache_folder
 from tests.cluster import hosts
 from tests.project import Project, wait_for
 

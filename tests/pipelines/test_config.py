@@ -18,7 +18,9 @@ def config_of(*texts, **more):
 @pytest.mark.parametrize("path", sorted(CONF.glob("*/*.yaml")), ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_every_packaged_file_composes(path):
     choice = f"{path.parent.name}={path.stem}"
-    config, space = build_space(Request([choice, "seed=1,2"], data="x.csv" if choice == "data=file" else None), sweeping=True)
+    config, space = build_space(
+        Request([choice, "seed=1,2"], data="x.csv" if choice == "data=file" else None), sweeping=True
+    )
     assert config.train.dtype == "float32"
     assert space.bases
 

@@ -83,7 +83,7 @@ def test_a_sweep_killed_with_its_sender_is_marked_and_resumed(project, sweep):
     process = project.start(*SWEEP, "cluster.parallel_trials=2")
     wait_for(lambda: '"wave":1' in project.journal() and len(project.runs()) > 1)
     everything = family(process)
-    for each in (process, *family(process, "tracking.sender")):
+    for each in (process, *family(process, "tracking.sending")):
         each.kill()
     wait_for(lambda: all_gone(everything), 20)
     assert not {path for path in set(Path("/dev/shm").glob("*")) - shared_memory if not path.name.startswith("sem.")}

@@ -12,8 +12,8 @@ from functools import cache
 from pathlib import Path
 
 import llvmlite.binding as llvm
-from platformdirs import user_cache_path
 
+from bp.cache import cache_folder
 from bp.engines.compiled.host import host
 from bp.version import build
 
@@ -21,10 +21,6 @@ ENTRY = "bp_work"
 Work = Callable[[int, int, int, int, int], None]  # (address of a Run, mode, thread, first update, stop update)
 
 _loaded: list[llvm.ExecutionEngine] = []  # the code lives as long as these do
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("BP_CACHE_DIR") or user_cache_path("bp"))
 
 
 def _path(dtype: str) -> Path:

@@ -20,9 +20,10 @@ from typing import Any
 
 import psutil
 
-from bp.engines.compiled.library import cache_folder
+from bp.cache import cache_folder
 
 # Nobody watches a private Ray, and what it spends on watching itself is taken from the workers.
+_UNWANTED = ("start_api_server", "start_monitor", "start_log_monitor")
 _LEAN = {"enable_metrics_collection": False, "event_stats": False, "raylet_report_resources_period_milliseconds": 1000}
 
 
@@ -48,6 +49,10 @@ def _head(folder: Path, cpus: str, gpus: str) -> str:
     os.environ["BP_CACHE_DIR"] = str(cache_folder())
     os.environ["HOME"] = str(folder)
     import ray
+
+    for name in _UNWANTED:
+        setattr(ray._private.node.Node, name, lambda *_, **__: None)
+    ray._private.utils.get_dashboard_dependency_error = lambda: ImportError()  # so its agent loads the least it can
 
     quiet: dict[str, Any] = {"include_dashboard": False, "log_to_driver": False, "_system_config": _LEAN}
     ray.init("local", num_cpus=int(cpus), num_gpus=int(gpus), _temp_dir=str(folder), **quiet)

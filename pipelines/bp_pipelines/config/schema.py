@@ -40,6 +40,10 @@ def _known_encoding(name: str) -> str:
     return name
 
 
+def _rising(shares: tuple[float, ...]) -> tuple[float, ...]:
+    return tuple(sorted(set(shares)))
+
+
 Auto = Literal["auto"]
 Flag = Annotated[bool, Field(strict=True)]
 Natural = Annotated[int, Field(strict=True, ge=0)]
@@ -158,12 +162,10 @@ class Sweep(Section):
     space: dict[str, Any] = Field(default_factory=dict)
     method: Annotated[str, one_of("auto", "grid", "random", "tpe")] = "auto"
     trials: Annotated[Count, Field(le=MAX_TRIALS)] | Auto = "auto"
-    wave: Count = 18
+    wave: Count = 12
     seed: Natural = 0
     halving: Flag | Auto = "auto"
-    rungs: Annotated[
-        tuple[Annotated[Fraction, Field(gt=0)], ...], AfterValidator(lambda each: tuple(sorted(set(each))))
-    ] = (1 / 9, 1 / 3)
+    rungs: Annotated[tuple[Annotated[Fraction, Field(gt=0)], ...], AfterValidator(_rising)] | Auto = "auto"
     eta: Annotated[Count, Field(ge=2)] = 3
     repeats: Annotated[Count, Field(le=1000)] = 1
     metric: Annotated[str, one_of("auto", *(f"valid_{name}" for name in _SCORES))] = "auto"

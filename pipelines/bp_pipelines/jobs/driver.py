@@ -1,7 +1,9 @@
 """Driving a job from its folder to its result in MLflow."""
 
 import errno
+import threading
 from contextlib import closing
+from importlib import import_module
 
 from bp_pipelines.cluster.pool import Pool
 from bp_pipelines.cluster.sites import open_site
@@ -26,6 +28,8 @@ def _train(job: Job, config: Config, tracker: Tracker, display: Display) -> None
     check_unchanged(job.inputs)
     planner = Planner(display.data, job.spec.moved, job.folder / "start")
     program = Program(job, planner)
+    # Loaded while Ray or the store opens, when this process has nothing else to do.
+    threading.Thread(target=import_module, args=["bp_pipelines.pictures"], daemon=True).start()
     if not sqlite_file(config.tracking.uri):  # a file seldom refuses, so Ray may start meanwhile
         tracker.wait_until_open()
     with (

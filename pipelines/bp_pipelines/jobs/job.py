@@ -112,6 +112,8 @@ class Job:
             raise Busy from None
         if header:
             write_json(self.folder / "job.json", header)
+        for cut_short in self.folder.rglob(".*.partial"):
+            cut_short.unlink()
         self.header = read_json(self.folder / "job.json")
         self.spec = Spec.model_validate(self.header["spec"])
         self.records: dict[int, Record] = {}

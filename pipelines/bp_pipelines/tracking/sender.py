@@ -1,19 +1,15 @@
-"""Takes a job's journal to MLflow, as a process of its own: `python -m bp_pipelines.tracking.sender FOLDER`.
+"""Takes a job's journal to MLflow.
 
-Training never waits for it. Anything may be sent twice without harm: runs are found again by their tags, and MLflow
-drops a point whose step, time and value it already has. When standard input closes, the driver has gone: what is
-left is sent, and the runs that it left unfinished are marked KILLED.
+Anything may be sent twice without harm: runs are found again by their tags, and MLflow drops a point whose step, time
+and value it already has.
 """
 
 import itertools
 import os
-import sys
-import threading
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
@@ -25,12 +21,10 @@ from bp_pipelines.tracking.catalog import all_runs
 from bp_pipelines.tracking.receipts import Receipts
 from bp_pipelines.tracking.store import experiment_id, open_store
 
-_BATCH_ENTRIES = 100
-_GATHER_SECONDS = 2.0  # a call costs much the same for one point as for a hundred
-_RETRY_SECONDS = 2.0
-
 
 class Sender:
+    BATCH_ENTRIES = 100
+
     def __init__(self, folder: Path, uri: str, experiment: str) -> None:
         self.folder, self.uri, self.experiment = folder, uri, experiment
         self.receipts = Receipts(folder)
@@ -38,6 +32,20 @@ class Sender:
         self._unsure = self.receipts.state != "new"  # whether a run may exist that has no receipt
         self._experiment_id: str | None = None
         self.client: MlflowClient
+
+    def open(self) -> bool:
+        try:
+            self.client, experiment = open_store(self.uri, self.experiment)
+            if experiment and experiment.lifecycle_stage != "active":
+                raise InputError(
+                    f"the experiment {self.experiment} was deleted: restore it, or set tracking.experiment"
+                )
+            self._find_experiment()
+        except Exception as error:
+            self.note(state="refused", error=str(error) if isinstance(error, InputError) else brief(error))
+            return False
+        self.note(state="opened")
+        return True
 
     def note(self, **receipt: Any) -> None:
         self._writer.append(receipt)
@@ -47,8 +55,8 @@ class Sender:
         self._unsure = True
         self.note(state="failing", error=brief(error))
 
-    def find_own_runs(self) -> None:
-        """They decide the experiment. If this store does not have them, everything is sent afresh."""
+    def _find_experiment(self) -> None:
+        """Runs that were already made decide it. If this store does not have them, everything is sent afresh."""
         for run_id in list(self.receipts.run_ids.values())[:1]:
             try:
                 self._experiment_id = self.client.get_run(run_id).info.experiment_id
@@ -67,7 +75,7 @@ class Sender:
     def send_batch(self) -> int:
         """Returns how many entries were sent."""
         reader = Reader(self.folder / "journal.jsonl", self.receipts.offset)
-        entries = list(itertools.islice(reader.new(), _BATCH_ENTRIES))
+        entries = list(itertools.islice(reader.new(), self.BATCH_ENTRIES))
         if not entries:
             return 0
         with reader.path.open("rb") as journal:  # so that a power cut never leaves MLflow ahead of the journal
@@ -152,59 +160,3 @@ class Sender:
         if not (outputs and outputs.model_outputs):
             self.client.log_outputs(run_id, [LoggedModelOutput(uri.removeprefix("models:/"), step=0)])
         self.client.set_tag(run_id, "bp.model_uri", uri)
-
-
-def _follow(sender: Sender, complete: threading.Event, driver_gone: threading.Event) -> None:
-    resumed = bool(sender.receipts.run_ids)
-    while not driver_gone.is_set():
-        try:
-            if resumed:
-                sender.mark_unfinished("RUNNING")
-                resumed = False
-            if (sent := sender.send_batch()) < _BATCH_ENTRIES:
-                complete.wait(_GATHER_SECONDS) if not complete.is_set() else driver_gone.wait(0 if sent else 0.05)
-        except Exception as error:
-            sender.fail(error)
-            driver_gone.wait(_RETRY_SECONDS)
-
-
-def _wind_up(sender: Sender) -> None:
-    try:
-        sender.mark_unfinished("KILLED")  # at once, since the backlog may take longer than we are given
-        if sum(iter(sender.send_batch, 0)):
-            sender.mark_unfinished("KILLED")
-        sender.note(state="killed")
-    except Exception as error:
-        sender.fail(error)
-
-
-def main() -> None:
-    folder, complete, driver_gone = Path(sys.argv[1]), threading.Event(), threading.Event()
-
-    def watch() -> None:
-        sys.stdin.readline()  # the driver writes a line when the journal is complete
-        complete.set()
-        sys.stdin.read()
-        driver_gone.set()
-
-    threading.Thread(target=watch, daemon=True).start()
-    with FileLock(folder / "sender.lock"):
-        sender = Sender(folder, os.environ["MLFLOW_TRACKING_URI"], sys.argv[2])
-        try:
-            sender.client, experiment = open_store(sender.uri, sender.experiment)
-            if experiment and experiment.lifecycle_stage != "active":
-                raise InputError(
-                    f"the experiment {sender.experiment} was deleted: restore it, or set tracking.experiment"
-                )
-            sender.find_own_runs()
-        except Exception as error:
-            sender.note(state="refused", error=str(error) if isinstance(error, InputError) else brief(error))
-        else:
-            sender.note(state="opened")
-            _follow(sender, complete, driver_gone)
-            _wind_up(sender)
-    os._exit(0)  # without waiting for the thread that reads standard input
-
-
-if __name__ == "__main__":
-    main()

@@ -4,32 +4,40 @@ import fcntl
 import logging
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
+import mlflow
 import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 from mlflow.store.db.utils import _initialize_tables
 
+from bp.cache import cache_folder
 from bp_pipelines.errors import InputError, brief, redact
+from bp_pipelines.storage import write_atomically
 from bp_pipelines.tracking.location import sqlite_file
 
 _ANSWER_SECONDS = 8
 
 
-def _create_sqlite(path: Path) -> None:
-    """Built aside and moved into place, so that a kill leaves no half-made store."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mlflow-") as folder:
+def _empty_sqlite() -> bytes:
+    """MLflow's migrations take seconds, so their result is kept for each version of it."""
+    kept = cache_folder() / f"mlflow-{mlflow.__version__}.db"
+    with suppress(OSError):
+        return kept.read_bytes()
+    with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder) / "draft.db"
         engine = sqlalchemy.create_engine(f"sqlite:///{draft}")
         sqlalchemy.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=OFF"))
         _initialize_tables(engine)
         engine.dispose()
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        draft.rename(path)
+        content = draft.read_bytes()
+    with suppress(OSError):
+        write_atomically(kept, content)
+    return content
 
 
 def _ensure_sqlite(uri: str, path: Path) -> None:
@@ -38,7 +46,7 @@ def _ensure_sqlite(uri: str, path: Path) -> None:
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)  # two commands may start together on a new store
         if not path.exists():
-            _create_sqlite(path)
+            write_atomically(path, _empty_sqlite())
             MlflowClient(uri)  # which adds the default experiment
     finally:
         os.close(folder)

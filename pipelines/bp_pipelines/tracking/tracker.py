@@ -30,7 +30,7 @@ class Tracker:
             "OPENBLAS_NUM_THREADS": "1",
         }
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "bp_pipelines.tracking.sender", str(folder), tracking.experiment],
+            [sys.executable, "-P", "-m", "bp_pipelines.tracking.sending", str(folder), tracking.experiment],
             env=environment,
             bufsize=0,
             stdin=subprocess.PIPE,
