@@ -16,7 +16,6 @@ from bp_pipelines import api, reports
 from bp_pipelines.config.composition import settings_only
 from bp_pipelines.config.schema import READING_KEYS
 from bp_pipelines.errors import InputError, redact
-from bp_pipelines.jobs import recovery
 from bp_pipelines.jobs.results import Interrupted, RunResult, SweepResult
 from bp_pipelines.search.request import Request, build_space
 from bp_pipelines.storage import write_atomically
@@ -131,9 +130,8 @@ def export(arguments: Namespace) -> int:
 
 
 def ui(arguments: Namespace) -> int:
-    tracking = settings_only(arguments.overrides, ["tracking"]).tracking
-    recovery.mark_abandoned(tracking)
-    uri = tracking.uri
+    config = settings_only(arguments.overrides, ["tracking"])
+    uri = config.tracking.uri
     if uri.startswith("http"):
         reports.line(f"The tracking server has its own UI: open {uri}")
         return 0
@@ -143,7 +141,9 @@ def ui(arguments: Namespace) -> int:
         socket.create_server(("127.0.0.1", arguments.port)).close()
     except (OSError, OverflowError):
         raise InputError(f"port {arguments.port} is not free: choose another with --port") from None
-    print(f"MLflow's UI is starting at http://127.0.0.1:{arguments.port} (Ctrl-C stops it)", flush=True)
+    newest = api.open_catalog(config).recent(1)
+    page = f"/#/experiments/{newest[0].info.experiment_id}/runs?workflowType=machine_learning" if newest else ""
+    print(f"MLflow's UI is starting (Ctrl-C stops it). Open\nhttp://127.0.0.1:{arguments.port}{page}", flush=True)
     settings = {
         "MLFLOW_BACKEND_STORE_URI": uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",

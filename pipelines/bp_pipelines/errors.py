@@ -28,9 +28,9 @@ def suggest(wrong: object, right: Iterable[str]) -> str:
 
 def redact(text: str) -> str:
     """Hides the credentials of any URI in the text."""
-    text = re.sub(r"(://[^\s:/@]*):\S*@", r"\1:***@", text)
+    text = re.sub(r"(://[^\s:/]*):\S*@", r"\1:***@", text)
     text = re.sub(r"(https?://)[^\s:/@]+@", r"\1***@", text)
-    return re.sub(r"(?i)([?&;]\w*(?:password|pwd|token|secret)=)[^\s&;]+", r"\1***", text)
+    return re.sub(r"(?i)([?&;]\w*(?:password|passwd|pwd|token|secret)=)[^\s&;]+", r"\1***", text)
 
 
 def brief(error: BaseException) -> str:

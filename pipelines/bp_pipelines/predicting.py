@@ -47,6 +47,8 @@ def _input_chunks(
                 chunk if table.has_header else chunk.set_axis(pd.RangeIndex(chunk.shape[1]), axis=1), path.name
             )
         yield chunk, table.conventions
+    for note in table.skipped():
+        say(f"note: {note}")
     if table.empty_rows:
         say(f"note: {table.empty_rows:,} wholly empty rows of {path.name} have no prediction")
 

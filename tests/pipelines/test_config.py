@@ -127,7 +127,13 @@ def test_a_mistake_is_named_in_a_line_or_two_and_nothing_starts(command, expecte
 
 @pytest.mark.parametrize(
     "uri",
-    ["postgresql://me:s3cret@db/x", "http://me:a@b/s3cret@host:1", "https://s3cret@host", "mysql://db?password=s3cret"],
+    [
+        "postgresql://me:s3cret@db/x",
+        "http://me:a@b/s3cret@host:1",
+        "https://s3cret@host",
+        "postgresql://me@corp:s3cret@db/x",
+        "mysql://db?password=s3cret",
+    ],
 )
 def test_credentials_are_hidden(uri, capsys):
     assert "s3cret" not in redact(f"cannot open {uri} today")
@@ -135,3 +141,12 @@ def test_credentials_are_hidden(uri, capsys):
     printed = capsys.readouterr().out
     assert "***" in printed
     assert "s3cret" not in printed
+
+
+def test_the_default_space_leaves_what_an_experiment_has_set():
+    _, space = build_space(Request(["+experiment=fashion_mnist"]), sweeping=True)
+    assert not {axis.key for axis in space.axes} & {"model.width", "model.dropout", "optimizer.lr"}
+
+
+def test_bare_commas_in_a_list_of_columns_are_no_sweep():
+    assert config_of("data.ignore=id,收入 (元)", data="x.csv").data.ignore == ("id", "收入 (元)")

@@ -71,6 +71,7 @@ def test_a_run_stopped_twice_with_a_damaged_checkpoint_resumes_on_more_workers(p
     run_id = project.finish(process, status=143).stderr.split()[-1]
     assert statuses(project) == {"KILLED"}
 
+    project.mlflow.delete_run(run_id)
     result = project.json("resume", run_id, "cluster.address=local", "cluster.workers=1")
     assert result["run_id"] == run_id
     assert same(project, result) == run

@@ -58,3 +58,10 @@ def test_a_difference_exits_1_and_says_what_else_differs(project):
     assert "not identical" in done.stdout
     assert "version differs: it was 0.0.1+abc" in done.stderr
     assert "platform differs: it was an abacus, and is now NumPy" in done.stderr
+
+
+def test_a_moved_project_keeps_its_artifacts(project, tmp_path, monkeypatch):
+    bp_pipelines.train("data=xor", "train.epochs=1")
+    monkeypatch.chdir(shutil.move(project.folder, tmp_path / "moved"))
+    assert len(bp_pipelines.load_model().predict(np.eye(2))) == 2
+    assert not project.folder.exists()

@@ -46,7 +46,7 @@ def test_each_wave_keeps_its_best_third_at_each_rung(searched):
             standing = sorted((curve for curve in wave if len(curve) >= epoch), key=lambda curve: min(curve[:epoch]))
             assert [len(curve) > epoch for curve in standing] == lengths
     pruned = project.mlflow.get_run(next(trial for trial in sweep["trials"] if trial["status"] == "pruned")["run_id"])
-    assert (pruned.data.tags["bp.status"], pruned.info.run_name[-8:]) == ("pruned", "(pruned)")
+    assert (pruned.data.tags["bp.status"], pruned.info.run_name.split()[1]) == ("pruned", "pruned")
 
 
 def test_the_printed_command_trains_the_winner_alone_to_the_same_bits(searched):

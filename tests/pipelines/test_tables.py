@@ -14,6 +14,7 @@ from bp_pipelines.data.prepared import Loader
 from bp_pipelines.data.summary import describe
 from bp_pipelines.model.cells import Conventions
 from bp_pipelines.model.encoder import Encoder, parse
+from bp_pipelines.tables.reader import Table
 from tests.tables import customers
 
 CLEAN = customers()
@@ -70,6 +71,9 @@ FORMS = {
     "money": CLEAN.assign(income=CLEAN.income.map("${:,.2f}".format)),
     "typeset minus signs": CLEAN.assign(balance=CLEAN.balance.astype(str).str.replace("-", "\u2212")),
     "symbols alone in UTF-8": TEXT.replace("Zürich", "Zurich").replace(",-", ",\u2212"),
+    "percentages": CLEAN.assign(visits=CLEAN.visits.map("{}00%".format)),
+    "a header that starts like a comment": "# " + TEXT,
+    "text of several lines": CLEAN.assign(note="Hi\n" + "red, " * 9),
     "units": CLEAN.assign(income=CLEAN.income.map("{} kg".format)),
     "yes and no": CLEAN.assign(active=CLEAN.active.map({True: "Yes", False: "no"})),
     "a level in capitals": with_cell("city", CLEAN.city[5].upper()),
@@ -103,6 +107,12 @@ def test_gzip_parquet_xlsx_and_no_header_do_too(save, tmp_path, clean):
         (with_cell("income", "inf"), "row 7, column income: 'inf' is infinite"),
         (with_cell("joined", "soon"), "row 7, column joined: 'soon' is not a date"),
         (TEXT.replace(",yes\n", ',"yes\n', 1), "a quote opens here"),
+        (TEXT.replace(",Lima,", ',"Lima,', 1).replace(",New York,", ',New York",', 9), "a quote opens here"),
+        ("a\tchurn\n1.200\tx\n950\ty\n", "data.decimal"),
+        (
+            CLEAN.assign(churn=CLEAN.income.astype(str).mask(CLEAN.index % 7 == 0, "<" + CLEAN.visits.astype(str))),
+            "is not a number",
+        ),
         (with_cell("churn", "Yes."), r"both 'Yes.' and 'yes'(.|\n)*data.rename_labels"),
         (CLEAN.assign(joined="01/02/2021"), "data.day_first"),
         ("a;churn\n1,234;x\n2,500;y\n", "data.decimal"),
@@ -239,3 +249,22 @@ def test_splits_by_time_and_by_group(save):
     families = [set(part.x["copy"]) for part in grouped.source.parts.values()]
     assert sum(map(len, families)) == len(set.union(*families)) == 50
     assert "family" not in grouped.encoder.inputs.names
+
+
+def test_first_rows_with_gaps_are_not_taken_for_titles_when_there_is_no_header(save):
+    data = load(save("1,0.5,,\n" + "1,0.1,0.2,0.3\n0,0.3,0.2,0.1\n" * 5), target="1", valid_fraction=0, test_fraction=0)
+    assert data.count("train") == 11
+
+
+def test_typed_numbers_never_take_the_training_files_decimal_comma(save, tmp_path):
+    inputs = load(save("a;churn\n1,25;x\n2,5;y\n")).encoder.inputs
+    pd.DataFrame({"a": [1.125]}).to_excel(tmp_path / "new.xlsx", index=False)
+    pd.DataFrame({"a": [1.125], "blob": [b"\xff"]}).astype({"a": "float32"}).to_parquet(tmp_path / "new.parquet")
+    for name in ("new.xlsx", "new.parquet"):
+        table = Table(tmp_path / name, Data(), ["a"])
+        assert inputs.parse(next(table.chunks()), table.conventions).a.tolist() == [1.125]
+
+
+def test_a_target_with_a_unit_is_a_number(save):
+    data = load(save(CLEAN.assign(churn=(CLEAN.index % 60).map("{} kg".format))))
+    assert (data.source.labels, data.source.parts["train"].y.max()) == ([], 59)

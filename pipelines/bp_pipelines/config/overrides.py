@@ -73,7 +73,10 @@ def parse(text: str) -> Override:
     elif key in _NAME_KEYS and not value.startswith("choice("):
         text = f"{name}={_quote_names(value)}"
     elif key in _NAME_LIST_KEYS and not value.startswith("choice("):
-        text = f"{name}={_quote_names(value, re.escape('[]'))}"
+        listed = (
+            value if value.startswith(("[", "${")) or value == "null" else f"[{value}]"
+        )  # a,b is a list, not a sweep
+        text = f"{name}={_quote_names(listed, re.escape('[]'))}"
     try:
         return OverridesParser.create().parse_override(text)
     except HydraException as error:

@@ -11,7 +11,7 @@ from bp_pipelines.errors import InputError, suggest
 from bp_pipelines.model import cells
 from bp_pipelines.model.cells import Conventions, Series, loosely
 from bp_pipelines.model.encoder import parse
-from bp_pipelines.tables.roles import is_numeric, sample_of
+from bp_pipelines.tables.roles import is_numeric, sample_of, unit_of
 
 MAX_AUTO_CLASSES = 20
 MAX_CLASSES = 10_000
@@ -25,6 +25,7 @@ def _renaming(wrong: str, right: str) -> str:
 class TargetReader:
     config: Data
     numeric: bool
+    unit: str
     labels: list[str]  # empty for regression
     values: list[str] | list[float]  # what each label stands for: in a numeric column, 1 and 1.0 are one class
 
@@ -35,7 +36,8 @@ class TargetReader:
         numeric = cells.is_typed(column) or (len(sample) > 0 and is_numeric(sample, conventions))
         if config.task == "classification" and numeric:  # then a word among numbers is one more class
             numeric = not np.isnan(cells.numbers(column, conventions)[~cells.is_missing(column, conventions)]).any()
-        reader = TargetReader(config, numeric or config.task == "regression", [], [])
+        unit = "" if numeric or config.task == "classification" else unit_of(sample, conventions)
+        reader = TargetReader(config, numeric or bool(unit) or config.task == "regression", unit, [], [])
         values = reader._values(column, conventions).dropna()
         if values.empty:
             raise InputError(f"the target {column.name} has no values in {conventions.source}")
@@ -49,7 +51,7 @@ class TargetReader:
 
     def _values(self, column: Series, conventions: Conventions) -> Series:
         if self.numeric:
-            return parse(column, "number", "", conventions)
+            return parse(column, "number", self.unit, conventions)
         text = cells.as_text(column)
         return text.where(~text.isin(["", *conventions.missing]))
 

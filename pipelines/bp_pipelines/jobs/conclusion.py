@@ -48,7 +48,7 @@ def _crown(job: Job, trial: Trial, result: RunResult) -> None:
     marks = (
         {}
         if number == job.root
-        else {"mlflow.runName": f"{recording.trial_name(result.trial, result.varied)} (winner)", "bp.winner": "true"}
+        else {"mlflow.runName": recording.trial_name(number, result.varied, "winner"), "bp.winner": "true"}
     )
     job.log(number, crown=crown, metrics=crown["test"], files="winner", tags=marks)
 

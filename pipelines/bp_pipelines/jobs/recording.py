@@ -26,8 +26,9 @@ def short(varied: Json) -> str:
     )
 
 
-def trial_name(number: int, varied: Json) -> str:
-    return f"#{number} {short(varied)}"[:220].strip()
+def trial_name(number: int, varied: Json, mark: str = "") -> str:
+    """The mark comes early, since MLflow's table cuts names short."""
+    return " ".join(filter(None, (f"#{number}", mark, short(varied))))[:240]
 
 
 def _varied(job: Job, trial: Trial, point: Point) -> Json:
@@ -119,7 +120,7 @@ def log_end(job: Job, trial: Trial, point: Point, status: str, last: Report) -> 
     told = {"stopped_by": result.stopped_by, "weights_sha256": result.weights_sha256, "error": error}
     tags = {f"bp.{name}": value for name, value in (told | {"hosts": " ".join(last.hosts)}).items() if value}
     if status == "pruned" and number != job.root:
-        tags["mlflow.runName"] = f"{trial_name(number, result.varied)} (pruned)"
+        tags["mlflow.runName"] = trial_name(number, result.varied, "pruned")
     metrics = best_scores(result.metrics) | ({"best_epoch": result.best_epoch} if result.metrics else {})
     # A single run ends with its job, once its test scores and pictures are in.
     ending = {} if number == job.root else {"status": MLFLOW_STATUS[status], "tags": tags | {"bp.status": status}}

@@ -3,9 +3,10 @@
 Each parser gives NaN for a cell that is missing or is not of its kind; `strictly` tells the two apart.
 """
 
+import re
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -26,6 +27,8 @@ NUMBER = {
     ".": r"[+-]?(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:[, '][0-9]{3})+)(?:\.[0-9]*)?|\.[0-9]+)" + _EXPONENT,
     ",": r"[+-]?(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:[. '][0-9]{3})+)(?:,[0-9]*)?|,[0-9]+)" + _EXPONENT,
 }
+_WHICH_MARK = "may have a decimal point or comma: set data.decimal=point or comma"
+TYPED = "typed"  # in place of a delimiter: a workbook or Parquet, whose numbers bp has itself turned into text
 
 
 @dataclass
@@ -72,7 +75,8 @@ def plain(text: Series) -> Series:
     """Numbers without their dress: wide digits, currency and percent signs, and accountants' minus signs."""
     if not text.str.isascii().all():
         text = text.str.normalize("NFKC").str.replace("[\u2212\u2013]", "-", regex=True).str.replace("\u2019", "'")
-    text = text.str.replace(r"^([-+(]?)[$€£¥] ?|( ?[%$€£¥])$", r"\1", regex=True)
+    text = text.str.replace(r"^([-+(]?)[$€£¥] ?|( ?[$€£¥])$", r"\1", regex=True)
+    text = text.str.replace(" ?%$", "e-2", regex=True)  # a fraction, as a spreadsheet holds it
     return text.str.replace(r"^\(([0-9., ]+)\)$|^([0-9.,]+)-$", r"-\1\2", regex=True)
 
 
@@ -100,15 +104,34 @@ def _dressed_numbers(text: Series, conventions: Conventions) -> HostArray:
     if conventions.delimiter != ";":  # elsewhere, 1.234 is as plain as it looks
         doubtful &= text.str.contains(",", regex=False).to_numpy()
     if mark is None and doubtful.any():
-        raise conventions.error(text, doubtful, "may have a decimal point or comma: set data.decimal=point or comma")
+        raise conventions.error(text, doubtful, _WHICH_MARK)
     return np.asarray(comma if mark == "," else point)
+
+
+def _check_grouping(text: Series, conventions: Conventions) -> None:
+    """950 beside 1.200 looks like thousands, whatever else says that the mark is decimal."""
+    mark = re.escape(conventions.decimal or ".")
+    bare, grouped = (
+        text.str.fullmatch(each).to_numpy() for each in ("-?[0-9]{1,3}", rf"-?[1-9][0-9]{{0,2}}{mark}[0-9]{{3}}")
+    )
+    if (
+        bare.any()
+        and (bare | grouped | (text == "").to_numpy()).all()
+        and (padded := grouped & text.str.endswith("0").to_numpy()).any()
+    ):
+        raise conventions.error(text, padded, _WHICH_MARK)
 
 
 def numbers(column: Series, conventions: Conventions) -> HostArray:
     if is_typed(column):
         return np.array(column.to_numpy(np.float64, na_value=np.nan))
-    present, mark = ~column.isin([*MISSING, *conventions.missing]).to_numpy(), conventions.decimal
+    present = ~column.isin([*MISSING, *conventions.missing]).to_numpy()
     column = column.where(present, "")
+    if conventions.delimiter == TYPED and not column.str.contains(",", regex=False).any():
+        conventions = replace(conventions, decimal=".", decimal_is_given=True)
+    if not conventions.decimal_is_given:
+        _check_grouping(column.iloc[:1000], conventions)
+    mark = conventions.decimal
     try:  # the usual case, in one pass
         if mark == "," and not column.str.contains(".", regex=False).any():
             return _floats(column.str.replace(",", "."), present)

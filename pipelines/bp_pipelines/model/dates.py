@@ -13,7 +13,7 @@ _CLOCK = (
 _ZONE = r" ?(?:Z|UTC|(?P<sign>[+-])(?P<zone_hour>[0-9]{2})(?::?(?P<zone_minute>[0-9]{2}))?)?"
 _PLAIN_FORMATS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%Y-%m"),
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%d%b%Y"),
 )
 _DAY_FIRST = ("%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d/%m/%y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m.%d.%Y", "%m-%d-%Y", "%m/%d/%y")
@@ -45,6 +45,7 @@ def both_ways(column: Series) -> tuple[HostArray, HostArray]:
     parts = pd.Series(distinct, dtype="str").str.extract(rf"^(?P<date>[^:]*?)(?:[T ]+{_CLOCK}{_ZONE})?$")
     date_codes, dates = pd.factorize(parts["date"].fillna(""))
     dates, time = pd.Series(dates, dtype="str"), _seconds(parts) / 86400
+    dates = dates.str.replace(r"^([0-9]{2})\.([0-9]{2})\.([0-9]{2})$", r"\1/\2/\3", regex=True)  # not 1.2.10, a version
     plain = _days(dates, _PLAIN_FORMATS)
     first, second = (np.where(np.isnan(plain), _days(dates, formats), plain) for formats in (_DAY_FIRST, _MONTH_FIRST))
     return (first[date_codes] + time)[codes], (second[date_codes] + time)[codes]

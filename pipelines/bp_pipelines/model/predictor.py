@@ -51,8 +51,9 @@ class Predictor:
         if isinstance(inputs, TableInputs) and inputs.habits.positions:
             frame = self.named(frame, "the input")
         # A float32 stands for the decimal that prints it, which is what a file of the same rows holds.
-        singles = {name: "str" for name, dtype in frame.dtypes.items() if str(dtype).lower() == "float32"}
-        frame = frame.astype(singles) if isinstance(inputs, TableInputs) else frame
+        singles = [name for name, dtype in frame.dtypes.items() if str(dtype).lower() == "float32"]
+        for kind in ("str", "float64[pyarrow]") if isinstance(inputs, TableInputs) else ():
+            frame = frame.astype(dict.fromkeys(singles, kind))
         parsed = inputs.parse(frame.reset_index(drop=True), Conventions())
         for name, levels in inputs.unseen(parsed).items():
             warnings.warn(f"{name} has levels that training did not see, such as {levels.iloc[0]!r}", stacklevel=2)

@@ -18,6 +18,7 @@ class Start:
     width: int  # of a typical row
     matches: int  # how many of the wanted names it holds
     looks_like_header: bool | None  # None if nothing shows
+    data_row: int  # where the data starts, if there is no header
 
 
 def trimmed(cells: list[str]) -> list[str]:
@@ -51,13 +52,25 @@ def find_start(head: list[Record], wanted: Sequence[str]) -> Start | None:
         return None
     counts = Counter(len(cells) for _, cells in rows)
     width = max(counts, key=lambda length: (counts[length] * length, length))
-    full = [(row, cells) for row, cells in rows if 4 * len(cells) >= 3 * width and not cells[0].startswith("# ")]
     names = set(map(loosely, wanted))
+    full = [
+        (row, cells)
+        for row, cells in rows
+        if 4 * len(cells) >= 3 * width and (not cells[0].startswith("# ") or names & set(map(loosely, cells)))
+    ]
     matches = [len(names & set(map(loosely, cells))) for _, cells in full[:30]]
     if not matches:
         return None
     place = matches.index(max(matches))
     row, cells = full[place]
-    return Start(
-        row, cells, width, matches[place], _looks_like_header(cells, [cells for _, cells in full[place + 1 :]])
+    below, lengths = [cells for _, cells in full[place + 1 :]], {row: len(raw) for row, raw in head}
+    width = max(
+        len(cells) for each, cells in rows if len(cells) == width or (each > row and lengths[each] == lengths[row])
     )
+    # A short row above it is data with gaps at its end, not a title, if it has as many cells and they look like values.
+    data_row = row
+    for each, short in reversed([record for record in rows if record[0] < row]):
+        if lengths[each] != lengths[row] or _looks_like_header(short, [cells, *below]) is not False:
+            break
+        data_row = each
+    return Start(row, cells, width, matches[place], _looks_like_header(cells, below), data_row)

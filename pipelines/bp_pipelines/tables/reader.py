@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from bp_pipelines.config.schema import Data
 from bp_pipelines.errors import InputError, brief
-from bp_pipelines.model.cells import NUMBER, Conventions, is_typed, plain
+from bp_pipelines.model.cells import NUMBER, TYPED, Conventions, is_typed, plain
 from bp_pipelines.tables.header import HEAD_ROWS, Start, find_start, trimmed
 from bp_pipelines.tables.records import Record, Records, delimited_readings, workbook_readings
 
@@ -88,6 +88,12 @@ class Table:
         if config.day_first != "auto":
             self.conventions.day_first = dict.fromkeys([*self.names, *wanted], config.day_first)
 
+    def skipped(self) -> list[str]:
+        """Notes on rows above a table without a header, where taking them for titles is a guess."""
+        if self.has_header or self._first_row == 1:
+            return []
+        return [f"took the rows above row {self._first_row} of {self.path.name} for titles"]
+
     def repeated_names(self) -> list[str]:
         return [name for name, count in Counter(self.names).items() if count > 1]
 
@@ -95,7 +101,7 @@ class Table:
         """Indexed by row number in the file. Cells are stripped text, or numbers where the file has types."""
         with _explained(self.path):
             for number, chunk in enumerate(self._text_chunks() if self._records else self._parquet_chunks()):
-                if number == 0 and not self.conventions.decimal:
+                if number == 0 and not self.conventions.decimal and self.conventions.delimiter != TYPED:
                     self.conventions.decimal = _decimal_mark(chunk)
                 yield chunk
 
@@ -105,12 +111,15 @@ class Table:
         self._parquet = pyarrow.parquet.ParquetFile(self.path)
         self._fields = [name for name in self._parquet.schema_arrow.names if not name.startswith("__index_level_")]
         self.names, self.has_header = [name.strip() for name in self._fields], True
+        self.conventions.delimiter = TYPED
         self.known_rows = self._parquet.metadata.num_rows
 
     def _parquet_chunks(self) -> Iterator[pd.DataFrame]:
         def convert(column: pa.Array) -> pd.Series:
             if pa.types.is_float64(column.type) or (pa.types.is_integer(column.type) and not column.null_count):
                 return column.to_pandas()
+            if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
+                return column.to_pandas().map(lambda raw: (raw or b"").decode(errors="backslashreplace")).astype("str")
             # A float32 goes by the decimal that prints it, which is what the same table's CSV holds.
             as_pandas_writes = pa.types.is_boolean(column.type) or pa.types.is_nested(column.type)
             text = column.to_pandas().astype("str") if as_pandas_writes else column.cast(pa.large_string()).to_pandas()
@@ -142,13 +151,11 @@ class Table:
             key=lambda key: (starts[key].matches > 0 and starts[key].width > 1, starts[key].matches, starts[key].width),
         )
         start, self._records = starts[key], readings[key]
-        if self._is_workbook:
-            if len(alike := [name for name, other in starts.items() if other.matches == start.matches > 0]) > 1:
-                raise InputError(
-                    f"{self.path.name} has this table on several sheets: choose data.sheet from {', '.join(alike)}"
-                )
-        else:
-            self.conventions.delimiter = key
+        alike = [name for name, other in starts.items() if other.matches == start.matches > 0]
+        if self._is_workbook and len(alike) > 1:
+            sheets = ", ".join(alike)
+            raise InputError(f"{self.path.name} has this table on several sheets: choose data.sheet from {sheets}")
+        self.conventions.delimiter = TYPED if self._is_workbook else key
         if has_header is None:
             beyond_the_end = any(position > start.width for position in positions)
             has_header = True if not by_position or beyond_the_end else start.looks_like_header
@@ -156,7 +163,7 @@ class Table:
             raise InputError(
                 f"row {start.row} of {self.path.name} may be a header or data: set data.header=true or false"
             )
-        self.has_header, self._first_row = has_header, start.row + has_header
+        self.has_header, self._first_row = has_header, start.row + 1 if has_header else start.data_row
         names = start.cells if has_header else [""] * max(start.width, len(start.cells))
         self.names = [name or position_name(number) for number, name in enumerate(names, 1)]
 

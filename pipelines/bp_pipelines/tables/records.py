@@ -41,19 +41,23 @@ def _encoding(path: Path) -> str:
 def _delimited(path: Path, encoding: str, delimiter: str) -> Iterator[Record]:
     csv.field_size_limit(_LONGEST_CELL)
     with io.TextIOWrapper(_open(path), encoding, newline="") as file:
-        reader, row = csv.reader(file, delimiter=delimiter, skipinitialspace=True), 1
+        reader, row, above = csv.reader(file, delimiter=delimiter, skipinitialspace=True), 1, [""]
         for cells in reader:
             if reader.line_num > row:
-                _check_quotes(path, row, cells, delimiter)
+                _check_quotes(path, row, cells, above, delimiter)
             yield row, cells
-            row = reader.line_num + 1
+            row, above = reader.line_num + 1, cells or above
 
 
-def _check_quotes(path: Path, row: int, cells: list[str], delimiter: str) -> None:
-    """A quote that is never closed swallows the rows below it, which in the last column leaves no other trace."""
-    below = cells[-1].splitlines()[1:]
-    if len(cells) > 1 and below and all(line.count(delimiter) == len(cells) - 1 for line in below[:1]):
-        raise InputError(f"{path.name}, row {row}, column {len(cells)}: a quote opens here and runs into the next row")
+def _check_quotes(path: Path, row: int, cells: list[str], above: list[str], delimiter: str) -> None:
+    """A stray quote swallows the rows below it, and may leave no other trace than lines that look like rows."""
+    lines = [line.split(delimiter) for line in delimiter.join(cells).splitlines()[:2]]
+    if len(above) < 2 or len(lines) < 2 or any(len(line) < len(above) for line in lines):
+        return
+    digits = [[any(map(str.isdigit, cell)) for cell in line] for line in lines]
+    if not any(digits[0]) or any(first and second for first, second in zip(*digits, strict=False)):
+        column = next((place for place, cell in enumerate(cells, 1) if "\n" in cell or "\r" in cell), 1)
+        raise InputError(f"{path.name}, row {row}, column {column}: a quote opens here and runs into the next row")
 
 
 def delimited_readings(path: Path, config: Data) -> dict[str, Records]:

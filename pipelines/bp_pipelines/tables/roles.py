@@ -30,15 +30,15 @@ def sample_of(column: Series, conventions: Conventions) -> Series:
 
 def is_numeric(sample: Series, conventions: Conventions) -> bool:
     """True also for numbers with a few words among them, which must then be reported rather than guessed at."""
-    any_mark = replace(conventions, decimal=conventions.decimal or ".", decimal_is_given=False)
+    any_mark = replace(conventions, decimal=conventions.decimal or ".")
     words = sample[np.isnan(cells.numbers(sample, any_mark))].value_counts()
     share = words.sum() / max(1, len(sample))
     if len(words) and sample.nunique() <= _FEW and words.min() > 1 and words.index.str.contains("[0-9]").all():
         return False  # levels such as 0, 1, 2, 3+
-    return bool(share <= 0.1 or (share < 0.5 and len(words) <= 3))
+    return bool(share <= 0.1 or (share < 0.5 and len(words) <= (_FEW if sample.nunique() > 2 * _FEW else 3)))
 
 
-def _unit(sample: Series, conventions: Conventions) -> str:
+def unit_of(sample: Series, conventions: Conventions) -> str:
     endings = sample.str.extract(r"[0-9] ?([^0-9\s.,]{1,8})$")[0].value_counts()
     if sample.nunique() <= _FEW or endings.empty or 2 * endings.iloc[0] < len(sample):
         return ""
@@ -61,7 +61,7 @@ def guess(column: Series, conventions: Conventions) -> Role:
             return Role("time")
         if 2 * min(np.isnan(each).sum() for each in dates.both_ways(sample)) < len(sample):
             return Role("date")
-        if unit := _unit(sample, conventions):
+        if unit := unit_of(sample, conventions):
             return Role("number", unit)
     return Role("category")
 

@@ -25,6 +25,7 @@ _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "合计",
 def _whole(table: Table, config: Data, notes: list[str]) -> pd.DataFrame:
     for name in table.repeated_names():
         raise InputError(f"{table.path.name} has two columns named {name}: rename one")
+    notes += table.skipped()
     chunks, rows = [], 0
     for chunk in table.chunks():
         chunks.append(chunk)

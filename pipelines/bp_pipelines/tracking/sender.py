@@ -68,7 +68,8 @@ class Sender:
     def mark_unfinished(self, status: str) -> None:
         self._find_runs()
         for trial, run_id in self.receipts.run_ids.items():
-            if trial not in self.receipts.ended:
+            if trial not in self.receipts.ended and (status != "KILLED" or not self._is_deleted(run_id)):
+                self._revive(run_id)
                 self.client.set_tag(run_id, "bp.status", "interrupted" if status == "KILLED" else "running")
                 self.client.set_terminated(run_id, status)
 
@@ -87,11 +88,23 @@ class Sender:
             if entry["trial"] not in self.receipts.run_ids:
                 self._create(entry)
         for trial in sorted(by_run, key=lambda trial: trial is None):  # a parent ends after its children
-            self._update(trial, by_run[trial])
+            try:
+                self._update(trial, by_run[trial])
+            except MlflowException:
+                self._revive(self.receipts.run_ids[trial])
+                raise
         self.note(
             state="sending", offset=reader.offset, ended=[entry["trial"] for entry in entries if "status" in entry]
         )
         return len(entries)
+
+    def _is_deleted(self, run_id: str) -> bool:
+        return bool(self.client.get_run(run_id).info.lifecycle_stage == "deleted")
+
+    def _revive(self, run_id: str) -> None:
+        """MLflow takes nothing for a deleted run, and its results would be lost."""
+        if self._is_deleted(run_id):
+            self.client.restore_run(run_id)
 
     def _experiment(self) -> str:
         self._experiment_id = self._experiment_id or experiment_id(self.client, self.uri, self.experiment)

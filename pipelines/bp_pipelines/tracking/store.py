@@ -3,8 +3,9 @@
 import fcntl
 import logging
 import os
+import sqlite3
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,6 +22,13 @@ from bp_pipelines.storage import write_atomically
 from bp_pipelines.tracking.location import sqlite_file
 
 _ANSWER_SECONDS = 8
+_LOCATIONS = [
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "storage_location"),
+]
+_FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # else the UI opens on traces of language models
 
 
 def _empty_sqlite() -> bytes:
@@ -40,6 +48,23 @@ def _empty_sqlite() -> bytes:
     return content
 
 
+def _follow_move(path: Path) -> None:
+    """MLflow stores where artifacts are as absolute paths, which go stale when a project's folder is moved or copied."""
+    here = path.parent / "mlruns"
+    with closing(sqlite3.connect(path, timeout=20)) as database, database:
+        query = (
+            "SELECT artifact_location, (SELECT run_uuid FROM runs WHERE experiment_id = e.experiment_id AND status = "
+        )
+        query += "'FINISHED' LIMIT 1) FROM experiments e WHERE artifact_location LIKE '/%/mlruns'"
+        for old, run_id in database.execute(query).fetchall():
+            if old != str(here) and run_id and (here / run_id).is_dir():
+                for table, column in _LOCATIONS:
+                    moved = (
+                        f"UPDATE {table} SET {column} = ? || substr({column}, ?) WHERE instr({column} || '/', ?) = 1"
+                    )
+                    database.execute(moved, (str(here), len(old) + 1, old + "/"))
+
+
 def _ensure_sqlite(uri: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)
@@ -48,6 +73,7 @@ def _ensure_sqlite(uri: str, path: Path) -> None:
         if not path.exists():
             write_atomically(path, _empty_sqlite())
             MlflowClient(uri)  # which adds the default experiment
+        _follow_move(path)
     finally:
         os.close(folder)
 
@@ -76,7 +102,7 @@ def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
         return str(found.experiment_id)
     path = sqlite_file(uri)
     try:
-        return client.create_experiment(name, str(path.parent / "mlruns") if path else None)
+        return client.create_experiment(name, str(path.parent / "mlruns") if path else None, _FOR_TRAINING)
     except MlflowException:
         if found := client.get_experiment_by_name(name):  # another command made it first
             return str(found.experiment_id)
