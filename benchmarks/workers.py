@@ -1,5 +1,6 @@
 """Two Ray workers against one, on one machine, through the whole `bp train`."""
 
+import json
 import statistics
 import tempfile
 from pathlib import Path
@@ -20,15 +21,19 @@ def arguments(case: Case, folder: Path, epochs: int) -> list[str]:
 
 
 def main() -> None:
+    """Two one-worker runs at once show how much the machine itself gives for its second core."""
     with tempfile.TemporaryDirectory() as folder, private_ray(cpus=2) as cluster:
-        project, command, ratios = Project(Path(folder)), arguments(CASE, Path(folder), epochs=40), []
-        for _ in range(7):
+        project, command = Project(Path(folder)), arguments(CASE, Path(folder), epochs=50)
+        ratios: dict[str, list[float]] = {"two workers": [], "the machine's ceiling": []}
+        for _ in range(5):
             one, two = (project.json(*command, f"cluster.workers={count}", env=cluster) for count in (1, 2))
             assert one["weights_sha256"] == two["weights_sha256"]
-            ratios.append(one["train_seconds"] / two["train_seconds"])
-    print(
-        f"two workers against one on {CASE}: {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-    )
+            pair = [project.start(*command, "--json", env=cluster) for _ in range(2)]
+            slower = max(json.loads(project.finish(process).stdout)["train_seconds"] for process in pair)
+            ratios["two workers"].append(one["train_seconds"] / two["train_seconds"])
+            ratios["the machine's ceiling"].append(2 * one["train_seconds"] / slower)
+    for name, each in ratios.items():
+        print(f"{name} against one on {CASE}: {statistics.median(each):.2f}x ({min(each):.2f} to {max(each):.2f})")
 
 
 if __name__ == "__main__":

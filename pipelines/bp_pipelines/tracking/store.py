@@ -49,7 +49,7 @@ def _empty_sqlite() -> bytes:
 
 
 def _follow_move(path: Path) -> None:
-    """MLflow stores where artifacts are as absolute paths, which go stale when a project's folder is moved or copied."""
+    """MLflow stores artifacts' places as absolute paths, which go stale when a project is moved or copied."""
     here = path.parent / "mlruns"
     with closing(sqlite3.connect(path, timeout=20)) as database, database:
         query = (

@@ -1,0 +1,33 @@
+"""What checkpoints cost: the time to take and write one, as a share of the interval between two."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import bp
+from benchmarks.contenders import Case
+from benchmarks.timing import header, medians, row
+from bp.problem import Dataset
+from bp.training import Trainer, initial_state
+from bp_pipelines.config.schema import Cluster
+from bp_pipelines.jobs import checkpoints
+
+
+def _checkpoint(folder: Path, trainer: Trainer) -> None:
+    checkpoints.write(folder, trainer.state())
+
+
+def main() -> None:
+    header(["Network", "Training pauses, ms", "With the write, ms", "Of the interval"])
+    for widths in ((784, 256, 128, 10), (784, 1024, 1024, 10)):
+        plan, rows = bp.Plan(bp.Network(widths)), Case(widths, 32, 1).rows
+        trainer = Trainer(plan, Dataset(rows, rows, 10), initial_state(plan))
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            pause, whole = medians(
+                {"pause": trainer.state, "all": partial(_checkpoint, Path(folder), trainer)}, 9
+            ).values()
+        row("-".join(map(str, widths)), 1000 * pause, 1000 * whole, f"{whole / Cluster().checkpoint_seconds:.1%}")
+
+
+if __name__ == "__main__":
+    main()
