@@ -4,7 +4,6 @@ trials: auto
 wave: 12
 seed: 0
 halving: auto
-rungs: auto  # shares of each trial's epochs
 eta: 3
 repeats: 1
 metric: auto

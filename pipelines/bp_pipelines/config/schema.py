@@ -165,7 +165,7 @@ class Sweep(Section):
     wave: Count = 12
     seed: Natural = 0
     halving: Flag | Auto = "auto"
-    rungs: Annotated[tuple[Annotated[Fraction, Field(gt=0)], ...], AfterValidator(_rising)] | Auto = "auto"
+    rungs: Annotated[tuple[Annotated[Fraction, Field(gt=0)], ...], AfterValidator(_rising)] = (1 / 9, 1 / 3)
     eta: Annotated[Count, Field(ge=2)] = 3
     repeats: Annotated[Count, Field(le=1000)] = 1
     metric: Annotated[str, one_of("auto", *(f"valid_{name}" for name in _SCORES))] = "auto"

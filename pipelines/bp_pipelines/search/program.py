@@ -60,7 +60,7 @@ class Program:
         self.trials = self._count * self._sweep.repeats
         self.demand = replace(demand, trials=self._wave * self._sweep.repeats)
         self.name = f"{', '.join(names)}: {self._sweep.method} of {self.trials}"
-        shares = self._sweep.rungs if self._sweep.halving and self._sweep.rungs != "auto" else ()
+        shares = self._sweep.rungs if self._sweep.halving else ()
         self._rungs = [Rung(number, share) for number, share in enumerate(shares)]
         stretches = enumerate(itertools.pairwise([0, *shares, 1]))
         self.work = self.trials * sum((stop - start) / self._sweep.eta**passed for passed, (start, stop) in stretches)

@@ -118,12 +118,9 @@ def _settled(sweep: Sweep, space: Space) -> Sweep:
             raise InputError("a grid runs every point, so sweep.trials needs sweep.method=random or tpe")
         _check_size(space.size * sweep.repeats)
     trials = (space.size if method == "grid" else 36) if sweep.trials == "auto" else sweep.trials
-    halving = method != "grid" if sweep.halving == "auto" else sweep.halving
-    # The default space holds strong decay, which trails until the learning rate has fallen, so it is judged late.
-    rungs = ((2 / 3,) if space.is_default else (1 / 9, 1 / 3)) if sweep.rungs == "auto" else sweep.rungs
-    return sweep.model_copy(
-        update={"space": {}, "method": method, "trials": trials, "halving": halving, "rungs": rungs}
-    )
+    # The default space holds strong decay, which trails until the last epochs, so any rung would drop its best.
+    halving = (method != "grid" and not space.is_default) if sweep.halving == "auto" else sweep.halving
+    return sweep.model_copy(update={"space": {}, "method": method, "trials": trials, "halving": halving})
 
 
 def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
