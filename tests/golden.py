@@ -1,0 +1,81 @@
+"""Small runs that between them use every formula. Their hashes are pinned in fixtures/golden.json.
+
+`python -m tests.golden` prints the hashes, so that another processor or build can be compared with the pinned ones.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+
+import bp
+from bp import randomness
+from bp.activations import ACTIVATIONS
+from bp.losses import LOSSES
+
+PINNED_FILE = Path(__file__).parent / "fixtures" / "golden.json"
+X = randomness.uniform(0, "x", 120 * 37).reshape(120, 37) * 6 - 3
+CLASSES = X[:, :21].argmax(axis=1)
+TARGETS = {"classes": CLASSES, "two classes": CLASSES % 2, "numbers": X[:, :3] * X[:, 3:6] / 9}
+USUAL = {
+    "hidden": (70, 19),
+    "dropout": 0.2,
+    "optimizer": bp.Optimizer(schedule="cosine", weight_decay=0.1),
+    "epochs": 3,
+    "batch_size": 32,
+    "shards": 3,
+}
+OPTIMIZERS = {
+    "sgd": bp.Optimizer("sgd", 0.02),
+    "sgd with l2": bp.Optimizer("sgd", 0.02, l2=0.01),
+    "momentum": bp.Optimizer("sgd", 0.02, momentum=0.9, weight_decay=0.1, schedule="cosine"),
+    "adam": bp.Optimizer("adam", 0.003),
+    "adam with everything": bp.Optimizer("adam", 0.01, 0.01, 0, 0.3, "cosine", 0.8, 0.99, 1e-6),
+}
+
+
+def cases():
+    """Each case's name, its target, and how it differs from the usual settings."""
+    for activation in ACTIVATIONS:
+        for loss, output in LOSSES:
+            formulas = {"activation": activation, "loss": loss, "output": output}
+            yield f"{activation}, {loss} on {output}", "classes", formulas
+    for name, optimizer in OPTIMIZERS.items():
+        yield name, "classes", {"optimizer": optimizer}
+    for shards in (1, 2, 7):
+        yield f"{shards} shards", "classes", {"shards": shards}
+    for init in ("he", "glorot", "fan_in", "zeros"):
+        yield f"init {init}", "classes", {"init": init}
+    yield "no dropout", "classes", {"dropout": 0.0}
+    yield "no hidden layer", "classes", {"hidden": ()}
+    yield "no shuffle", "classes", {"shuffle": False}
+    yield "summed updates", "classes", {"reduction": "sum", "optimizer": bp.Optimizer("sgd", 0.001)}
+    yield "balanced classes", "classes", {"class_weight": "balanced"}
+    yield "one logistic unit", "two classes", {"output": "sigmoid"}
+    yield "one perceptron", "two classes", {"loss": "perceptron"}
+    yield "regression", "numbers", {}
+
+
+def digest(*arrays):
+    return hashlib.sha256(b"".join(np.ascontiguousarray(array).tobytes() for array in arrays)).hexdigest()[:16]
+
+
+def hashes():
+    """Of each case's weights and loss curves."""
+    found = {}
+    for dtype in ("float32", "float64"):
+        for name, target, settings in cases():
+            y = TARGETS[target]
+            model = bp.fit(X[:90], y[:90], valid=(X[:40], y[:40]), dtype=dtype, **USUAL | settings)
+            curves = [[scores["train_loss"], scores["valid_loss"]] for scores in model.history]
+            found[f"{dtype}, {name}"] = digest(model.parameters, curves)
+    return found
+
+
+def pinned(section):
+    return json.loads(PINNED_FILE.read_text())[section]
+
+
+if __name__ == "__main__":
+    print(json.dumps(hashes(), indent=1))
