@@ -10,7 +10,7 @@ from benchmarks.timing import header, medians, row
 from bp.problem import Dataset
 from bp.training import Trainer, initial_state
 from bp_pipelines.config.schema import Cluster
-from bp_pipelines.jobs import checkpoints
+from bp_pipelines.records import checkpoints
 
 
 def _checkpoint(folder: Path, trainer: Trainer) -> None:

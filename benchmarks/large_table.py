@@ -19,9 +19,10 @@ print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru
 """
 _OURS = """
 from bp_pipelines.config.schema import Data
-from bp_pipelines.data import prepared, summary
-data = prepared.Loader().prepare(Data(name="file", path=sys.argv[1], target="target"), "float32")
-list(summary.describe(data)), data.dataset()
+from bp_pipelines.data.loader import Loader
+from bp_pipelines.reporting.data_summary import describe
+data = Loader().prepare(Data(name="file", path=sys.argv[1], target="target"), "float32")
+list(describe(data)), data.dataset()
 """
 _PANDAS = "import pandas; pandas.read_csv(sys.argv[1])"
 

@@ -28,7 +28,3 @@ ACTIVATIONS = {
 def softmax(xp: ArrayModule, z: Array) -> Array:
     powers = xp.exp(z - z.max(axis=1, keepdims=True))
     return powers / powers.sum(axis=1, keepdims=True)
-
-
-def output_value(xp: ArrayModule, output: str, z: Array) -> Array:
-    return softmax(xp, z) if output == "softmax" else ACTIVATIONS[output].value(xp, z)

@@ -78,5 +78,14 @@ def mean(values: HostArray) -> float:
     return total(values) / values.size
 
 
-# NumPy with our exp and tanh, for activations whose values may pick a winner.
+def row_sums(values: HostArray) -> HostArray:
+    """Each row's sum as a column, taken strictly from first to last."""
+    return np.cumsum(values, axis=1)[:, -1:]
+
+
+def column_means(values: HostArray) -> HostArray:
+    return np.asarray(np.cumsum(values, axis=0, dtype=np.float64)[-1] / len(values))
+
+
+# NumPy with our exp and tanh. Scores are worked out with it, since a near-tie between two of them may pick a winner.
 PORTABLE = SimpleNamespace(abs=np.abs, maximum=np.maximum, where=np.where, exp=partial(exp, np), tanh=partial(tanh, np))

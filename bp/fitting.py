@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bp import prediction, weights
-from bp.activations import output_value
 from bp.arrays import HostArray
 from bp.network import Network, choose_output, class_units
 from bp.problem import Dataset, Plan, Rows
@@ -41,7 +40,7 @@ class Model:
         z = self._z(x)
         if self.labels is not None:
             return np.asarray(self.labels[prediction.classes(self.network, z)])
-        a: HostArray = output_value(np, self.network.output, z)
+        a = prediction.outputs(self.network, z)
         return a[:, 0] if a.shape[1] == 1 else a
 
     def predict_proba(self, x: ArrayLike) -> HostArray:

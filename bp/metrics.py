@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from bp import exact, prediction
-from bp.activations import output_value
 from bp.arrays import HostArray
 from bp.network import Network
 
@@ -25,9 +24,10 @@ def auc(y: HostArray, probabilities: HostArray) -> float | None:
 def regression_scores(y: HostArray, predicted: HostArray) -> dict[str, float]:
     error = predicted - y
     scores = {"rmse": math.sqrt(exact.mean(error * error)), "mae": exact.mean(np.abs(error))}
-    spread = y.var(axis=0)
-    if spread.all():
-        scores["r2"] = float(np.mean(1 - (error * error).mean(axis=0) / spread))
+    deviation = y - exact.column_means(y)
+    variance = exact.column_means(deviation * deviation)
+    if variance.all():
+        scores["r2"] = exact.mean(1 - exact.column_means(error * error) / variance)
     return scores
 
 
@@ -36,7 +36,7 @@ def scores(network: Network, z: HostArray, y: HostArray, target_scale: tuple[flo
     z = z.astype(np.float64, copy=False)
     if y.ndim == 2:
         scale = np.array(target_scale)
-        return regression_scores(y * scale, output_value(exact.PORTABLE, network.output, z) * scale)
+        return regression_scores(y * scale, prediction.outputs(network, z) * scale)
     area = auc(y, prediction.probabilities(network, z))
     accuracy = int((prediction.classes(network, z) == y).sum()) / len(y)
     return {"accuracy": accuracy} if area is None else {"accuracy": accuracy, "auc": area}

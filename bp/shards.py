@@ -4,18 +4,18 @@ A span is a node of that tree: the shards from `start` up to `stop`. Workers onl
 spans, so any number of them do the same additions.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 Span = tuple[int, int]
 T = TypeVar("T")
 
+# (smallest batch size, shards). Every shard costs an addition for each weight, so small batches get few.
+SHARDS_BY_BATCH_SIZE = ((1, 1), (128, 2), (256, 4), (2048, 8))
 
-def default_shards(batch_size: int) -> int:
-    """Every shard costs an addition for each weight, so small batches get few."""
-    if batch_size < 256:
-        return 1 if batch_size < 128 else 2
-    return 4 if batch_size < 2048 else 8
+
+def default_shards(batch_size: int, table: Sequence[tuple[int, int]] = SHARDS_BY_BATCH_SIZE) -> int:
+    return max((shards for smallest, shards in table if batch_size >= smallest), default=1)
 
 
 def part(count: int, parts: int, number: int) -> range:

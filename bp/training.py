@@ -10,7 +10,7 @@ import numpy as np
 from bp import exact, metrics, optimizers, randomness
 from bp.arrays import HostArray
 from bp.engines import make_engine
-from bp.engines.interface import Epoch, Team
+from bp.engines.interface import AllReduce, Epoch
 from bp.problem import Dataset, Plan
 
 Scores = dict[str, float]
@@ -69,11 +69,13 @@ def epochs_from(plan: Plan, rows: int, first: int) -> Iterator[Epoch]:
 
 
 class Trainer:
-    """Carries a state forward. The workers of a team each run one, in step, and all hold the same state."""
+    """Carries a state forward. Workers that share a run each have one, and all hold the same state."""
 
-    def __init__(self, plan: Plan, data: Dataset, state: State, team: Team | None = None, threads: int = 1) -> None:
-        self.plan, self.data, self.team, self.progress = plan, data, team, state.progress
-        self.engine = make_engine(plan, data, team, threads)
+    def __init__(
+        self, plan: Plan, data: Dataset, state: State, all_reduce: AllReduce | None = None, threads: int = 1
+    ) -> None:
+        self.plan, self.data, self.all_reduce, self.progress = plan, data, all_reduce, state.progress
+        self.engine = make_engine(plan, data, all_reduce, threads)
         self.engine.load(state.weights, state.moments, state.kept)
 
     def run(self, until: int | None = None) -> Iterator[Scores]:
@@ -100,7 +102,7 @@ class Trainer:
     def _train_and_score(self, epoch: Epoch) -> Scores:
         """No scores means that the run diverged."""
         tally = self.engine.run(epoch)
-        tallies = self.team.share(tally) if self.team else [tally]
+        tallies = self.all_reduce.share(tally) if self.all_reduce else [tally]
         with np.errstate(all="ignore"):
             # Each shard's loss is zero for all but one worker, so adding the workers' tables rounds nothing.
             losses = np.sum([each.train_losses for each in tallies], axis=0)

@@ -1,14 +1,20 @@
 """Which bp this is."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+
+def digest_of(paths: Iterable[Path], folder: Path) -> str:
+    """Of these files' text and their names within the folder, so that it is the same wherever bp is installed."""
+    named = sorted((path.relative_to(folder).as_posix(), path.read_text("utf-8")) for path in paths)
+    return hashlib.sha256(repr(named).encode()).hexdigest()[:10]
 
 
 @cache
-def build() -> str:
-    """The version and a digest of the core's source, which tells two commits of one version apart."""
-    sources = (path.read_text("utf-8") for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return f"{__version__}+{hashlib.sha256(''.join(sources).encode()).hexdigest()[:10]}"
+def core_digest() -> str:
+    folder = Path(__file__).parent
+    return digest_of(folder.rglob("*.py"), folder)

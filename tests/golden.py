@@ -61,10 +61,10 @@ def digest(*arrays):
     return hashlib.sha256(b"".join(np.ascontiguousarray(array).tobytes() for array in arrays)).hexdigest()[:16]
 
 
-def hashes():
+def hashes(dtypes=("float32", "float64")):
     """Of each case's weights and loss curves."""
     found = {}
-    for dtype in ("float32", "float64"):
+    for dtype in dtypes:
         for name, target, settings in cases():
             y = TARGETS[target]
             model = bp.fit(X[:90], y[:90], valid=(X[:40], y[:40]), dtype=dtype, **USUAL | settings)

@@ -17,12 +17,23 @@ import pytest
 from bp.engines.compiled.host import host
 
 BP = [sys.executable, "-P", "-m", "bp_pipelines"]
-AVX2 = {
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "+avx2,+fma",
-    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
-}
-needs_avx2 = pytest.mark.skipif("+avx2" not in host().features, reason="needs a processor with AVX2")
+
+
+def _older_processor():
+    """The environment in which bp and NumPy use fewer instructions than this processor has, if there is one."""
+    features = host().features.split(",")
+    numpy_variants = np.show_config("dicts")["SIMD Extensions"].get("found", [])
+    if "+avx512f" in features:
+        disabled = [name for name in numpy_variants if name not in ("X86_V3", "AVX2", "FMA3", "AVX", "F16C")]
+        build = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+        return build | {"NPY_DISABLE_CPU_FEATURES": " ".join(disabled)}
+    if "+avx2" in features:
+        return {"NUMBA_CPU_NAME": "generic", "NPY_DISABLE_CPU_FEATURES": " ".join(numpy_variants)}
+    return None
+
+
+OLDER_PROCESSOR = _older_processor()
+needs_an_older_processor = pytest.mark.skipif(not OLDER_PROCESSOR, reason="needs a processor with AVX2")
 
 
 def wait_for(condition, seconds=90):

@@ -3,20 +3,20 @@
 import numpy as np
 
 from bp.engines.gpu import gpu
-from bp.engines.interface import Engine, Team
+from bp.engines.interface import AllReduce, Engine
 from bp.engines.vectorised import VectorisedEngine
 from bp.problem import Dataset, Plan
 
 ENGINES = ("cpu", "numpy", "gpu")
 
 
-def make_engine(plan: Plan, data: Dataset, team: Team | None, threads: int) -> Engine:
+def make_engine(plan: Plan, data: Dataset, all_reduce: AllReduce | None, threads: int) -> Engine:
     if plan.engine == "cpu":
         from bp.engines.compiled.engine import CompiledEngine
 
-        return CompiledEngine(plan, data, team, threads)
+        return CompiledEngine(plan, data, all_reduce, threads)
     if plan.engine == "numpy":
-        return VectorisedEngine(np, plan, data, team)
+        return VectorisedEngine(np, plan, data, all_reduce)
     if plan.engine == "gpu":
-        return VectorisedEngine(gpu(), plan, data, team)
+        return VectorisedEngine(gpu(), plan, data, all_reduce)
     raise ValueError(f"unknown engine {plan.engine!r}: choose from {', '.join(ENGINES)}")

@@ -31,8 +31,8 @@ class Tally:
     finite: bool  # whether every weight is
 
 
-class Team(Protocol):
-    """The workers that share each minibatch of one run."""
+class AllReduce(Protocol):
+    """Sums gradients over the workers that share each minibatch of one run."""
 
     rank: int
     size: int
@@ -62,10 +62,10 @@ class Engine(Protocol):
         """(weights, moments, best weights)"""
 
 
-def own_spans(shards: int, team: Team | None) -> list[Span]:
-    return cover(part(shards, team.size, team.rank) if team else range(shards), (0, shards))
+def own_spans(shards: int, all_reduce: AllReduce | None) -> list[Span]:
+    return cover(part(shards, all_reduce.size, all_reduce.rank) if all_reduce else range(shards), (0, shards))
 
 
-def own_valid_rows(rows: int, team: Team | None) -> slice:
-    blocks = part(-(-rows // VALID_BLOCK), team.size, team.rank) if team else range(rows)
+def own_valid_rows(rows: int, all_reduce: AllReduce | None) -> slice:
+    blocks = part(-(-rows // VALID_BLOCK), all_reduce.size, all_reduce.rank) if all_reduce else range(rows)
     return slice(min(rows, blocks.start * VALID_BLOCK), min(rows, blocks.stop * VALID_BLOCK))

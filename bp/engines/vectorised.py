@@ -9,7 +9,7 @@ from threadpoolctl import ThreadpoolController
 from bp import optimizers, randomness
 from bp.arrays import Array, ArrayModule, HostArray, fused
 from bp.backprop import backward, forward
-from bp.engines.interface import VALID_BLOCK, Epoch, Tally, Team, own_spans, own_valid_rows
+from bp.engines.interface import VALID_BLOCK, AllReduce, Epoch, Tally, own_spans, own_valid_rows
 from bp.losses import loss_and_delta
 from bp.problem import Dataset, Plan, row_weights
 from bp.shards import Span, part, tree_sum
@@ -32,14 +32,14 @@ def _update(xp: ArrayModule, rule: optimizers.Rule, w: Array, g: Array, is_weigh
 
 
 class VectorisedEngine:
-    def __init__(self, xp: ArrayModule, plan: Plan, data: Dataset, team: Team | None) -> None:
-        self.xp, self.plan, self.team = xp, plan, team
+    def __init__(self, xp: ArrayModule, plan: Plan, data: Dataset, all_reduce: AllReduce | None) -> None:
+        self.xp, self.plan, self.all_reduce = xp, plan, all_reduce
         self.platform: str | None = _numpy_platform() if xp is np else xp.platform()
         network, dtype = plan.network, plan.dtype
         self.x = xp.asarray(data.train.x, dtype)
         self.y = xp.asarray(network.targets(data.train.y, dtype))
         self.row_weights = None if plan.class_weight is None else xp.asarray(row_weights(plan, data))
-        mine = own_valid_rows(len(data.valid), team)
+        mine = own_valid_rows(len(data.valid), all_reduce)
         self.valid_x = xp.asarray(data.valid.x[mine], dtype)
         self.valid_y = xp.asarray(network.targets(data.valid.y[mine], dtype))
         self.is_weight = xp.zeros(network.size, dtype)
@@ -48,9 +48,9 @@ class VectorisedEngine:
         rows = min(plan.batch_size, len(data.train))
         dropped = network.widths[1:-1] if network.dropout else ()
         self.places = [xp.arange(rows * width, dtype=np.uint32).reshape(rows, width) for width in dropped]
-        self.spans = own_spans(plan.shards, team)
-        if team:
-            self.outbox = team.open(plan.shards, network.size, dtype)
+        self.spans = own_spans(plan.shards, all_reduce)
+        if all_reduce:
+            self.outbox = all_reduce.open(plan.shards, network.size, dtype)
 
     def load(self, weights: HostArray, moments: HostArray, best: HostArray) -> None:
         self.weights, self.moments, self.best = (self.xp.array(a) for a in (weights, moments, best))
@@ -84,11 +84,11 @@ class VectorisedEngine:
             return self._shard_gradient(batch, slice(rows.start, rows.stop), keys, losses[shard:stop])
 
         sums = [tree_sum(span, leaf, lambda left, right: self.xp.add(left, right, out=left)) for span in self.spans]
-        if not self.team:
+        if not self.all_reduce:
             return sums[0]
         for slot, value in zip(self.outbox, sums, strict=True):
             slot[...] = self._to_host(value)
-        return self.xp.asarray(self.team.total())
+        return self.xp.asarray(self.all_reduce.total())
 
     def _shard_gradient(self, batch: Array, rows: slice, keys: HostArray, loss: Array) -> Array:
         xp, network = self.xp, self.plan.network

@@ -1,23 +1,27 @@
 """The commands, from Python. Heavy modules are imported once the sender has been started, and load beside it."""
 
 from collections.abc import Sequence
+from functools import partial
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, cast
 
 from bp_pipelines.config.composition import settings_only
+from bp_pipelines.config.defaults import DEFAULTS
 from bp_pipelines.config.overrides import escaped, literal
+from bp_pipelines.config.request import Request, build_space
 from bp_pipelines.config.schema import Config
 from bp_pipelines.errors import InputError
 from bp_pipelines.jobs import recovery
-from bp_pipelines.jobs.job import Job, Spec, provenance
-from bp_pipelines.jobs.results import RunResult, SweepResult
-from bp_pipelines.search.request import Request, build_space
-from bp_pipelines.storage import write_atomically
-from bp_pipelines.terminal import say
+from bp_pipelines.records.job import Job
+from bp_pipelines.records.results import RunResult, SweepResult
+from bp_pipelines.records.spec import Kind, Spec, provenance
+from bp_pipelines.reporting.terminal import say
+from bp_pipelines.tracking.location import is_new_store
 from bp_pipelines.tracking.tracker import Tracker
+from bp_pipelines.version import build
 
 if TYPE_CHECKING:
-    from bp_pipelines.model.predictor import Predictor
+    from bp_pipelines.inference.predictor import Predictor
     from bp_pipelines.tracking.catalog import Catalog
 
 File = str | PathLike[str]
@@ -33,26 +37,38 @@ def _text(path: File | None) -> str | None:
     return None if path is None else fspath(path)
 
 
+def _create(spec: Spec, config: Config) -> Job:
+    is_new_store(config.tracking.uri)  # which refuses a place that cannot hold a store
+    return Job.create(spec, config)
+
+
 def _drive(job: Job, config: Config, quiet: bool) -> Result:
     tracker = Tracker(job.folder, config.tracking)
-    from bp_pipelines.display import Display
     from bp_pipelines.jobs.driver import drive
+    from bp_pipelines.reporting import illustrations
+    from bp_pipelines.reporting.progress import TerminalObserver
 
-    return drive(job, config, tracker, Display(quiet))
+    return drive(job, tracker, TerminalObserver(quiet), illustrations)
 
 
-def open_catalog(config: Config) -> "Catalog":
-    recovery.mark_abandoned(config.tracking)
+def open_catalog(config: Config, quiet: bool = False) -> "Catalog":
+    recovery.mark_abandoned(config.tracking, partial(say, quiet=quiet))
     from bp_pipelines.tracking.catalog import Catalog
 
     return Catalog(config.tracking)
 
 
-def launch(request: Request, kind: str, quiet: bool = False) -> Result:
+def new_spec(request: Request, kind: Kind) -> tuple[Spec, Config]:
     config, space = build_space(request, sweeping=kind == "sweep")
-    recovery.mark_abandoned(config.tracking)
-    spec = Spec(kind=kind, space=space, sweep=config.sweep, command=request.train_command(), provenance=provenance())
-    return _drive(Job.create(spec, config), config, quiet)
+    command = request.train_command()
+    spec = Spec(kind=kind, space=space, sweep=config.sweep, defaults=DEFAULTS, command=command, provenance=provenance())
+    return spec, config
+
+
+def launch(request: Request, kind: Kind, quiet: bool = False) -> Result:
+    spec, config = new_spec(request, kind)
+    recovery.mark_abandoned(config.tracking, partial(say, quiet=quiet))
+    return _drive(_create(spec, config), config, quiet)
 
 
 def train(
@@ -87,16 +103,13 @@ def load_model(run: str = "last", *overrides: Overrides) -> "Predictor":
 
 
 def _already_over(run: str, config: Config, quiet: bool) -> Result:
-    catalog = open_catalog(config)
+    catalog = open_catalog(config, quiet)
     result = catalog.result(catalog.find(run))
-    if result.status in ("running", "interrupted"):
+    if not result.status.has_ended:
         raise InputError(
             f"{result.run_id} is {result.status}, but not in outputs/ here: resume it where it was started"
         )
-    say(
-        f"{result.run_id} is already {result.status}: there is nothing to resume",
-        quiet,
-    )
+    say(f"{result.run_id} is already {result.status}: there is nothing to resume", quiet)
     return result
 
 
@@ -108,20 +121,22 @@ def resume(run: str = "last", *overrides: Overrides, quiet: bool = False) -> Res
         return _already_over(run, given, quiet)
     if len(folders) > 1 and run != "last":
         raise InputError(f"{run} starts the ids of several unfinished runs: give more of it")
-    job = recovery.first_free(folders, run)
+    job = recovery.open_first_free(folders, run)
     try:
-        tracking = recovery.stored_tracking(job, given.tracking)
+        tracking = recovery.stored_tracking(job.header, given.tracking)
         if not tracking and "uri" not in given.tracking.model_fields_set:
-            raise InputError(f"no password is stored, so give it again: tracking.uri={job.header['tracking']['uri']}")
-        stored = {"cluster": job.header["cluster"], "tracking": (tracking or given.tracking).model_dump()}
+            raise InputError(f"no password is stored, so give it again: tracking.uri={job.header.tracking.uri}")
+        stored = {"cluster": job.header.cluster.model_dump(), "tracking": (tracking or given.tracking).model_dump()}
         config = settings_only(texts, ["cluster", "tracking"], escaped(stored))
-        recovery.mark_abandoned(given.tracking)
+        recovery.mark_abandoned(given.tracking, partial(say, quiet=quiet))
         job.remember_settings(config)
     except BaseException:
         job.close()
         raise
-    if job.spec.provenance["bp"] != (version := provenance()["bp"]):
-        say(f"note: this was started by bp {job.spec.provenance['bp']}, and this is {version}", quiet)
+    if job.has_lost_work:
+        say(f"note: some of what {job.folder.path} held was damaged, and will be done again", quiet)
+    if job.spec.provenance["bp"] != build():
+        say(f"note: this was started by bp {job.spec.provenance['bp']}, and this is {build()}", quiet)
     return _drive(job, config, quiet)
 
 
@@ -129,22 +144,25 @@ def reproduce(run: str = "last", *overrides: Overrides, data: File | None = None
     """`bp reproduce`. `data`, `data.valid_path` and `data.test_path` point at moved files. See `identical`."""
     texts = _flat(overrides) + ([f"data.path={literal(fspath(data))}"] if data else [])
     config = settings_only(texts, ["cluster", "tracking", "data.path", "data.valid_path", "data.test_path"])
-    catalog = open_catalog(config)
-    from bp_pipelines.jobs import reproduction
+    catalog = open_catalog(config, quiet)
+    from bp_pipelines.jobs.reproduction import rebuild
 
-    spec, files, before = reproduction.rebuild(catalog, run, config.data)
-    assert spec.original
-    if spec.original.version != spec.provenance["bp"]:
-        say(f"bp's version differs: it was {spec.original.version}, and is now {spec.provenance['bp']}", quiet)
+    reproduction = rebuild(catalog, run, config.data)
+    original = reproduction.spec.original
+    assert original
+    if original.version != build():
+        say(f"bp's version differs: it was {original.version}, and is now {build()}", quiet)
     if "experiment" not in config.tracking.model_fields_set:
-        beside = config.tracking.model_copy(update={"experiment": catalog.experiment_of(spec.original.run_id)})
+        beside = config.tracking.model_copy(update={"experiment": catalog.experiment_of(original.run_id)})
         config = config.model_copy(update={"tracking": beside})
-    job = Job.create(spec, config)
-    for name, content in files.items():
-        write_atomically(job.folder / "start" / name, content)
+    job = _create(reproduction.spec, config)
+    try:
+        reproduction.fill(job.folder, catalog)
+    except BaseException:
+        job.remove()
+        job.close()
+        raise
     result = _drive(job, config, quiet)
-    for difference in reproduction.platform_changes(
-        before, result.trials if isinstance(result, SweepResult) else [result]
-    ):
+    for difference in reproduction.platform_changes(result.trials if isinstance(result, SweepResult) else [result]):
         say(difference, quiet)
     return result

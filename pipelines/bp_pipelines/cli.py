@@ -101,7 +101,7 @@ def run(argv: Sequence[str]) -> int:
 
         return int(getattr(commands, argv[0])(arguments))
     except (InputError, JobError) as error:
-        from bp_pipelines.terminal import say
+        from bp_pipelines.reporting.terminal import say
 
         say(f"error: {error}")
         return 2 if isinstance(error, InputError) else 1

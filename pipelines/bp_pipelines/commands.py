@@ -12,14 +12,16 @@ from typing import Any
 
 import yaml
 
-from bp_pipelines import api, reports
+from bp_pipelines import api
 from bp_pipelines.config.composition import settings_only
+from bp_pipelines.config.request import Request, build_space
 from bp_pipelines.config.schema import READING_KEYS
 from bp_pipelines.errors import InputError, redact
-from bp_pipelines.jobs.results import Interrupted, RunResult, SweepResult
-from bp_pipelines.search.request import Request, build_space
+from bp_pipelines.records.results import Interrupted, RunResult, Status, SweepResult
+from bp_pipelines.records.spec import Kind
+from bp_pipelines.reporting import results as reports
+from bp_pipelines.reporting.terminal import say
 from bp_pipelines.storage import write_atomically
-from bp_pipelines.terminal import say
 from bp_pipelines.tracking.location import sqlite_file
 
 
@@ -30,7 +32,7 @@ def _print_json(value: Any) -> None:
 def _present(result: api.Result, arguments: Namespace) -> int:
     if arguments.json:
         _print_json(result.to_json())
-    elif result.status != "interrupted":
+    elif result.status != Status.INTERRUPTED:
         reports.show_run(result) if isinstance(result, RunResult) else reports.show_sweep(result)
         if result.run_id:
             reports.ui_hint(arguments.overrides)
@@ -51,7 +53,7 @@ def _job(arguments: Namespace, start: Callable[[], api.Result]) -> int:
     return _present(result, arguments)
 
 
-def _launch(arguments: Namespace, kind: str) -> int:
+def _launch(arguments: Namespace, kind: Kind) -> int:
     request = Request(
         arguments.overrides, arguments.data, arguments.target, arguments.config_dir, arguments.config_name
     )
@@ -104,13 +106,14 @@ def runs(arguments: Namespace) -> int:
 def predict(arguments: Namespace) -> int:
     from bp_pipelines import predicting
     from bp_pipelines.data.source import existing
+    from bp_pipelines.reporting import writers
 
     config = settings_only(arguments.overrides, ["tracking", *(f"data.{key}" for key in READING_KEYS)])
     path, output = existing(arguments.file), arguments.output and Path(arguments.output)
     if output:
-        predicting.check_output(output, path)
+        writers.check_output(output, path)
     predictor = api.open_catalog(config).predictor(arguments.run)
-    predicting.write(predicting.predictions(predictor, path, arguments.id, config.data, say), output)
+    writers.write(predicting.predictions(predictor, path, arguments.id, config.data, say), output)
     return 0
 
 

@@ -18,6 +18,10 @@ class JobError(_Readable):
     """Work that had started cannot go on. What is done stays under outputs/. Exit status 1."""
 
 
+class Damaged(JobError):
+    """A file that bp stored no longer holds what was written to it."""
+
+
 def suggest(wrong: object, right: Iterable[str]) -> str:
     """The rest of a sentence that names `wrong`: the nearest right value, or else the first few."""
     right = list(right)

@@ -1,17 +1,19 @@
-"""Files that appear whole or not at all, and JSON that carries its format number."""
+"""Files that appear whole or not at all, and JSON that carries its format number or its checksum."""
 
 import hashlib
 import json
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from bp_pipelines.errors import InputError
+from bp_pipelines.errors import Damaged, InputError
 
-FORMAT = 1
+FORMAT = 2
 Json = dict[str, Any]
+_CHECKSUM = b',"crc32":"'
 
 
 @contextmanager
@@ -34,19 +36,41 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def write_json(path: Path, value: Json) -> None:
-    write_atomically(path, json.dumps({"format": FORMAT} | value, ensure_ascii=False, allow_nan=False).encode())
+def document(value: Json) -> bytes:
+    """JSON with the number of today's format."""
+    return json.dumps({"format": FORMAT} | value, ensure_ascii=False, allow_nan=False).encode()
 
 
-def parse_json(text: str | bytes, name: str) -> Json:
-    value: Json = json.loads(text)
-    if (number := value.pop("format")) > FORMAT:
+def format_of(value: Json, name: str) -> int:
+    if (number := int(value["format"])) > FORMAT:
         raise InputError(f"{name} has format {number}, and this bp reads up to {FORMAT}: upgrade bp")
+    return number
+
+
+def seal(value: Json) -> bytes:
+    """One line of JSON. Its last field is a checksum of all that stands before it."""
+    body = json.dumps(value, allow_nan=False, separators=(",", ":")).encode()[:-1]
+    return b'%s%s%08x"}\n' % (body, _CHECKSUM, zlib.crc32(body))
+
+
+def unseal(line: bytes) -> Json:
+    """Format 1 had no checksums, so a line without one is taken if it is JSON."""
+    body, found, rest = line.rpartition(_CHECKSUM)
+    if found and rest.rstrip() != b'%08x"}' % zlib.crc32(body):
+        raise Damaged("its checksum is wrong")
+    try:
+        value = json.loads(body + b"}" if found else line)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise Damaged("it is not JSON")
     return value
 
 
-def read_json(path: Path) -> Json:
-    return parse_json(path.read_bytes(), path.name)
+def checksums(folder: Path) -> dict[str, int]:
+    """Of each file under the folder."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): zlib.crc32(path.read_bytes()) for path in files}
 
 
 def file_sha256(path: Path) -> str:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from bp.cache import cache_folder
 from tests.cluster import hosts
+from tests.postgres import PROGRAMS as POSTGRES
 from tests.project import Project, wait_for
 
 REPOSITORY = Path(__file__).parents[2]
-POSTGRES = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
 # What the postgres image's entry point does on an empty volume.
 _POSTGRES_ENTRY = """
 initdb --no-sync --auth-host=scram-sha-256 -U "$POSTGRES_USER" --pwfile=<(echo "$POSTGRES_PASSWORD") &&

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as peer
 
 from bp import Network, exact, metrics, randomness, shards, weights
+from bp.losses import LOSSES
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -67,6 +68,16 @@ def test_scores_match_scikit_learn(seed, classes):
     a, b = rng.normal(size=(2, 30, classes))
     expected = {"rmse": peer.mean_squared_error(a, b) ** 0.5, "mae": peer.mean_absolute_error(a, b)}
     assert metrics.regression_scores(a, b) == pytest.approx(expected | {"r2": peer.r2_score(a, b)})
+
+
+@pytest.mark.parametrize(("loss", "output"), LOSSES)
+def test_no_score_goes_through_numpys_own_exp_log_or_tanh(loss, output, monkeypatch):
+    """They round differently on different processors, which could turn a near-tie between two trials."""
+    z, network = np.random.default_rng(0).normal(size=(50, 3)), Network((2, 3), "relu", output, loss)
+    for name in ("exp", "log", "tanh"):
+        monkeypatch.delattr(np, name)
+    assert metrics.scores(network, z, np.arange(50) % 3, ()).keys() == {"accuracy", "auc"}
+    assert metrics.scores(network, z, z[::-1], (1.0,)).keys() == {"rmse", "mae", "r2"}
 
 
 def test_the_hash_covers_the_named_tensors_in_order():

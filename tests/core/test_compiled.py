@@ -1,8 +1,10 @@
 """The cpu engine against the reference, and against itself on other threads and processors."""
 
+import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,11 +13,14 @@ from hypothesis import strategies as st
 
 import bp
 from bp.activations import ACTIVATIONS
+from bp.engines.compiled.host import host
 from bp.losses import LOSSES
 from bp.problem import Dataset, Rows
 from bp.training import Trainer, initial_state
-from tests.project import AVX2, needs_avx2
+from tests import golden
+from tests.project import OLDER_PROCESSOR, needs_an_older_processor
 
+REPOSITORY = Path(__file__).parents[2]
 WIDTHS = st.sampled_from([1, 2, 3, 7, 15, 16, 17, 31, 47, 64, 65, 97, 131])
 OPTIMIZERS = [
     bp.Optimizer("sgd", 0.01, l2=0.01),
@@ -75,42 +80,23 @@ def test_moments_and_weights_of_dead_units_never_become_denormal():
     assert not trainer.state().weights[:4].any()
 
 
-EVERYTHING = """
-import hashlib, bp
-from bp import activations, losses, randomness
-x, digest = randomness.uniform(0, "x", 90 * 37).reshape(90, 37) * 6 - 3, hashlib.sha256()
-for activation in activations.ACTIVATIONS:
-    for loss, output in losses.LOSSES:
-        shape = {"hidden": (70, 19), "activation": activation, "loss": loss, "output": output, "dropout": 0.2}
-        optimizer = bp.Optimizer(schedule="cosine", weight_decay=0.1)
-        y = x[:, :21].argmax(axis=1)
-        model = bp.fit(x, y, **shape, valid=(x, y), optimizer=optimizer, epochs=3, shards=3)
-        digest.update(repr((model.weights_sha256, [scores["valid_loss"] for scores in model.history])).encode())
-print(digest.hexdigest())
-"""
+def start(*program, **environment):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, *program], cwd=REPOSITORY, env=os.environ | environment, **pipes)
 
 
-def start(**environment):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, "-c", EVERYTHING], env=os.environ | environment, text=True, **pipes)
+@needs_an_older_processor
+def test_a_build_for_an_older_processor_gives_the_pinned_bits_for_every_formula():
+    show_host = "from bp.engines.compiled.host import host; print(host().lanes('float32'))"
+    assert int(start("-c", show_host, **OLDER_PROCESSOR).communicate()[0]) < host().lanes("float32")
+    assert json.loads(start("-m", "tests.golden", **OLDER_PROCESSOR).communicate()[0]) == golden.pinned("training")
 
 
-@pytest.fixture(scope="module")
-def native():
-    digest, said = start().communicate()
-    assert len(digest) == 65, said
-    return digest
-
-
-@needs_avx2
-def test_an_avx2_build_gives_the_same_bits_for_every_formula(native):
-    assert start(**AVX2).communicate()[0] == native
-
-
-def test_workers_that_start_cold_on_a_plain_processor_compile_once_and_give_the_same_bits(native, tmp_path):
-    workers = [start(NUMBA_CPU_NAME="generic", BP_CACHE_DIR=str(tmp_path)) for _ in range(3)]
-    digests, said = zip(*(worker.communicate() for worker in workers), strict=True)
-    assert digests == (native,) * 3
+def test_workers_that_start_cold_on_a_plain_processor_compile_once_and_give_the_pinned_bits(tmp_path):
+    code = "import json; from tests import golden; print(json.dumps(golden.hashes(['float32'])))"
+    workers = [start("-c", code, NUMBA_CPU_NAME="generic", BP_CACHE_DIR=str(tmp_path)) for _ in range(3)]
+    printed, said = zip(*(worker.communicate() for worker in workers), strict=True)
+    assert all(json.loads(each).items() < golden.pinned("training").items() for each in printed)
     assert "".join(said).count("compiling") == 1
 
 

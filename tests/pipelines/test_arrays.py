@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 from bp_pipelines import InputError
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data import arrays, split
-from bp_pipelines.data.prepared import Loader
+from bp_pipelines.data.loader import Loader
 
 
 def load(path, **settings):

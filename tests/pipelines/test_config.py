@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from bp_pipelines import cli
 from bp_pipelines.config import overrides
 from bp_pipelines.config.composition import CONF, resolve
+from bp_pipelines.config.request import Request, build_space
 from bp_pipelines.config.schema import RunConfig
 from bp_pipelines.errors import redact
-from bp_pipelines.search.request import Request, build_space
 
 
 def config_of(*texts, **more):

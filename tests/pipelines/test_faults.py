@@ -84,8 +84,7 @@ def test_a_sweep_killed_with_its_sender_is_marked_and_resumed(project, sweep):
     process = project.start(*SWEEP, "cluster.parallel_trials=2")
     wait_for(lambda: '"wave":1' in project.journal() and len(project.runs()) > 1)
     everything = family(process)
-    for each in (process, *family(process, "tracking.sending")):
-        each.kill()
+    kill_with_its_sender(process)
     wait_for(lambda: all_gone(everything), 20)
     assert not {path for path in set(Path("/dev/shm").glob("*")) - shared_memory if not path.name.startswith("sem.")}
     assert "RUNNING" in statuses(project)
@@ -100,6 +99,43 @@ def test_a_sweep_killed_with_its_sender_is_marked_and_resumed(project, sweep):
     assert len(seconds) >= 4
     assert all(result["trials"][number]["train_seconds"] == each for number, each in seconds.items())
     assert same(project, result) == sweep
+
+
+def kill_with_its_sender(process):
+    for each in (*family(process, "tracking.sending"), process):
+        each.kill()
+    process.wait()
+
+
+def zero_the_middle(path):
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2] + bytes(64) + content[len(content) // 2 + 64 :])
+
+
+def test_a_damaged_job_is_named_and_set_aside_and_resume_redoes_what_was_lost(project, sweep):
+    process = project.start(*SWEEP, "cluster.parallel_trials=1")
+    wait_for(lambda: len(project.runs()) > 5)
+    kill_with_its_sender(process)
+    (folder,) = project.folder.glob("outputs/*")
+    zero_the_middle(folder / "journal.jsonl")
+    zero_the_middle(folder / "receipts.jsonl")
+    (folder / "job.json").write_bytes(b"")
+    said = project.run("runs").stderr
+    assert f"{folder} is set aside" in said
+    assert all(name in said for name in ("job.json", "journal.jsonl", "receipts.jsonl", f"bp resume {folder.name}"))
+    assert "RUNNING" not in statuses(project)
+    assert same(project, project.json("resume", "last")) == sweep
+
+
+def test_a_job_that_has_lost_every_record_does_not_stay_running(project):
+    process = project.start("train", "train.epochs=10000000", "tracking.experiment=mine")
+    wait_for(project.runs)
+    kill_with_its_sender(process)
+    for path in project.folder.glob("outputs/*/*.json*"):
+        path.write_bytes(path.read_bytes()[:9])
+    assert "It cannot go on" in project.run("runs").stderr
+    assert statuses(project) == {"KILLED"}
+    assert "job.json is damaged" in project.run("resume", "last", status=2).stderr
 
 
 def test_a_job_that_is_still_running_is_left_alone_and_changed_data_is_refused(project):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from bp_pipelines.config.schema import Data
-from bp_pipelines.data.prepared import Loader
+from bp_pipelines.data.loader import Loader
 from tests import golden
 
 TABLE = Path(__file__).parents[1] / "fixtures" / "format1" / "rows.csv"

@@ -1,3 +1,4 @@
+import inspect
 import io
 import json
 import os
@@ -6,6 +7,7 @@ import sys
 import sysconfig
 import urllib.request
 from contextlib import chdir, suppress
+from dataclasses import replace
 
 import numpy as np
 import openpyxl
@@ -14,9 +16,11 @@ import psutil
 import pytest
 from sklearn.metrics import log_loss
 
+import bp
 import bp_pipelines
 from bp_pipelines import cli
-from tests.project import AVX2, free_port, needs_avx2, wait_for
+from bp_pipelines.inference.predictor import Predictor
+from tests.project import OLDER_PROCESSOR, free_port, needs_an_older_processor, wait_for
 from tests.tables import customers
 
 ROWS = customers(600)
@@ -54,11 +58,13 @@ def test_predictions_give_the_reported_score_which_beats_the_constant_model(trai
     assert max(linear, result["metrics"]["test_loss"]) < 0.6 * constant
 
 
-@needs_avx2
+@needs_an_older_processor
 def test_the_same_bits_hold_through_reader_and_encoder_on_another_processor(trained):
     project, result = trained
     ROWS[:500].to_csv(project.folder / "german.csv", index=False, sep=";", decimal=",", encoding="cp1252")
-    assert project.json(*TRAIN, "data.path=german.csv", env=AVX2)["weights_sha256"] == result["weights_sha256"]
+    assert (
+        project.json(*TRAIN, "data.path=german.csv", env=OLDER_PROCESSOR)["weights_sha256"] == result["weights_sha256"]
+    )
 
 
 def test_columns_go_by_name_in_any_dialect_and_ids_are_carried(predict):
@@ -109,6 +115,27 @@ def test_the_mlflow_model_takes_rows_as_pandas_gives_them_and_can_be_registered(
     assert model.metadata.get_input_schema().input_names() == list(NEW)[1:-1]
     project.mlflow.create_registered_model("churn")
     assert project.mlflow.create_model_version("churn", result["model_uri"]).status == "READY"
+
+
+def test_a_saved_model_runs_its_own_unchanged_copy_of_the_code(trained, monkeypatch):
+    import mlflow.pyfunc
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", trained[0].uri)
+    predictor = mlflow.pyfunc.load_model(trained[1]["model_uri"]).unwrap_python_model().predictor
+    for carried, installed in ((type(predictor), Predictor), (type(predictor.members[0].network), bp.Network)):
+        assert carried is not installed
+        assert inspect.getsource(inspect.getmodule(carried)) == inspect.getsource(inspect.getmodule(installed))
+
+
+def test_a_model_of_several_members_predicts_their_weighted_mean(trained):
+    with chdir(trained[0].folder):
+        first = bp_pipelines.load_model(trained[1]["run_id"])
+        bp_pipelines.train("data.bins=0", "data.ignore=[income]", "train.epochs=2", data=TRAIN[2], target="churn")
+        second = bp_pipelines.load_model()
+    both = Predictor([replace(second.members[0], weight=0.25), replace(first.members[0], weight=0.75)]).predict(NEW)
+    mean = 0.25 * second.predict(NEW).probability_yes + 0.75 * first.predict(NEW).probability_yes
+    np.testing.assert_allclose(both.probability_yes, mean)
+    assert (both.prediction == "yes").tolist() == (mean > 0.5).tolist()
 
 
 def test_the_model_is_served_where_bp_is_not_installed(trained, predict, tmp_path):

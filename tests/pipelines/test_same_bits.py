@@ -3,7 +3,7 @@
 import pytest
 
 from bp.engines import ENGINES
-from tests.project import AVX2, needs_avx2, outcome
+from tests.project import OLDER_PROCESSOR, needs_an_older_processor, outcome
 
 # 257 training rows in batches of 128 leave a last batch of one row.
 RUN = "model.hidden=[300,70] model.dropout=0.2 train.batch_size=128 train.shards=5 train.epochs=3 data.test_fraction=0"
@@ -32,8 +32,10 @@ def test_more_workers_than_shards_uses_fewer_and_says_so(project):
     assert "using 1 of the 3 workers" in project.run("train", "train.epochs=1", "cluster.workers=3").stderr
 
 
-@needs_avx2
-def test_an_avx2_build_gives_the_same_bits(project):
+@needs_an_older_processor
+def test_a_build_for_an_older_processor_gives_the_same_weights_and_scores(project):
     data = project.write_arrays(rows=600, inputs=70)
     run = ["train", "--data", data, *RUN.split(), "model.activation=tanh"]
-    assert outcome(project.json(*run, env=AVX2))[:4] == outcome(project.json(*run))[:4]
+    older, native = project.json(*run, env=OLDER_PROCESSOR), project.json(*run)
+    assert {"valid_loss", "valid_accuracy", "valid_auc"} <= native["metrics"].keys()
+    assert outcome(older) == outcome(native)

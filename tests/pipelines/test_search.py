@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bp_pipelines
-from bp_pipelines.search import explanation, proposals
-from bp_pipelines.search.request import Request, build_space
-from bp_pipelines.search.space import Axis
+from bp_pipelines.config.request import Request, build_space
+from bp_pipelines.config.space import Axis
+from bp_pipelines.reporting import explanation
+from bp_pipelines.search import proposals
 from tests.project import outcome
 from tests.tables import customers
 
@@ -92,17 +93,6 @@ def test_with_no_space_the_default_config_is_the_first_trial_of_a_default_search
     assert "predicted_against_actual.png" in project.artifacts(sweep.best.run_id)
 
 
-def test_repeats_rank_by_their_mean_and_equal_settings_train_once(project):
-    grid = ["optimizer=adam,sgd", "optimizer.momentum=0,0.9", "sweep.repeats=3", "seed=5", "train.epochs=2", *ALONE]
-    sweep = bp_pipelines.sweep(grid, data=project.write_arrays())
-    assert [trial.params["seed"] for trial in sweep.trials] == [5, 6, 7] * 3
-    losses = [[trial.metrics["valid_loss"] for trial in sweep.trials[first : first + 3]] for first in (0, 3, 6)]
-    (ranking,) = sweep.rankings
-    expected = sorted((statistics.fmean(each), statistics.stdev(each), 3 * n) for n, each in enumerate(losses))
-    assert [(place.score, place.spread, place.trial) for place in ranking.places] == expected
-    assert (sweep.best.trial, sweep.best.params["seed"]) == (expected[0][2], 5)
-
-
 def test_different_losses_rank_by_accuracy_and_different_rows_name_no_winner(project):
     done = project.run("sweep", "model.loss=squared,cross_entropy", "data.seed=1,2", "train.epochs=2", *ALONE)
     assert "none is the winner" in done.stdout
@@ -116,24 +106,6 @@ def test_different_losses_rank_by_accuracy_and_different_rows_name_no_winner(pro
     ]
     assert all(each["places"][0]["score"] >= each["places"][1]["score"] for each in rankings)
     assert sweep["conclusion"]["best"] is None
-
-
-def test_a_trial_that_stops_by_itself_competes_with_its_best_score(project):
-    grid = ["train.target_loss=null,5", "optimizer.lr=1e-6,1e-5,0.02", "train.epochs=18", "sweep.halving=true", *ALONE]
-    sweep = bp_pipelines.sweep(grid)
-    assert [(trial.status, trial.epochs) for trial in sweep.trials[:3]] == [
-        ("pruned", 2),
-        ("pruned", 2),
-        ("finished", 18),
-    ]
-    assert [place.trial for place in sweep.rankings[0].places[:2]] == [2, 5]
-
-
-def test_a_search_of_a_small_space_ends_when_it_is_used_up(project):
-    sweep = bp_pipelines.sweep(
-        "seed=1,2,3", "sweep=tpe", "sweep.wave=2", "sweep.halving=false", "train.epochs=1", *ALONE
-    )
-    assert sorted(trial.params["seed"] for trial in sweep.trials) == [1, 2, 3]
 
 
 def test_a_swept_key_replaces_the_default_space_and_a_grid_does_not_prune():

@@ -5,12 +5,29 @@ import shutil
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 import bp_pipelines
-from bp_pipelines.jobs import checkpoints
+from bp_pipelines import api
+from bp_pipelines.records import checkpoints
 
 FORMAT1 = Path(__file__).parents[1] / "fixtures" / "format1"
 EXPECTED = json.loads((FORMAT1 / "expected.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def other_defaults(monkeypatch):
+    """Stored work must not follow today's defaults."""
+    regularisation = api.DEFAULTS.strong.model_copy(update={"dropout": 0.05, "most_decay": 0.5})
+    for name, value in {"strong": regularisation, "mild": regularisation, "batch_sizes": ((0, 7),), "knots": 3}.items():
+        monkeypatch.setitem(vars(api.DEFAULTS), name, value)
+
+
+def fingerprints(trials):
+    return [(each["status"], each["weights_sha256"], each["params"]["model.dropout"]) for each in trials]
+
+
+SEARCHED = fingerprints(json.loads((FORMAT1 / "search/sweep/sweep.json").read_text())["trials"])
 
 
 def test_a_stored_run_predicts_and_is_reproduced(project):
@@ -30,3 +47,33 @@ def test_a_stored_checkpoint_is_resumed(project):
     assert (result.status, result.last_weights_sha256) == ("finished", EXPECTED["resumed_last_weights_sha256"])
     assert result.train_seconds > stored.progress.seconds > 0
     assert [step for step, _ in project.curve(result.run_id, "valid_loss")] == list(range(1, result.epochs + 1))
+
+
+def test_a_stored_pruned_search_predicts_and_is_reproduced_whole_and_by_trial(project):
+    experiment, ids = project.mlflow.create_experiment("old"), {}
+    for name, run in json.loads((FORMAT1 / "search" / "runs.json").read_text()).items():
+        parent = {"mlflow.parentRunId": ids["sweep"]} if ids else {}
+        ids[name] = project.mlflow.create_run(experiment, tags=run["tags"] | parent).info.run_id
+        project.mlflow.log_artifacts(ids[name], FORMAT1 / "search" / name)
+    assert project.json("runs", ids["sweep"])["best"]["run_id"] == ids["trial4"]
+    assert len(bp_pipelines.load_model(ids["sweep"]).predict(pd.read_csv(FORMAT1 / "rows.csv"))) == 80
+    moved = {"data": FORMAT1 / "rows.csv", "quiet": True}
+    again = bp_pipelines.reproduce(ids["sweep"], "cluster.parallel_trials=1", **moved)
+    assert (again.identical, again.best.trial, fingerprints(again.to_json()["trials"])) == (True, 4, SEARCHED)
+    pruned = bp_pipelines.reproduce(ids["trial2"], **moved)
+    assert (pruned.identical, pruned.status) == (True, "pruned")
+
+
+def test_a_killed_search_is_left_alone_until_it_is_resumed_and_then_ends_as_it_would_have(project):
+    job = shutil.copytree(FORMAT1 / "killed_search", project.folder / "outputs" / "20260101-000000-00000000")
+    shutil.copy(FORMAT1 / "rows.csv", project.folder)
+    for path in job.rglob("*.json*"):
+        path.write_text(path.read_text().replace("/project/", f"{project.folder}/"))
+    before = (job / "journal.jsonl").read_bytes()
+    api.open_catalog(api.Config())
+    assert (job / "journal.jsonl").read_bytes() == before
+    result = bp_pipelines.resume("last")
+    assert (result.best.trial, fingerprints(result.to_json()["trials"])) == (4, SEARCHED)
+    assert result.trials[1].train_seconds > 1  # which only the stored checkpoint can account for
+    assert [step for step, _ in project.curve(result.trials[1].run_id, "valid_loss")] == [1, 2, 3, 4, 5, 6]
+    assert bp_pipelines.reproduce(result.run_id, "cluster.parallel_trials=1").identical

@@ -1,6 +1,7 @@
 """Files as people save them give the clean file's arrays, or an error that names the cause."""
 
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
@@ -10,11 +11,12 @@ from hypothesis import strategies as st
 
 from bp_pipelines import InputError
 from bp_pipelines.config.schema import Data
-from bp_pipelines.data.prepared import Loader
-from bp_pipelines.data.summary import describe
-from bp_pipelines.model.cells import Conventions
-from bp_pipelines.model.encoder import Encoder, parse
-from bp_pipelines.tables.reader import Table
+from bp_pipelines.data.loader import Loader
+from bp_pipelines.data.split import PARTS
+from bp_pipelines.data.tables.reader import Table
+from bp_pipelines.inference.cells import Conventions
+from bp_pipelines.inference.encoder import Encoder, parse
+from bp_pipelines.reporting.data_summary import describe
 from tests.tables import customers
 
 CLEAN = customers()
@@ -155,13 +157,28 @@ def test_dates_are_read_as_days_in_utc(moments):
     assert parse(text, "date", "", Conventions()).tolist() == pytest.approx(expected, abs=1e-9)
 
 
-@given(st.text(',;"\n\tab1.- ', max_size=60))
-def test_any_text_is_read_or_refused_in_words(tmp_path_factory, body):
-    (path := tmp_path_factory.mktemp("any") / "any.csv").write_text("a,churn\n" + body)
+CELLS = st.text(',;"\n\tab1.- ', max_size=6)
+
+
+@given(st.lists(CELLS, min_size=6, max_size=6), st.sampled_from(",;\t|"), st.sampled_from(["\n", "\r\n"]))
+def test_any_cells_that_a_csv_writer_quotes_come_back_as_they_were(tmp_path_factory, cells, delimiter, line_end):
+    written = pd.DataFrame({"n": range(6), "text": [f"<{cell}>" for cell in cells], "churn": list("xyxyxy")})
+    path = tmp_path_factory.mktemp("any") / "any.csv"
+    written.to_csv(path, index=False, sep=delimiter, lineterminator=line_end)
+    (read,) = Table(path, Data(), ["churn"]).chunks()
+    assert read.to_dict("list") == written.astype(str).to_dict("list")
+
+
+@given(st.text(',;"\n\tab1.- ', max_size=30))
+def test_any_text_below_good_rows_is_read_with_them_or_refused_by_its_row(tmp_path_factory, junk):
+    (path := tmp_path_factory.mktemp("any") / "any.csv").write_text("a,churn\n" + "1.5,x\n2.5,y\n" * 20 + junk)
     try:
-        assert np.isfinite(load(path).rows("train").x).all()
+        data = load(path, valid_fraction=0, test_fraction=0, scale="none", task="classification")
     except InputError as error:
-        assert len(str(error).splitlines()) <= 2
+        assert junk.strip(), "the good rows alone were refused"
+        assert int(re.search(r"row (\d+)", str(error))[1]) > 41
+    else:
+        assert data.rows("train").x[:40, 0].tolist() == [1.5, 2.5] * 20
 
 
 def test_roles_are_printed_with_reasons_and_can_be_overridden(save):
@@ -203,7 +220,7 @@ def test_labels_stay_as_written_and_rows_without_one_are_counted(save):
     labels = ["NA", "None", "some", "007", ""] * 79 + ["alone"] + ["some"] * 4
     data = load(save(CLEAN.assign(churn=labels)))
     assert data.source.labels == ["007", "NA", "None", "alone", "some"]
-    assert data.source.notes == ["left out 79 rows of table.csv that have no churn"]
+    assert data.source.main.notes == ["left out 79 rows of table.csv that have no churn"]
     assert 4 in data.rows("train").y
 
 
@@ -221,7 +238,7 @@ def test_the_encoding_is_fitted_on_training_rows_alone_and_survives_json(save):
 
 def test_ramps_follow_their_formula_and_are_centred(save):
     data = load(save(CLEAN[["income", "churn"]]), bins=5)
-    (feature,), x = data.encoder.inputs.columns[0].features, data.source.parts["train"].x.to_numpy()
+    (feature,), x = data.encoder.inputs.columns[0].features, data.part("train").x.to_numpy()
     low, high = np.array(feature.edges[:-1]), np.array(feature.edges[1:])
     ramps = np.clip((x - low) / (high - low), 0, 1)
     np.testing.assert_allclose(data.rows("train").x[:, 1:], ramps - ramps.mean(axis=0), atol=1e-12)
@@ -238,7 +255,8 @@ def test_width_is_capped_and_size_is_limited(save):
 
 
 def test_splits_by_time_and_by_group(save):
-    parts = load(save(CLEAN), split_by_time="joined").source.parts
+    data = load(save(CLEAN), split_by_time="joined")
+    parts = {name: data.part(name) for name in PARTS}
     assert (
         parts["train"].x.joined.max()
         < parts["valid"].x.joined.min()
@@ -246,7 +264,7 @@ def test_splits_by_time_and_by_group(save):
         < parts["test"].x.joined.min()
     )
     grouped = load(save(CLEAN.assign(family=CLEAN.index // 8, copy=CLEAN.index // 8)), split_by_group="family")
-    families = [set(part.x["copy"]) for part in grouped.source.parts.values()]
+    families = [set(part.x["copy"]) for part in map(grouped.part, PARTS)]
     assert sum(map(len, families)) == len(set.union(*families)) == 50
     assert "family" not in grouped.encoder.inputs.names
 
@@ -267,4 +285,4 @@ def test_typed_numbers_never_take_the_training_files_decimal_comma(save, tmp_pat
 
 def test_a_target_with_a_unit_is_a_number(save):
     data = load(save(CLEAN.assign(churn=(CLEAN.index % 60).map("{} kg".format))))
-    assert (data.source.labels, data.source.parts["train"].y.max()) == ([], 59)
+    assert (data.source.labels, data.part("train").y.max()) == ([], 59)

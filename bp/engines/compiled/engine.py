@@ -14,7 +14,7 @@ from bp.arrays import HostArray
 from bp.engines.compiled import library
 from bp.engines.compiled.host import MAX_TILE_ROWS, host
 from bp.engines.compiled.layout import APPLY, EVALUATE, GROUP, LOSS_CODES, PAD, SUM, TRAIN, Layer, Run, padded
-from bp.engines.interface import Epoch, Tally, Team, own_spans, own_valid_rows
+from bp.engines.interface import AllReduce, Epoch, Tally, own_spans, own_valid_rows
 from bp.optimizers import RULES
 from bp.problem import Dataset, Plan, row_weights
 from bp.randomness import dropout_threshold
@@ -43,13 +43,13 @@ def _completed_sums(span: Span) -> list[int]:
 class CompiledEngine:
     platform: str | None = None
 
-    def __init__(self, plan: Plan, data: Dataset, team: Team | None, threads: int) -> None:
-        self.plan, self.team, self.threads = plan, team, threads
+    def __init__(self, plan: Plan, data: Dataset, all_reduce: AllReduce | None, threads: int) -> None:
+        self.plan, self.all_reduce, self.threads = plan, all_reduce, threads
         self._work, self._panel = library.work(plan.dtype), host().panel(plan.dtype)
         self._helpers = ThreadPoolExecutor(threads) if threads > 1 else None
         self._run, self._arrays = Run(), dict[Any, HostArray]()
         network, dtype, batch = plan.network, plan.dtype, min(plan.batch_size, len(data.train))
-        valid, spans = own_valid_rows(len(data.valid), team), own_spans(plan.shards, team)
+        valid, spans = own_valid_rows(len(data.valid), all_reduce), own_spans(plan.shards, all_reduce)
         self._valid_z = np.empty((valid.stop - valid.start, network.widths[-1]), dtype)
         self._valid_losses = np.empty(len(self._valid_z))
         self._arrivals = _aligned("int64", 8)
@@ -88,8 +88,8 @@ class CompiledEngine:
             stack_size=stack_size,
         )
         self._lay_out_layers(capacity)
-        if team:
-            self._set(outbox=team.open(plan.shards, self._run.sent_size, dtype))
+        if all_reduce:
+            self._set(outbox=all_reduce.open(plan.shards, self._run.sent_size, dtype))
 
     def _set(self, into: ctypes.Structure | None = None, **fields: Any) -> None:
         """An array is stored as its address, and kept alive."""
@@ -154,10 +154,10 @@ class CompiledEngine:
         updates = len(epoch.steps)
         losses = np.zeros((updates, self.plan.shards))
         self._set(order=epoch.order, steps=epoch.steps, keys=epoch.dropout_keys, shard_losses=losses)
-        if self.team:
+        if self.all_reduce:
             for update in range(updates):
                 self._call(SUM, update, update + 1)
-                self._set(total=self.team.total())
+                self._set(total=self.all_reduce.total())
                 self._call(APPLY, update, update + 1)
         else:
             self._call(TRAIN, 0, updates)

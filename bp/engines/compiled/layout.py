@@ -14,7 +14,7 @@ from bp.losses import ELEMENTWISE
 
 PAD = 16
 GROUP = 16  # tiles of a gradient that are worked on together
-TRAIN, SUM, APPLY, EVALUATE = range(4)  # SUM and APPLY are the halves of TRAIN, either side of a team's exchange
+TRAIN, SUM, APPLY, EVALUATE = range(4)  # SUM and APPLY are the halves of TRAIN, before and after an all-reduce
 LOSS_CODES = [*ELEMENTWISE, ("cross_entropy", "softmax"), ("squared", "softmax")]
 
 # What each field holds: `int`, `double`, or a pointer to numbers of some type. `real` is the run's dtype.

@@ -1,21 +1,19 @@
 """The engine's machine code: compiled once for each machine, version of bp and dtype, then loaded from a cache."""
 
 import ctypes
-import fcntl
 import hashlib
 import os
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from bp.cache import cache_folder
+from bp.cache import cache_folder, cached
 from bp.engines.compiled.host import host
-from bp.version import build
+from bp.version import core_digest
 
 ENTRY = "bp_work"
 Work = Callable[[int, int, int, int, int], None]  # (address of a Run, mode, thread, first update, stop update)
@@ -23,16 +21,17 @@ Work = Callable[[int, int, int, int, int], None]  # (address of a Run, mode, thr
 _loaded: list[llvm.ExecutionEngine] = []  # the code lives as long as these do
 
 
-def _path(dtype: str) -> Path:
+def _cache_name(dtype: str) -> str:
     machine = hashlib.sha256(repr((host(), llvm.llvm_version_info)).encode()).hexdigest()[:12]
-    return cache_folder() / f"{build()}-{machine}-{dtype}.kernels"
+    return f"{core_digest()}-{machine}-{dtype}.kernels"
 
 
 def is_compiled(dtype: str) -> bool:
-    return os.access(_path(dtype), os.R_OK)
+    return os.access(cache_folder() / _cache_name(dtype), os.R_OK)
 
 
 def _compile(dtype: str) -> bytes:
+    print("compiling the cpu engine for this machine; this happens once", file=sys.stderr, flush=True)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")} | {
         "NUMBA_OPT": "0",  # the program is optimised once, whole
         "NUMBA_CPU_NAME": host().cpu,
@@ -47,21 +46,7 @@ def _compile(dtype: str) -> bytes:
 
 
 def machine_code(dtype: str) -> bytes:
-    """Workers that start cold together wait for the first. Without a cache to write to, each compiles its own."""
-    path = _path(dtype)
-    with ExitStack() as stack:
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context(path.with_suffix(".lock").open("w")), fcntl.LOCK_EX)
-        with suppress(OSError):
-            stored = path.read_bytes()
-            if hashlib.sha256(stored[32:]).digest() == stored[:32]:
-                return stored[32:]
-        print("compiling the cpu engine for this machine; this happens once", file=sys.stderr, flush=True)
-        code = _compile(dtype)
-        with suppress(OSError):
-            path.write_bytes(hashlib.sha256(code).digest() + code)
-        return code
+    return cached(_cache_name(dtype), lambda: _compile(dtype))
 
 
 @cache

@@ -1,1 +1,1 @@
-"""Where trials run: in this process, or on Ray workers."""
+"""Executors, which run trials in this process or on Ray workers."""

@@ -1,7 +1,6 @@
 """Starting a private Ray, or joining somebody's cluster. Ray is imported late, while its node starts."""
 
 import logging
-import os
 import secrets
 import signal
 import socket
@@ -11,11 +10,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
-from bp_pipelines.cluster.demand import CrewShape, local_gpus
-from bp_pipelines.cluster.pool import Site
+from bp_pipelines.cluster import ray_internals
+from bp_pipelines.cluster.demand import GroupShape, local_gpus
+from bp_pipelines.environment import environment
 from bp_pipelines.errors import InputError, JobError, brief
 
 
@@ -30,7 +29,7 @@ def _own_node(*arguments: object) -> Iterator[str]:
         text=True,
         start_new_session=True,
     ) as node:
-        import_module("bp_pipelines.cluster.crews")
+        import_module("bp_pipelines.cluster.on_ray")  # it takes a while, and the node is starting meanwhile
         assert node.stdout
         outcome, _, detail = node.stdout.readline().strip().partition(" ")
         if outcome != "ready":
@@ -39,23 +38,16 @@ def _own_node(*arguments: object) -> Iterator[str]:
 
 
 @contextmanager
-def _private_ray(shape: CrewShape) -> Iterator[str]:
+def _private_ray(shape: GroupShape) -> Iterator[str]:
     """Ray is told of as many CPUs as the job asks for, so a small machine is slow rather than stuck."""
-    environment = {
+    settings = {
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # else Ray listens on the LAN address
     }
     cpus, gpus = int(shape.workers * shape.threads * shape.most), local_gpus() if shape.gpus else 0
-    with patch.dict(os.environ, environment), _own_node("head", cpus, gpus) as address:
-        # Ray remembers both settings, and this process may have used it before or may use it again.
-        tokens = import_module("ray._raylet").AuthenticationTokenLoader.instance()
-        tokens.reset_cache()
-        try:
-            with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
-                yield address
-        finally:
-            tokens.reset_cache()
+    with environment(**settings), _own_node("head", cpus, gpus) as address, ray_internals.private_cluster_settings():
+        yield address
 
 
 def _has_node_here(address: str) -> bool:
@@ -65,10 +57,10 @@ def _has_node_here(address: str) -> bool:
         if parts.scheme or not parts.port:
             raise ValueError("write local, auto, or the head's HOST:PORT, such as head:6379")
         socket.create_connection((parts.hostname, parts.port), timeout=5).close()
-        nodes = import_module("ray._raylet").GcsClient(address=address).get_all_node_info(timeout=10)
+        nodes = ray_internals.cluster_node_ids(address)
     except Exception as error:
         raise InputError(f"cannot reach Ray at cluster.address={address}: {brief(error)}") from None
-    return bool({node.hex() for node in nodes} & set(import_module("ray._private.services").find_node_ids()))
+    return bool(nodes & ray_internals.local_node_ids())
 
 
 @contextmanager
@@ -77,7 +69,7 @@ def _attached(address: str) -> Iterator[None]:
 
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        with patch.dict(os.environ, {"RAY_ADDRESS": address}):  # which would otherwise win over the argument
+        with environment(RAY_ADDRESS=address):  # which would otherwise win over the argument
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:
         raise InputError(f"cannot join Ray at cluster.address={address}: {brief(error)}") from None
@@ -85,14 +77,15 @@ def _attached(address: str) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)  # Ray installs its own
     try:
-        with patch("ray._private.worker._worker_logs_enabled", False, create=True):  # we report lost workers ourselves
+        with ray_internals.without_worker_errors():
             yield
     finally:
         ray.shutdown()
 
 
 @contextmanager
-def connect(address: str, shape: CrewShape, say: Callable[[str], None]) -> Iterator[Site]:
+def connect(address: str, shape: GroupShape, say: Callable[[str], None]) -> Iterator[bool]:
+    """Yields whether the cluster is a private one, started for this job."""
     with ExitStack() as stack:
         # A program that has called ray.init keeps its own connection.
         attached = "ray" in sys.modules and sys.modules["ray"].is_initialized()
@@ -105,7 +98,4 @@ def connect(address: str, shape: CrewShape, say: Callable[[str], None]) -> Itera
             stack.enter_context(_own_node("guest", address))
         if not attached:
             stack.enter_context(_attached(address))
-        from bp_pipelines.cluster.crews import RaySite
-        from bp_pipelines.cluster.nodes import Nodes
-
-        yield RaySite(Nodes(shape, say, trusted=private))
+        yield private

@@ -1,4 +1,4 @@
-"""What a job asks of the machines, and the shape of the crews that it gets."""
+"""What a job asks of the machines, and the shape of the worker groups that it gets."""
 
 import math
 import os
@@ -56,15 +56,15 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class CrewShape:
+class GroupShape:
     workers: int
     threads: int
     gpus: float
-    most: float  # crews at once
+    most: float  # groups at once
     threads_are_given: bool
     demand: Demand
 
-    def filling(self, cores: int) -> "CrewShape":
+    def filling(self, cores: int) -> "GroupShape":
         """With `cluster.threads=auto`, gives each worker as many of these cores as it can use."""
         threads = max(1, min(cores, self.demand.useful_threads // self.workers))
         return self if self.threads_are_given else replace(self, threads=threads, threads_are_given=True)
@@ -98,17 +98,19 @@ def _gpus_for_each_worker(cluster: Cluster, demand: Demand) -> float:
     return cluster.gpus
 
 
-def crew_shape(cluster: Cluster, demand: Demand, say: Callable[[str], None]) -> CrewShape:
+def group_shape(cluster: Cluster, demand: Demand, say: Callable[[str], None]) -> GroupShape:
     workers = min(cluster.workers, demand.shards)
     if workers < cluster.workers:
         say(f"using {workers} of the {cluster.workers} workers asked for, since train.shards is {workers}")
     most = min(demand.trials, math.inf if cluster.parallel_trials == "auto" else cluster.parallel_trials)
     threads = 1 if cluster.threads == "auto" else cluster.threads
-    shape = CrewShape(workers, threads, _gpus_for_each_worker(cluster, demand), most, cluster.threads != "auto", demand)
+    shape = GroupShape(
+        workers, threads, _gpus_for_each_worker(cluster, demand), most, cluster.threads != "auto", demand
+    )
     return _on_this_machine(cluster, shape) if cluster.address == "local" else shape
 
 
-def _on_this_machine(cluster: Cluster, shape: CrewShape) -> CrewShape:
+def _on_this_machine(cluster: Cluster, shape: GroupShape) -> GroupShape:
     gpus, memory = local_gpus() if shape.gpus else 0, psutil.virtual_memory().total
     if shape.gpus and not gpus:
         raise InputError(f"{NO_GPU}, and this machine does not have both")

@@ -10,9 +10,9 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from bp.version import build
-from bp_pipelines.cluster.demand import NO_GPU, CrewShape
+from bp_pipelines.cluster.demand import NO_GPU, GroupShape
 from bp_pipelines.errors import InputError, JobError, brief
+from bp_pipelines.version import build
 
 _SURVEY_SECONDS = 1.0
 _FIRST_ANSWER_SECONDS = 60.0
@@ -30,7 +30,7 @@ def _question(dtypes: frozenset[str]) -> Any:
 
         try:
             from bp.engines.compiled.library import is_compiled
-            from bp.version import build
+            from bp_pipelines.version import build
         except ImportError:
             return ()
         return build(), bool(find_spec("cupy")), not all(map(is_compiled, dtypes))
@@ -43,7 +43,7 @@ def _name(node: Any) -> str:
 
 
 class Nodes:
-    def __init__(self, shape: CrewShape, say: Callable[[str], None], trusted: bool) -> None:
+    def __init__(self, shape: GroupShape, say: Callable[[str], None], trusted: bool) -> None:
         """Refuses a job that this cluster can never run. A `trusted` cluster runs from the driver's own install."""
         self.shape, self._say, self._trusted, self._ask = shape, say, trusted, _question(shape.demand.compiled)
         self._questions: dict[str, Any] = {}

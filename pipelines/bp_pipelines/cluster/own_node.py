@@ -16,20 +16,16 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from bp.cache import cache_folder
-
-# Nobody watches a private Ray, and what it spends on watching itself is taken from the workers.
-_UNWANTED = ("start_api_server", "start_monitor", "start_log_monitor")
-_LEAN = {"enable_metrics_collection": False, "event_stats": False, "raylet_report_resources_period_milliseconds": 1000}
+from bp_pipelines.cluster import ray_internals
 
 
 def _end_with_the_driver(folder: Path) -> None:
     sys.stdin.read()
-    # Stopped first, so that none starts another between the listing and the kill.
+    # Every process is suspended before any is killed, so that none can start a new one that the list would miss.
     stopped: set[psutil.Process] = set()
     while running := set(psutil.Process().children(recursive=True)) - stopped:
         stopped |= running
@@ -48,22 +44,14 @@ def _head(folder: Path, cpus: str, gpus: str) -> str:
     os.environ.setdefault("CUPY_CACHE_DIR", str(Path.home() / ".cupy" / "kernel_cache"))
     os.environ["BP_CACHE_DIR"] = str(cache_folder())
     os.environ["HOME"] = str(folder)
-    import ray
-
-    for name in _UNWANTED:
-        setattr(ray._private.node.Node, name, lambda *_, **__: None)
-    ray._private.utils.get_dashboard_dependency_error = lambda: ImportError()  # so its agent loads the least it can
-
-    quiet: dict[str, Any] = {"include_dashboard": False, "log_to_driver": False, "_system_config": _LEAN}
-    ray.init("local", num_cpus=int(cpus), num_gpus=int(gpus), _temp_dir=str(folder), **quiet)
-    return str(ray.get_runtime_context().gcs_address)
+    return ray_internals.start_lean_head(folder, int(cpus), int(gpus))
 
 
 def _guest(folder: Path, address: str) -> str:
     log = folder / "start.log"
     options = [f"--address={address}", "--num-cpus=0", "--num-gpus=0", f"--temp-dir={folder}", "--block"]
     with log.open("w") as file:
-        command = [sys.executable, "-P", "-u", "-m", "ray.scripts.scripts", "start", *options]
+        command = [*ray_internals.START_COMMAND, *options]
         node = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
     while "Ray runtime started" not in log.read_text():
         if node.poll() is not None:

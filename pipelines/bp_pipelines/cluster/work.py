@@ -1,11 +1,11 @@
-"""What a worker is asked to do, and what it says meanwhile. Workers import this and `bp`, nothing more."""
+"""What a worker is asked to do, and what it says meanwhile. A worker imports little else, so it starts quickly."""
 
 import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bp.engines.interface import Team
+from bp.engines.interface import AllReduce
 from bp.problem import Dataset, Plan
 from bp.training import Scores, State, Trainer, initial_state
 
@@ -34,12 +34,12 @@ class Report:
     worker_lost: bool = False
 
 
-def perform(task: Task, data: Dataset, team: Team | None, threads: int) -> Iterator[Report]:
-    speaks = team is None or team.rank == 0
+def perform(task: Task, data: Dataset, all_reduce: AllReduce | None, threads: int) -> Iterator[Report]:
+    speaks = all_reduce is None or all_reduce.rank == 0
     if speaks:
         yield Report(task.trial)  # from here on, a death counts against the trial
-    trainer = Trainer(task.plan, data, task.state or initial_state(task.plan), team, threads)
-    hosts = team.share(socket.gethostname()) if team else [socket.gethostname()]
+    trainer = Trainer(task.plan, data, task.state or initial_state(task.plan), all_reduce, threads)
+    hosts = all_reduce.share(socket.gethostname()) if all_reduce else [socket.gethostname()]
     reported = saved = time.monotonic()
     first, curve = trainer.progress.epoch + 1, []
     for scores in trainer.run(task.until):

@@ -10,14 +10,14 @@ from typing import Any
 import ray
 
 from bp.problem import Dataset
-from bp_pipelines.cluster.team import Mailbox, RayTeam
+from bp_pipelines.cluster.all_reduce import Mailbox, RayAllReduce
 from bp_pipelines.cluster.work import Report, Task, perform
 
 
 class Worker:
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._team: RayTeam | None = None
+        self._all_reduce: RayAllReduce | None = None
         self._mailbox = Mailbox()
 
     def node(self) -> str:
@@ -25,7 +25,7 @@ class Worker:
 
     def listen(self) -> str:
         """Makes this worker its node's leader. Only its own user can enter the socket's folder."""
-        self._listener = Listener(str(Path(tempfile.mkdtemp(prefix="bp-")) / "team"), "AF_UNIX", backlog=128)
+        self._listener = Listener(str(Path(tempfile.mkdtemp(prefix="bp-")) / "socket"), "AF_UNIX", backlog=128)
         return str(self._listener.address)
 
     def join(self, rank: int, nodes: list[range], address: str, leaders: list[Any]) -> None:
@@ -38,11 +38,11 @@ class Worker:
         else:
             links = [Client(address, "AF_UNIX")]
             links[0].send(rank)
-        self._team = RayTeam(rank, nodes, links, leaders, self._mailbox)
+        self._all_reduce = RayAllReduce(rank, nodes, links, leaders, self._mailbox)
 
     @ray.method(concurrency_group="mail")
     def deliver(self, round_number: int, node: int, value: Any) -> None:
         self._mailbox.put(round_number, node, value)
 
     def perform(self, task: Task, data: Dataset) -> Iterator[Report]:
-        yield from perform(task, data, self._team, self._threads)
+        yield from perform(task, data, self._all_reduce, self._threads)

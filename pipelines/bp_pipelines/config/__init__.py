@@ -1,1 +1,1 @@
-"""From the command line and YAML to a typed, frozen config."""
+"""From the command line and YAML to typed, frozen configs and search spaces."""

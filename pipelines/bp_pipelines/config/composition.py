@@ -19,9 +19,7 @@ from bp_pipelines.config.overrides import parse
 from bp_pipelines.config.schema import KEYS, Config, flatten, unknown_key, validate
 from bp_pipelines.errors import InputError, suggest
 from bp_pipelines.storage import Json
-
-_PACKAGE = Path(__file__).parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+from bp_pipelines.version import CONF
 
 
 def _one_line(error: Exception) -> InputError:
@@ -95,6 +93,15 @@ def with_values(tree: Mapping[str, Any], values: Mapping[str, Any]) -> Json:
         section, dot, name = key.partition(".")
         result[section] = {**(result.get(section) or {}), name: value} if dot else value
     return result
+
+
+def filled_in(tree: Mapping[str, Any], defaults: Mapping[str, Any]) -> Json:
+    """The tree with every key that it lacks taken from `defaults`, so that it means the same under later defaults."""
+    filled = {**defaults, **tree}
+    for name, section in defaults.items():
+        if isinstance(section, Mapping) and isinstance(filled[name], Mapping):
+            filled[name] = {**section, **filled[name]}
+    return filled
 
 
 def resolve(tree: Json) -> Json:

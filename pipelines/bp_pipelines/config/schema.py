@@ -95,9 +95,8 @@ READING_KEYS = ("missing", "header", "delimiter", "decimal", "day_first", "encod
 
 class Model(Section):
     hidden: tuple[Count, ...] = (128, 128)
-    depth: Annotated[Natural, Field(le=1000)] | None = (
-        None  # these two reshape `hidden`, so that a search can vary them
-    )
+    # These two reshape `hidden`, so that a search can vary them.
+    depth: Annotated[Natural, Field(le=1000)] | None = None
     width: Count | None = None
     activation: Annotated[str, one_of(*ACTIVATIONS)] = "relu"
     output: Annotated[str, one_of("auto", "softmax", *ACTIVATIONS)] = "auto"

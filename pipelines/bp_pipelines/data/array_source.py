@@ -1,5 +1,6 @@
-"""Loading and splitting arrays."""
+"""Loading arrays."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,10 @@ import pandas as pd
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data import arrays
 from bp_pipelines.data.arrays import Arrays
-from bp_pipelines.data.source import Part, Source, split_rows
+from bp_pipelines.data.source import Part, Source
 from bp_pipelines.data.targets import TargetReader
 from bp_pipelines.errors import InputError
-from bp_pipelines.model.cells import Conventions
+from bp_pipelines.inference.cells import Conventions
 
 _FOR_TABLES = ("ignore", "categorical", "numeric", "split_by_time", "split_by_group")
 
@@ -57,7 +58,9 @@ def load(config: Data, files: dict[str, Path]) -> Source:
             parts[name] = Part(part.x if present.all() else part.x[present], targets)
         else:
             parts[name] = Part(part.x, part.y.astype(np.float64))
-    whole = parts.pop("train")
-    rows = split_rows(whole.y, set(parts), config)
-    parts |= {name: whole.take(each) for name, each in rows.items()}
-    return Source(parts, "y", reader.labels if reader else [], rows.get("valid", np.empty(0)))
+    main = parts.pop("train")
+    return Source(main, {name: _always(part) for name, part in parts.items()}, "y", reader.labels if reader else [])
+
+
+def _always(part: Part) -> Callable[[tuple[str, ...]], Part]:
+    return lambda columns: part

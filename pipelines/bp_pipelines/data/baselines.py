@@ -9,7 +9,7 @@ from bp.losses import loss_and_delta
 from bp.problem import Dataset, Rows
 from bp.training import Scores, Trainer, initial_state
 from bp_pipelines.data.prepared import Prepared
-from bp_pipelines.model.encoder import TableInputs
+from bp_pipelines.inference.encoder import TableInputs
 
 _MOST_CELLS = 10_000_000
 _UPDATES = 600
@@ -22,7 +22,7 @@ def held_out_scores(network: bp.Network, z: HostArray, y: HostArray, data: Prepa
 
 
 def _without_ramps(data: Prepared, part: str, most_rows: int) -> Rows:
-    inputs, raw = data.encoder.inputs, data.source.parts[part]
+    inputs, raw = data.encoder.inputs, data.part(part)
     raw = raw.take(np.arange(0, len(raw.y), len(raw.y) // most_rows + 1))
     if isinstance(inputs, TableInputs):
         inputs = inputs.without_ramps()

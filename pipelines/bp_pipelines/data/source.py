@@ -1,26 +1,23 @@
-"""Rows that have been read and split, and are yet to be encoded."""
+"""Rows that have been read, and are yet to be split and encoded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
-from bp_pipelines.data import split
+from bp_pipelines.data.tables.roles import Role
 from bp_pipelines.errors import InputError, suggest
-from bp_pipelines.model.encoder import Habits
-from bp_pipelines.tables.roles import Role
-
-PARTS = ("train", "valid", "test")
+from bp_pipelines.inference.encoder import Habits
+from bp_pipelines.storage import Json
 
 
 @dataclass(frozen=True)
 class Part:
     x: Any  # an array, or a data frame of parsed columns
     y: HostArray  # class numbers, or (rows, outputs) in the user's units
+    notes: Sequence[str] = ()  # on how its file was read
 
     def take(self, rows: HostArray) -> "Part":
         return Part(self.x.take(rows, axis=0), self.y[rows])
@@ -28,13 +25,17 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    parts: dict[str, Part]
+    main: Part
+    # The validation and test rows that have files of their own. Each is read when it is given the columns to read.
+    others: dict[str, Callable[[tuple[str, ...]], Part]]
     target: str
     labels: list[str]
-    valid_rows: HostArray  # their numbers in the main file
-    roles: dict[str, Role] | None = None  # None for arrays
+    split_keys: HostArray | None = None  # each row's time or group, if the split goes by one
+    # The rest is for tables.
+    roles: dict[str, Role] | None = None
+    given: frozenset[str] = frozenset()  # the columns whose role the config gives
     habits: Habits = field(default_factory=Habits)
-    notes: list[str] = field(default_factory=list)
+    reading: Json | None = None  # all that was decided in reading it, as it is stored
 
 
 def existing(path: str | Path) -> Path:
@@ -51,14 +52,3 @@ def check_size(rows: int, width: int, bytes_each: int, config: Data, what: str) 
             f"{what} {rows:,} rows of {width:,} numbers take {size:,.2f} GB, over the limit of "
             f"{config.max_gigabytes:g} GB: use fewer rows or columns, or raise data.max_gigabytes"
         )
-
-
-Splitter = Callable[[float, float], tuple[HostArray, HostArray, HostArray]]
-
-
-def split_rows(y: HostArray, given: set[str], config: Data, splitter: Splitter | None = None) -> dict[str, HostArray]:
-    """The main file's row numbers for each part that has no file of its own."""
-    valid, test = (0 if "valid" in given else config.valid_fraction), (0 if "test" in given else config.test_fraction)
-    strata = y if y.ndim == 1 else np.zeros(len(y))
-    cut = splitter(valid, test) if splitter else split.stratified(strata, valid, test, config.seed)
-    return {name: rows for name, rows in zip(PARTS, cut, strict=True) if name not in given}

@@ -1,10 +1,21 @@
-"""Cutting rows into training, validation and test parts. Each part keeps the file's order."""
+"""Cutting rows into training, validation and test parts. Each part keeps the file's order.
+
+Runs of format 1 did not store their split, and are split again by this code. Its results must never change.
+"""
+
+import base64
+import zlib
 
 import numpy as np
 
 from bp import randomness
 from bp.arrays import HostArray
+from bp_pipelines.config.schema import Data
+from bp_pipelines.data.source import Source
 from bp_pipelines.errors import InputError
+from bp_pipelines.storage import Json
+
+PARTS = ("train", "valid", "test")
 
 
 def _held_out(rows: int, fraction: float) -> int:
@@ -54,3 +65,30 @@ def by_time(times: HostArray, valid: float, test: float) -> tuple[HostArray, Hos
 def by_group(groups: HostArray, valid: float, test: float, seed: int) -> tuple[HostArray, HostArray, HostArray]:
     places = randomness.permutation(seed, "split/groups", groups.max() + 1)
     return _in_whole_blocks(places[groups], valid, test, "data.split_by_group")
+
+
+def membership(source: Source, config: Data) -> HostArray:
+    """For each row of the main file, the number of its part in PARTS. A part with a file of its own gets none."""
+    y, keys = source.main.y, source.split_keys
+    valid = 0 if "valid" in source.others else config.valid_fraction
+    test = 0 if "test" in source.others else config.test_fraction
+    if keys is None:
+        parts = stratified(y if y.ndim == 1 else np.zeros(len(y)), valid, test, config.seed)
+    else:
+        parts = by_time(keys, valid, test) if config.split_by_time else by_group(keys, valid, test, config.seed)
+    numbers = np.empty(len(y), np.uint8)
+    for number, rows in enumerate(parts):
+        numbers[rows] = number
+    return numbers
+
+
+def rows_of(membership: HostArray, part: str) -> HostArray:
+    return np.flatnonzero(membership == PARTS.index(part))
+
+
+def to_json(membership: HostArray) -> Json:
+    return {"membership": base64.b64encode(zlib.compress(membership.tobytes())).decode()}
+
+
+def from_json(stored: Json) -> HostArray:
+    return np.frombuffer(zlib.decompress(base64.b64decode(stored["membership"])), np.uint8)

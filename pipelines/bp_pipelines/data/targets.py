@@ -7,11 +7,11 @@ import pandas as pd
 
 from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
+from bp_pipelines.data.tables.roles import is_numeric, sample_of, unit_of
 from bp_pipelines.errors import InputError, suggest
-from bp_pipelines.model import cells
-from bp_pipelines.model.cells import Conventions, Series, loosely
-from bp_pipelines.model.encoder import parse
-from bp_pipelines.tables.roles import is_numeric, sample_of, unit_of
+from bp_pipelines.inference import cells
+from bp_pipelines.inference.cells import Conventions, Series, loosely
+from bp_pipelines.inference.encoder import parse
 
 MAX_AUTO_CLASSES = 20
 MAX_CLASSES = 10_000

@@ -1,136 +1,104 @@
-"""The end of a job: test scores, pictures and a model for its winner, and the last word in the journal."""
+"""The end of a job: test scores and pictures for its winner, and the last event of its journal."""
 
-import io
 import shlex
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import replace
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bp import prediction
-from bp.activations import output_value
-from bp_pipelines.config.overrides import as_text, render
+from bp_pipelines.config.overrides import render
+from bp_pipelines.config.space import Point
 from bp_pipelines.data.baselines import baselines, held_out_scores
-from bp_pipelines.jobs import recording
-from bp_pipelines.jobs.job import Job
-from bp_pipelines.jobs.planning import Trial
-from bp_pipelines.jobs.results import Ranking, RunResult, SweepResult, best_scores
-from bp_pipelines.jobs.runner import Runner
-from bp_pipelines.predicting import write_delimited
-from bp_pipelines.search import explanation
-from bp_pipelines.search.space import Point
-from bp_pipelines.storage import Json, write_atomically, write_json
+from bp_pipelines.jobs import staging
+from bp_pipelines.jobs.observer import Illustrator
+from bp_pipelines.jobs.trials import Trials
+from bp_pipelines.records import events
+from bp_pipelines.records.job import Job
+from bp_pipelines.records.results import Conclusion, Ranking, RunResult, Status, SweepResult
+from bp_pipelines.records.serial import to_json
+from bp_pipelines.records.spec import Spec
+from bp_pipelines.records.stored import SweepRecord
+from bp_pipelines.search import ranking
+from bp_pipelines.storage import document
 from bp_pipelines.tracking.receipts import Receipts
 
-_CURVES = 60
 
-
-def _crown(job: Job, trial: Trial, result: RunResult) -> None:
-    from bp_pipelines import pictures
-
-    number, data, network, folder = result.trial, trial.data, trial.plan.network, job.folder / "winner"
-    job.log(number, model=f"trials/{number}")  # first, so that the sender works on it meanwhile
+def _score_winner(job: Job, trials: Trials, result: RunResult, illustrator: Illustrator) -> None:
+    number = result.trial
+    job.log(events.WinnerChosen(number))  # first, so that the sender logs its model while it is being scored
+    trial = trials[number]
+    data, network = trials.data_of(trial), trial.plan.network
     part = next(part for part in ("test", "valid", "train") if data.count(part))
     rows, target = data.rows(part), data.encoder.target
     with threadpool_limits(1, "blas"):
-        z = prediction.last_z(network, recording.kept_weights(job, number, trial), rows.x)
+        z = prediction.last_z(network, staging.kept_weights(job, number, trial), rows.x)
     scores = held_out_scores(network, z, rows.y, data) if part == "test" else {}
-    crown: Json = {"test": {f"test_{name}": value for name, value in scores.items()}, "baselines": baselines(data)}
-    write_json(folder / "baselines.json", crown["baselines"])
-    write_atomically(folder / "convergence.png", pictures.convergence(job.curves({number})[number], result.best_epoch))
+    test, simple_models = {f"test_{name}": value for name, value in scores.items()}, baselines(data)
     if target.labels:
-        drawn = pictures.confusion(rows.y, prediction.classes(network, z), target.labels, f"{part} rows")
+        actual, predicted = rows.y, prediction.classes(network, z)
     else:
-        actual, predicted = target.decode(rows.y), target.decode(output_value(np, network.output, z))
-        drawn = pictures.predicted_against_actual(actual, predicted, target.name, f"{part} rows")
-    write_atomically(folder / ("confusion_matrix.png" if target.labels else "predicted_against_actual.png"), drawn)
-    marks = (
-        {}
-        if number == job.root
-        else {"mlflow.runName": recording.trial_name(number, result.varied, "winner"), "bp.winner": "true"}
-    )
-    job.log(number, crown=crown, metrics=crown["test"], files="winner", tags=marks)
+        actual, predicted = target.decode(rows.y), target.decode(prediction.outputs(network, z))
+    files = illustrator.winner_files(job.curves({number})[number], result.best_epoch, target, part, actual, predicted)
+    staged = staging.stage(job.folder.winner_files, files | {"baselines.json": document(simple_models)})
+    job.log(events.WinnerScored(number, result.varied, test, simple_models, staged))
 
 
-def _explain(job: Job, sweep: SweepResult, folder: Path) -> None:
-    from bp_pipelines import pictures
-
-    table, keys = explanation.ranking_table(sweep), sweep.varied_keys()
-    write_delimited(iter([table]), text := io.BytesIO())
-    write_atomically(folder / "ranking.csv", text.getvalue())
-    names = {trial.trial: recording.trial_name(trial.trial, trial.varied)[:90] for trial in sweep.trials}
-    for league, ranking in ((n, each) for n, each in enumerate(sweep.rankings[:10], 1) if each.places):
-        into = folder / f"league {league}" if len(sweep.rankings) > 1 else folder
-        shown, metric = [place.trial for place in ranking.places[:_CURVES]], ranking.metric
-        curves = job.curves(set(shown))
-        lines = {names[number]: [scores[metric] for scores in curves[number] if metric in scores] for number in shown}
-        write_atomically(into / "curves.png", pictures.overlaid_curves(lines, metric))
-        ranked = table[(table["league"] == league).fillna(False)]
-        if varied := [key for key in keys if ranked[key].nunique() > 1]:
-            shares = explanation.importances(ranked, varied)
-            write_json(into / "importances.json", {"importances": shares})
-            write_atomically(into / "importances.png", pictures.importances(shares))
-            write_atomically(into / "params.png", pictures.params_against_score(ranked, varied, metric))
+def _command(spec: Spec, point: Point) -> str:
+    prefixes = {axis.key: axis.prefix for axis in spec.space.axes if axis.is_group}
+    overrides = [f"{prefixes.get(key, '')}{key}={render(value)}" for key, value in point.items()]
+    return shlex.join([*spec.command, *overrides])
 
 
-def _command(job: Job, point: Point) -> str:
-    prefixes = {axis.key: axis.prefix for axis in job.spec.space.axes if axis.is_group}
-    return shlex.join(
-        [*job.spec.command, *(f"{prefixes.get(key, '')}{key}={render(value)}" for key, value in point.items())]
-    )
+def _is_identical(job: Job, best: int | None) -> bool | None:
+    """None unless the job is a reproduction."""
+    if (original := job.spec.original) is None:
+        return None
+    fingerprints = [result.fingerprint() for result in job.history.results().values()]
+    return fingerprints == original.fingerprints and (not job.is_sweep or best == original.best)
 
 
-def conclude(runner: Runner, rankings: list[Ranking], fault: str | None = None) -> None:
-    job, original = runner.job, runner.job.spec.original
-    results = {number: record.result for number, record in sorted(job.records.items()) if record.result}
-    leaders = [ranking.places[0].trial for ranking in rankings if ranking.places and not ranking.places[0].pruned]
-    best = leaders[0] if leaders and len(rankings) == 1 else None
-    if best is not None and not job.crown:
-        _crown(job, runner.trial(best), results[best])
-    status = results[0].status if job.root is not None else "finished" if leaders else "failed"
-    found = [result.fingerprint() for result in results.values()]
-    identical = original and found == original.fingerprints and (job.root is not None or best == original.best)
-    conclusion: Json = {"status": status, "best": best, "identical": identical}
-    tags = {"bp.status": status} | ({"bp.identical": str(identical).lower()} if original else {})
-    if job.root is not None:
-        job.log(job.root, conclusion=conclusion, status=recording.MLFLOW_STATUS[status], tags=tags)
+def _stage_sweep(job: Job, conclusion: Conclusion, illustrator: Illustrator) -> dict[str, int]:
+    history, outline = job.history, job.header.outline
+    assert outline
+    results = list(history.results().values())
+    configs = [history.trials[result.trial].started.config for result in results]
+    waves = [points for _, points in sorted(history.waves.items())]
+    record = SweepRecord(job.spec, outline.inputs, waves, conclusion, results, configs)
+    files = illustrator.sweep_files(SweepResult.concluded(None, results, conclusion), job.curves)
+    return staging.stage(job.folder.sweep_files, files | {"sweep.json": document(to_json(record))})
+
+
+def conclude(job: Job, trials: Trials, rankings: list[Ranking], fault: str | None, illustrator: Illustrator) -> None:
+    """`fault` is why a sweep was stopped early, if it was."""
+    results, best = job.history.results(), ranking.winner(rankings)
+    if best is not None and not job.history.winner:
+        _score_winner(job, trials, results[best], illustrator)
+    identical, winner = _is_identical(job, best), job.history.winners_result()
+    if not job.is_sweep:
+        job.log(events.JobEnded(Conclusion(results[0].status, best, identical=identical), winner))
         return
-    conclusion |= {
-        "rankings": [asdict(ranking) for ranking in rankings],
-        "command": None if best is None else _command(job, runner.points[best]),
-        "error": fault or (None if leaders else "no trial finished"),
-    }
-    stored = {"spec": job.spec.model_dump(mode="json"), "inputs": job.inputs, "waves": list(job.waves.values())}
-    write_json(
-        job.folder / "sweep/sweep.json",
-        stored | {"conclusion": conclusion, "trials": list(map(asdict, results.values()))},
+    any_finished = bool(ranking.leaders(rankings))
+    conclusion = Conclusion(
+        Status.FINISHED if any_finished else Status.FAILED,
+        best,
+        rankings,
+        command=None if best is None else _command(job.spec, trials.point(best)),
+        identical=identical,
+        error=fault or (None if any_finished else "no trial finished"),
     )
-    _explain(job, SweepResult.concluded(None, list(results.values()), conclusion), job.folder / "sweep")
-    of_winner: Json = {}
-    if best is not None:
-        winner = results[best]
-        command = " ".join(conclusion["command"].splitlines())  # indented, so that Markdown leaves it alone
-        note = f"The winner is trial {best}, by `{rankings[0].metric}`. To train it alone:\n\n    {command}"
-        tags |= {"bp.best_trial": str(best), "mlflow.note.content": note[:5000]}
-        params = {key: as_text(value) for key, value in winner.params.items()}
-        of_winner = {"params": params, "metrics": best_scores(winner.metrics) | job.crown["test"], "model_of": best}
-    job.log(None, conclusion=conclusion, files="sweep", status=recording.MLFLOW_STATUS[status], tags=tags, **of_winner)
+    job.log(events.JobEnded(conclusion, winner, _stage_sweep(job, conclusion, illustrator)))
 
 
 def outcome(job: Job, receipts: Receipts, error: str | None) -> RunResult | SweepResult:
-    """What the job has come to so far. `error` is why MLflow does not hold all of it."""
-    conclusion, trials = job.conclusion, []
-    for number, record in sorted(job.records.items()):
-        result = record.result or RunResult("interrupted", trial=number, epochs=record.epochs)
-        if conclusion and number == conclusion["best"]:
-            result = replace(result, metrics=result.metrics | job.crown["test"], baselines=job.crown["baselines"])
+    """What the job has come to so far. `error` is why it has not ended, or why MLflow does not hold all of it."""
+    history, trials = job.history, []
+    winner = history.winners_result()
+    for number, past in sorted(history.trials.items()):
+        result = past.result or RunResult(Status.INTERRUPTED, trial=number, epochs=past.epochs)
+        result = winner if winner and winner.trial == number else result
         trials.append(replace(result, run_id=receipts.run_ids.get(number), model_uri=receipts.model_uris.get(number)))
-    if job.root is not None:
-        run = trials[0] if trials else RunResult("interrupted")
-        ending = conclusion or {"status": "interrupted", "identical": None}
-        return replace(run, status=ending["status"], identical=ending["identical"], error=error or run.error)
-    if not conclusion:
-        return SweepResult("interrupted", receipts.run_ids.get(None), trials, error=error)
-    sweep = SweepResult.concluded(receipts.run_ids.get(None), trials, conclusion)
-    return replace(sweep, error=error or sweep.error)
+    end = history.conclusion or Conclusion(Status.INTERRUPTED)
+    if job.is_sweep:
+        return SweepResult.concluded(receipts.run_ids.get(None), trials, replace(end, error=error or end.error))
+    run = trials[0] if trials else RunResult(Status.INTERRUPTED)
+    return replace(run, status=end.status, identical=end.identical, error=error or run.error)

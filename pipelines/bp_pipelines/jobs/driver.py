@@ -1,77 +1,93 @@
 """Driving a job from its folder to its result in MLflow."""
 
 import errno
-import threading
-from contextlib import closing
-from importlib import import_module
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
-from bp_pipelines.cluster.pool import Pool
-from bp_pipelines.cluster.sites import open_site
-from bp_pipelines.config.schema import Config
-from bp_pipelines.display import Display
+from bp_pipelines.cluster.demand import Demand
+from bp_pipelines.cluster.executor import Executor
+from bp_pipelines.cluster.placement import open_executor
 from bp_pipelines.errors import JobError, brief
-from bp_pipelines.jobs import recording
+from bp_pipelines.jobs import inputs
 from bp_pipelines.jobs.conclusion import conclude, outcome
-from bp_pipelines.jobs.inputs import check_unchanged
-from bp_pipelines.jobs.job import Job
+from bp_pipelines.jobs.dispatcher import SharedFault
+from bp_pipelines.jobs.observer import Illustrator, Observer
 from bp_pipelines.jobs.planning import Planner
-from bp_pipelines.jobs.results import Interrupted, RunResult, SweepResult
-from bp_pipelines.jobs.runner import Runner, SharedFault
-from bp_pipelines.search.program import Program
-from bp_pipelines.tracking.location import sqlite_file
+from bp_pipelines.jobs.scheduler import Scheduler
+from bp_pipelines.jobs.survey import survey
+from bp_pipelines.records.job import Job
+from bp_pipelines.records.results import Interrupted, RunResult, SweepResult
+from bp_pipelines.records.spec import Outline
+from bp_pipelines.storage import checksums
 from bp_pipelines.tracking.tracker import Tracker
 
 _MARKING_SECONDS = 4.0
+OpenExecutor = Callable[[Demand], AbstractContextManager[Executor]]
 
 
-def _train(job: Job, config: Config, tracker: Tracker, display: Display) -> None:
-    check_unchanged(job.inputs)
-    planner = Planner(display.data, job.spec.moved, job.folder / "start")
-    program = Program(job, planner)
-    # Loaded while Ray or the store opens, when this process has nothing else to do.
-    threading.Thread(target=import_module, args=["bp_pipelines.pictures"], daemon=True).start()
-    if not sqlite_file(config.tracking.uri):  # a file seldom refuses, so Ray may start meanwhile
-        tracker.wait_until_open()
-    with (
-        open_site(config.cluster, program.demand, display.say) as site,
-        closing(Pool(site, config.cluster.wait_seconds, display.say)) as pool,
-        display.meter(job, program.trials, program.work, program.metric_of) as meter,
-    ):
-        tracker.wait_until_open()
-        if not job.begun:
-            job.record_inputs(planner.inputs)
-            if job.root is None:
-                job.log(None, name=program.name, tags=recording.root_tags(job), params=recording.sweep_params(job))
-        runner = Runner(job, planner, pool, meter, config.cluster.checkpoint_seconds)
-        try:
-            rankings, fault = program.run(runner), None
-        except SharedFault as shared:
-            rankings, fault = [], str(shared)
-    conclude(runner, rankings, fault)
+def work(job: Job, executor_for: OpenExecutor, observer: Observer, illustrator: Illustrator) -> None:
+    """Trains whatever the job's history lacks, and concludes it. This involves neither MLflow nor a terminal."""
+    if outline := job.header.outline:
+        inputs.check_unchanged(outline.inputs)
+        inputs.restore_decisions(job)
+    planner = Planner(job.spec, job.folder, observer.see_data)
+    surveyed = survey(job.spec, planner)
+    if outline:
+        inputs.check_starting_weights(job, outline)
+    illustrator.warm_up()
+    with executor_for(surveyed.demand) as executor:
+        if not job.history.has_begun:
+            trials, starts = surveyed.settings * job.spec.sweep.repeats, checksums(job.folder.starting_weights)
+            job.begin(
+                Outline(data_name=surveyed.data_name, trials=trials, inputs=surveyed.inputs, starting_weights=starts)
+            )
+        with observer.watching(job.header, job.history):
+            scheduler = Scheduler(job, planner, surveyed, executor, observer)
+            try:
+                rankings, fault = scheduler.run(), None
+            except SharedFault as shared:
+                rankings, fault = [], str(shared)
+    conclude(job, scheduler.trials, rankings, fault, illustrator)
 
 
-def drive(job: Job, config: Config, tracker: Tracker, display: Display) -> RunResult | SweepResult:
+def _once_the_store_is_open(job: Job, tracker: Tracker, observer: Observer) -> OpenExecutor:
+    @contextmanager
+    def executor_for(demand: Demand) -> Iterator[Executor]:
+        if not tracker.is_local:  # a file seldom refuses, so Ray may start while that is being opened
+            tracker.wait_until_open()
+        with open_executor(job.header.cluster, demand, observer.say) as executor:
+            tracker.wait_until_open()
+            yield executor
+
+    return executor_for
+
+
+def drive(job: Job, tracker: Tracker, observer: Observer, illustrator: Illustrator) -> RunResult | SweepResult:
     """Closes the job and stops the tracker, whatever happens."""
-    error, interrupted, delivered = None, False, False
+    error, interrupted, delivered, history = None, False, False, job.history
     try:
-        tracker.wait_until_open() if job.conclusion else _train(job, config, tracker, display)
-        if failure := tracker.deliver(job.journal.size, display.say):
-            error = f"MLflow does not hold everything yet ({failure}). The results are safe in {job.folder}"
+        if history.conclusion:
+            tracker.wait_until_open()
+        else:
+            work(job, _once_the_store_is_open(job, tracker, observer), observer, illustrator)
+        if failure := tracker.deliver(job.journal.size, observer.say):
+            error = f"MLflow does not hold everything yet ({failure}). The results are safe in {job.folder.path}"
         delivered = not failure
     except KeyboardInterrupt:
         error, interrupted = "interrupted", True
     except JobError as failure:
         error = str(failure)
     except OSError as failure:
-        full = failure.errno in (errno.ENOSPC, errno.EDQUOT)
-        error = f"the disk that holds {job.folder} is full" if full else brief(failure)
+        is_full = failure.errno in (errno.ENOSPC, errno.EDQUOT)
+        error = f"the disk that holds {job.folder.path} is full" if is_full else brief(failure)
     finally:
-        tracker.stop(_MARKING_SECONDS if job.begun and not delivered else 0)
-        if delivered or (job.is_new and not job.begun):
+        tracker.stop(_MARKING_SECONDS if history.has_begun and not delivered else 0)
+        if delivered or (job.is_new and not history.has_begun):
             job.remove()
         job.close()
-    if error and job.begun:
-        error += f"\nTo finish it: bp resume {tracker.receipts.run_ids.get(job.root, job.folder.name)}"
+    if error and history.has_begun:
+        run_id = tracker.receipts.run_ids.get(None if job.is_sweep else 0)
+        error += f"\nTo finish it: bp resume {run_id or job.folder.name}"
     result = outcome(job, tracker.receipts, error)
     if interrupted:
         raise Interrupted(result)

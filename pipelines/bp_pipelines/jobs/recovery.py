@@ -1,65 +1,86 @@
 """Jobs that a command left unfinished under outputs/: finding them, and telling MLflow of those that were killed."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from bp_pipelines.config.schema import Tracking
 from bp_pipelines.errors import InputError, redact
-from bp_pipelines.jobs.job import OUTPUTS, Busy, Job
-from bp_pipelines.storage import read_json
-from bp_pipelines.tracking.receipts import Receipts
+from bp_pipelines.records.folder import FoundHeader, JobFolder, damaged_files, find_header, job_folders
+from bp_pipelines.records.job import Busy, Job, take_lock
+from bp_pipelines.records.spec import Header
+from bp_pipelines.storage import FORMAT
+from bp_pipelines.tracking.location import sqlite_file
+from bp_pipelines.tracking.receipts import Receipts, SenderState
 from bp_pipelines.tracking.tracker import Tracker
 
 _MARKING_SECONDS = 20.0
 
 
-def unfinished() -> list[Path]:
-    """Newest first."""
-    headers = []
-    for path in OUTPUTS.glob("*/job.json"):
-        try:
-            headers.append((read_json(path)["created"], path.parent))
-        except (OSError, ValueError, KeyError):  # it has just ended, or is some other program's
-            continue
-    return [folder for _, folder in sorted(headers, reverse=True)]
+def _created(folder: JobFolder) -> float:
+    with suppress(OSError, InputError):
+        if header := find_header(folder).header:
+            return header.created
+    return 0.0
 
 
-def matching(name: str) -> list[Path]:
-    """By a folder's name, or the start of the id of any of its runs."""
-    return [
-        folder
-        for folder in unfinished()
-        if name in ("last", folder.name) or any(run_id.startswith(name) for run_id in Receipts(folder).run_ids.values())
-    ]
+def matching(name: str) -> list[JobFolder]:
+    """By a folder's name, or the start of the id of any of its runs. Newest first."""
+
+    def has_run(folder: JobFolder) -> bool:
+        return any(run_id.startswith(name) for run_id in Receipts(folder.receipts).run_ids.values())
+
+    found = [folder for folder in job_folders() if name in ("last", folder.name) or has_run(folder)]
+    return sorted(found, key=_created, reverse=True)
 
 
-def stored_tracking(job: Job, current: Tracking) -> Tracking | None:
-    """A password is never stored, so it has to come from the current command. None if it does not."""
-    stored = job.header["tracking"]
-    uri = current.uri if redact(current.uri) == stored["uri"] else stored["uri"]
-    return None if "***" in uri else Tracking(**stored | {"uri": uri})
-
-
-def mark_abandoned(current: Tracking) -> None:
-    """A sender marks its runs KILLED when its driver dies. This is for when it could not, or was killed too."""
-    for folder in unfinished():
-        if Receipts(folder).state == "killed":
-            continue
-        try:
-            job = Job(folder)
-        except (Busy, OSError):
-            continue
-        try:
-            if job.begun and (tracking := stored_tracking(job, current)):
-                Tracker(job.folder, tracking).stop(_MARKING_SECONDS)
-        except InputError:  # its store is out of reach, which is no reason to stop this command
-            pass
-        finally:
-            job.close()
-
-
-def first_free(folders: list[Path], name: str) -> Job:
+def open_first_free(folders: list[JobFolder], name: str) -> Job:
     for folder in folders:
         with suppress(Busy):
-            return Job(folder)
+            return Job.open(folder)
     raise InputError(f"{folders[0].name if name == 'last' else name} is still running in another process")
+
+
+def stored_tracking(header: Header, current: Tracking) -> Tracking | None:
+    """A password is never stored, so it has to come from the current command. None if it does not."""
+    uri = current.uri if redact(current.uri) == header.tracking.uri else header.tracking.uri
+    return None if "***" in uri else header.tracking.model_copy(update={"uri": uri})
+
+
+def _mark_without_reading(folder: JobFolder, tracking: Tracking) -> None:
+    """For a job whose journal a sender cannot follow. Its folder is left as it is, but for a note that this is done."""
+    is_missing = (store := sqlite_file(tracking.uri)) is not None and not store.exists()
+    if not is_missing and not folder.marked.exists():
+        from bp_pipelines.tracking.marking import mark_killed_anywhere
+
+        if mark_killed_anywhere(tracking, folder.name):
+            folder.marked.touch()
+
+
+def _describe_damage(folder: JobFolder, found: FoundHeader, damaged: list[str]) -> str:
+    advice = f"To redo what was lost: bp resume {folder.name}" if found.header else "It cannot go on: delete its folder"
+    return f"note: the job in {folder.path} is set aside (damaged: {', '.join(damaged)}). {advice}"
+
+
+def _attend_to(folder: JobFolder, current: Tracking, say: Callable[[str], None]) -> None:
+    found = find_header(folder)
+    if damaged := damaged_files(folder, found):
+        say(_describe_damage(folder, found, damaged))
+    tracking = stored_tracking(found.header, current) if found.header else current
+    if not tracking or not found.has_begun or Receipts(folder.receipts).state == SenderState.KILLED:
+        return
+    if damaged or found.format < FORMAT:
+        _mark_without_reading(folder, tracking)
+    else:
+        Tracker(folder, tracking).stop(_MARKING_SECONDS)
+
+
+def mark_abandoned(current: Tracking, say: Callable[[str], None]) -> None:
+    """A sender marks its runs KILLED when its driver dies. This is for when it could not, or was killed too."""
+    for folder in job_folders():
+        # It may be running, or have just ended, or its store may be out of reach. None of that stops this command.
+        with suppress(Busy, OSError, InputError):
+            lock = take_lock(folder)
+            try:
+                _attend_to(folder, current, say)
+            finally:
+                lock.release()

@@ -1,23 +1,49 @@
-"""Rebuilding a job from what MLflow holds of it, without today's conf/."""
+"""Rebuilding a job from what MLflow holds of it. It uses neither today's conf/ nor today's defaults."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from bp_pipelines.config.overrides import escaped
-from bp_pipelines.config.schema import Data, Sweep
+from bp_pipelines.config.schema import Data, RunConfig, Sweep
+from bp_pipelines.config.space import Space
+from bp_pipelines.data.decisions import Decisions
 from bp_pipelines.errors import InputError
-from bp_pipelines.jobs.inputs import check_unchanged
-from bp_pipelines.jobs.job import Original, Spec, provenance, start_file
-from bp_pipelines.jobs.results import RunResult
-from bp_pipelines.search.space import Space
-from bp_pipelines.storage import Json
-from bp_pipelines.tracking.catalog import Catalog
+from bp_pipelines.jobs.inputs import adopt_decisions, check_unchanged
+from bp_pipelines.jobs.planning import with_moved_paths
+from bp_pipelines.records.folder import JobFolder
+from bp_pipelines.records.results import Conclusion, RunResult, Status
+from bp_pipelines.records.spec import Original, Spec, provenance
+from bp_pipelines.records.stored import SweepRecord
+from bp_pipelines.storage import write_atomically
+from bp_pipelines.tracking.catalog import Catalog, Run, is_sweep, status_of
 
 
-def _moves(results: list[RunResult], given: Data) -> dict[str, str]:
+@dataclass(frozen=True)
+class Reproduction:
+    spec: Spec
+    results: list[RunResult]  # of the original trials
+    runs: list[tuple[RunConfig, Run]]  # those of them that MLflow still has; any with weights come last
+
+    def fill(self, folder: JobFolder, catalog: Catalog) -> None:
+        """Gives the new job the original's starting weights, and its decisions about the data."""
+        for path, run in {config.model.init_weights: run for config, run in self.runs}.items():
+            if path:
+                write_atomically(folder.copy_of_weights(path), catalog.download(run, "init_weights.safetensors"))
+        for data, run in {config.data: run for config, run in self.runs}.items():
+            moved = with_moved_paths(data, self.spec.moved)
+            adopt_decisions(Decisions(folder.decisions), moved, catalog.stored_run(run))
+
+    def platform_changes(self, again: list[RunResult]) -> list[str]:
+        pairs = {(old.platform, new.platform) for old, new in zip(self.results, again, strict=False)}
+        changed = sorted((old, new) for old, new in pairs if old and new and old != new)
+        return [f"the engine's platform differs: it was {old}, and is now {new}" for old, new in changed]
+
+
+def _moves(configs: list[RunConfig], given: Data) -> dict[str, str]:
     """Old paths to new. A validation or test file that has gone is looked for beside the new data file."""
     moves = {}
     for key in ("path", "valid_path", "test_path"):
-        old, new = {result.params[f"data.{key}"] for result in results} - {None}, getattr(given, key)
+        old, new = {getattr(config.data, key) for config in configs} - {None}, getattr(given, key)
         if new and len(old) != 1:
             raise InputError(f"data.{key} can only point at one moved file, and this read {len(old)}")
         for path in old:
@@ -27,57 +53,48 @@ def _moves(results: list[RunResult], given: Data) -> dict[str, str]:
 
 
 def _moved(path: str, moves: dict[str, str]) -> str:
-    folder = str(Path(path).parent)
-    return moves.get(path) or (str(Path(moves[folder], Path(path).name)) if folder in moves else path)
+    """A file may also have moved with a folder that holds it."""
+    for old in (Path(path), *Path(path).parents):
+        if str(old) in moves:
+            return str(moves[str(old)] / Path(path).relative_to(old))
+    return path
 
 
-def rebuild(catalog: Catalog, name: str, given: Data) -> tuple[Spec, dict[str, bytes], list[RunResult]]:
-    """The spec, the files of starting weights that it needs, and the original trials. Refuses changed data."""
+def _as_sweep_of_one(catalog: Catalog, run: Run) -> SweepRecord:
+    record = catalog.stored_run(run).record
+    spec = Spec(
+        kind="run",
+        space=Space(bases={"[]": escaped(record.config.model_dump(mode="json"))}, folder="/"),
+        sweep=Sweep(method="grid", halving=False),
+        defaults=record.defaults,
+        provenance=record.provenance,
+    )
+    return SweepRecord(spec, record.inputs, [], Conclusion(record.result.status), [record.result], [record.config])
+
+
+def rebuild(catalog: Catalog, name: str, given: Data) -> Reproduction:
+    """`given` says where files have moved to. Changed data is refused."""
     run = catalog.find(name)
-    run_id, tags = run.info.run_id, run.data.tags
-    if tags["bp.status"] in ("running", "interrupted"):
+    run_id = run.info.run_id
+    if not status_of(run).has_ended:
         raise InputError(f"{run_id} is not finished, so there is nothing to compare with: bp resume {run_id}")
-    fields: Json
-    if tags["bp.kind"] == "sweep":
-        stored = catalog.document(run, "sweep.json")
-        results, best = [RunResult(**trial) for trial in stored["trials"]], stored["conclusion"]["best"]
-        fields = stored["spec"] | {"waves": stored["waves"]}
-        runs = {int(child.data.tags["bp.trial"]): child for child in catalog.trials(run)}
-    else:
-        stored = catalog.document(run, "run.json")
-        results, best = [result := RunResult(**stored["result"])], None
-        space = Space(bases={"[]": escaped(stored["config"])}, folder="/")
-        fields = {
-            "kind": "run",
-            "space": space,
-            "sweep": Sweep(method="grid", halving=False),
-            "provenance": stored["provenance"],
-        }
-        fields["stop_at"], runs = result.epochs if result.status == "pruned" else None, {result.trial: run}
+    stored = catalog.stored_sweep(run) if is_sweep(run) else _as_sweep_of_one(catalog, run)
+    numbers = [result.trial for result in stored.trials] if is_sweep(run) else [0]
+    configs, runs = dict(zip(numbers, stored.configs, strict=True)), catalog.trials(run) if is_sweep(run) else {0: run}
 
-    moves = _moves(results, given)
-    inputs = {_moved(path, moves): digest for path, digest in stored["inputs"].items()}
-    starts = {result.params["model.init_weights"]: result.trial for result in results if result.trial in runs}
+    moves = _moves(stored.configs, given)
+    inputs = {_moved(path, moves): digest for path, digest in stored.inputs.items()}
     check_unchanged(inputs, "give its new place with --data")
-    files = {
-        start_file(path): catalog.download(runs[trial], "init_weights.safetensors")
-        for path, trial in starts.items()
-        if path
-    }
     original = Original(
         run_id=run_id,
-        best=best,
-        fingerprints=[result.fingerprint() for result in results],
-        version=fields["provenance"]["bp"],
+        version=stored.spec.provenance["bp"],
+        best=stored.conclusion.best,
+        fingerprints=[result.fingerprint() for result in stored.trials],
+        configs=configs,
+        waves=stored.waves,
+        pruned_at=stored.trials[0].epochs if status_of(run) == Status.PRUNED else None,
     )
-    moved = moves | {old: moves.get(new, new) for old, new in fields.get("moved", {}).items()}
-    return Spec(**fields | {"provenance": provenance(), "original": original, "moved": moved}), files, results
-
-
-def platform_changes(before: list[RunResult], after: list[RunResult]) -> list[str]:
-    platforms = {
-        (old.platform, new.platform) for old, new in zip(before, after, strict=False) if old.platform and new.platform
-    }
-    return [
-        f"the engine's platform differs: it was {old}, and is now {new}" for old, new in sorted(platforms) if old != new
-    ]
+    moved = moves | {old: moves.get(new, new) for old, new in stored.spec.moved.items()}
+    spec = stored.spec.model_copy(update={"provenance": provenance(), "original": original, "moved": moved})
+    kept = [(configs[number], each) for number, each in runs.items() if number in configs]
+    return Reproduction(spec, stored.trials, sorted(kept, key=lambda pair: status_of(pair[1]).has_weights))

@@ -1,1 +1,1 @@
-"""Which trials a sweep runs, and which of them wins."""
+"""Which trials a sweep runs, how far each goes, and which wins. These are functions of scores, and run nothing."""

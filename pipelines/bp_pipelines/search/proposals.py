@@ -1,14 +1,20 @@
-"""Where a search looks next. Proposals are rounded and then stored, since this arithmetic may differ elsewhere."""
+"""Where a search looks next.
+
+This arithmetic may differ on another machine. So proposals are rounded, and a job stores them and replays them.
+"""
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from bp import randomness
-from bp_pipelines.search.space import Axis, Point
+from bp_pipelines.config.space import Axis, Point, Space
+from bp_pipelines.search.ranking import Standing, best_first
 
-_BEST_KEPT, _LATEST_KEPT = 100, 200  # of the history that TPE sees, so that a proposal costs the same all through
+# TPE sees only the best and the latest settings, so that a late proposal costs no more than an early one.
+_BEST_KEPT, _LATEST_KEPT = 100, 200
+_MOST_REPEATS = 50  # proposals in a row that were all tried before, after which a small space counts as used up
 
 
 def _seed(seed: int, wave: int) -> int:
@@ -66,3 +72,30 @@ def tpe(axes: Sequence[Axis], seed: int, wave: int, history: Sequence[tuple[int,
     while True:
         asked = study.ask(space).params
         yield {a.key: _rounded(a, asked[a.key]) if a.interval else a.values[asked[a.key]] for a in axes}
+
+
+def propose(
+    space: Space,
+    seed: int,
+    wave: int,
+    standings: Iterable[Standing],
+    key_of: Callable[[Point], bytes],
+    tried: set[bytes],
+) -> Iterator[Point]:
+    """A wave's new points, from how the earlier settings did. Points with one key are the same setting."""
+    streams = [sobol(space.axes, seed, wave)]  # which fills the wave if TPE only repeats itself
+    if wave:
+        history = [(each.setting.trials.start, each.setting.point) for each in best_first(standings)]
+        streams.insert(0, tpe(space.axes, seed, wave, history))
+    elif space.is_default:
+        streams.insert(0, iter([{}]))
+    proposed = set(tried)
+    for stream in streams:
+        repeats = 0
+        while repeats < _MOST_REPEATS and (point := next(stream, None)) is not None:
+            if (key := key_of(point)) in proposed:
+                repeats += 1
+            else:
+                repeats = 0
+                proposed.add(key)
+                yield point

@@ -1,50 +1,42 @@
 """Finding runs in MLflow, and reading back what they stored."""
 
-import os
 import re
 import tempfile
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from unittest.mock import patch
 
-from mlflow import MlflowClient
-from mlflow.entities import Run, ViewType
+from mlflow.entities import Run as Run  # callers hand runs back, without importing MLflow themselves
 from mlflow.exceptions import MlflowException
 
 from bp_pipelines.config.schema import Tracking
+from bp_pipelines.environment import environment
 from bp_pipelines.errors import InputError, brief, redact
-from bp_pipelines.jobs.results import RunResult, SweepResult
-from bp_pipelines.model.predictor import Predictor
-from bp_pipelines.storage import Json, parse_json
+from bp_pipelines.inference.predictor import Predictor
+from bp_pipelines.records.results import RunResult, Status, SweepResult
+from bp_pipelines.records.stored import StoredRun, SweepRecord, read_document, read_sweep
+from bp_pipelines.storage import Json
 from bp_pipelines.tracking.location import sqlite_file
-from bp_pipelines.tracking.store import open_store
+from bp_pipelines.tracking.store import all_runs, open_store
 
-_UNFINISHED = ("running", "interrupted")
 _ROOTS = "tags.`bp.root` = 'true'"
 
 
-def all_runs(
-    client: MlflowClient, experiments: list[str], where: str, view: int = ViewType.ACTIVE_ONLY, page: int = 1000
-) -> Iterator[Run]:
-    """Newest first."""
-    token = None
-    while experiments:
-        found = client.search_runs(experiments, where, view, page, ["attributes.start_time DESC"], token)
-        yield from found
-        if not (token := found.token):
-            return
+def status_of(run: Run) -> Status:
+    return Status(run.data.tags["bp.status"])
+
+
+def is_sweep(run: Run) -> bool:
+    return bool(run.data.tags["bp.kind"] == "sweep")
 
 
 def summary(run: Run) -> Json:
-    tags = run.data.tags
     return {
         "run_id": run.info.run_id,
-        "kind": "sweep" if tags["bp.kind"] == "sweep" else "run",
-        "status": tags["bp.status"],
+        "kind": "sweep" if is_sweep(run) else "run",
+        "status": status_of(run),
         "name": run.info.run_name,
         "started": datetime.fromtimestamp(run.info.start_time / 1000, UTC).isoformat(timespec="seconds"),
         "metrics": run.data.metrics,
@@ -70,11 +62,12 @@ class Catalog:
     def recent(self, most: int) -> list[Run]:
         return self._search(_ROOTS, most)
 
-    def trials(self, sweep: Run) -> list[Run]:
-        where = f"tags.`mlflow.parentRunId` = '{sweep.info.run_id}'"
-        return sorted(
-            all_runs(self.client, [sweep.info.experiment_id], where), key=lambda run: int(run.data.tags["bp.trial"])
+    def trials(self, sweep: Run) -> dict[int, Run]:
+        """By their numbers, in order."""
+        children = all_runs(
+            self.client, [sweep.info.experiment_id], f"tags.`mlflow.parentRunId` = '{sweep.info.run_id}'"
         )
+        return dict(sorted({int(run.data.tags["bp.trial"]): run for run in children}.items()))
 
     def find(self, name: str) -> Run:
         """By id, by a unique prefix of one, or `last`."""
@@ -94,9 +87,9 @@ class Catalog:
         """The run that holds weights. A sweep stands for its winner."""
         run = self.find(name)
         run_id, tags = run.info.run_id, run.data.tags
-        if tags["bp.status"] not in ("finished", "pruned"):
+        if not status_of(run).has_weights:
             raise InputError(f"{run_id} has no weights: its status is {tags['bp.status']}")
-        if tags["bp.kind"] != "sweep":
+        if not is_sweep(run):
             return run
         if "bp.best_trial" not in tags:
             raise InputError(f"sweep {run_id} has no single winner: pick a trial from bp runs {run_id}")
@@ -108,50 +101,47 @@ class Catalog:
         return found[0]
 
     def download(self, run: Run, name: str) -> bytes:
-        with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="0"):
+        with tempfile.TemporaryDirectory() as folder, environment(MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="0"):
             try:
                 return Path(self.client.download_artifacts(run.info.run_id, name, folder)).read_bytes()
             except (MlflowException, OSError) as error:
                 raise InputError(f"cannot fetch {name} of run {run.info.run_id}: {brief(error)}") from None
 
-    def document(self, run: Run, name: str) -> Json:
-        return parse_json(self.download(run, name), name)
+    def stored_run(self, run: Run) -> StoredRun:
+        return StoredRun(partial(self.download, run))
+
+    def stored_sweep(self, run: Run) -> SweepRecord:
+        return read_sweep(partial(self.download, run))
 
     def result(self, run: Run) -> RunResult | SweepResult:
         """What `train` or `sweep` returned, or as much as MLflow knows of an unfinished one."""
-        tags = run.data.tags
-        if tags["bp.kind"] != "sweep":
-            if tags["bp.status"] in _UNFINISHED:
-                return self._linked(None, run)
-            return self._linked(self.document(run, "run.json")["result"], run)
-        children = {int(child.data.tags["bp.trial"]): child for child in self.trials(run)}
-        if tags["bp.status"] in _UNFINISHED:
-            return SweepResult(tags["bp.status"], run.info.run_id, [self._linked(None, c) for c in children.values()])
-        stored = self.document(run, "sweep.json")
+        status = status_of(run)
+        if not is_sweep(run):
+            return self._linked(self.stored_run(run).record.result if status.has_ended else None, run)
+        children = self.trials(run)
+        if not status.has_ended:
+            return SweepResult(status, run.info.run_id, [self._linked(None, child) for child in children.values()])
+        stored = self.stored_sweep(run)
         trials = [
-            self._linked(t, children[t["trial"]]) if t["trial"] in children else RunResult(**t)
-            for t in stored["trials"]
+            self._linked(each, children[each.trial]) if each.trial in children else each for each in stored.trials
         ]
-        return SweepResult.concluded(run.info.run_id, trials, stored["conclusion"])
+        return SweepResult.concluded(run.info.run_id, trials, stored.conclusion)
 
     def experiment_of(self, run_id: str) -> str:
         return str(self.client.get_experiment(self.client.get_run(run_id).info.experiment_id).name)
 
-    def _linked(self, stored: Json | None, run: Run) -> RunResult:
+    def _linked(self, stored: RunResult | None, run: Run) -> RunResult:
         """A stored result, with what only became known after it was stored."""
         tags = run.data.tags
-        result = RunResult(**stored) if stored else RunResult(tags["bp.status"], trial=int(tags["bp.trial"]))
-        if (
-            "bp.model_uri" in tags
-            and tags["bp.status"] == "finished"
-            and (tags["bp.kind"] == "run" or "bp.winner" in tags)
-        ):
+        result = stored or RunResult(status_of(run), trial=int(tags["bp.trial"]))
+        is_winner = status_of(run) == Status.FINISHED and (tags["bp.kind"] == "run" or "bp.winner" in tags)
+        if is_winner and "bp.model_uri" in tags:
             test = {name: value for name, value in run.data.metrics.items() if name.startswith("test_")}
-            won: Json = {"baselines": self.document(run, "baselines.json"), "model_uri": tags["bp.model_uri"]}
-            result = replace(result, metrics=result.metrics | test, **won)
-        return replace(
-            result, run_id=run.info.run_id, identical={"true": True, "false": False}.get(tags.get("bp.identical", ""))
-        )
+            baselines, _ = read_document(partial(self.download, run), "baselines.json")
+            result = replace(result, metrics=result.metrics | test, baselines=baselines, model_uri=tags["bp.model_uri"])
+        identical = {"true": True, "false": False}.get(tags.get("bp.identical", ""))
+        return replace(result, run_id=run.info.run_id, identical=identical)
 
     def predictor(self, name: str) -> Predictor:
-        return Predictor.load(partial(self.download, self.trained(name)))
+        stored = self.stored_run(self.trained(name))
+        return Predictor.load(stored.document, stored.read)

@@ -1,42 +1,48 @@
 """Logging a trained run as an MLflow model that works where bp is not installed, with nothing pickled."""
 
 import hashlib
-import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModel
 from mlflow.models import Model, ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, Schema
 
-from bp_pipelines.model.encoder import ArrayInputs, Column
-from bp_pipelines.model.features import Category
-from bp_pipelines.model.predictor import FILES, Predictor
+import bp
+from bp_pipelines import errors, inference, storage
+from bp_pipelines.inference import isolation
+from bp_pipelines.inference.encoder import ArrayInputs, Column
+from bp_pipelines.inference.features import Category
+from bp_pipelines.inference.predictor import Predictor
+from bp_pipelines.records.stored import StoredRun
 
-_OUR_IMPORT = re.compile(r"^from (bp(?:_pipelines)?(?:\.\w+)*) import (.*)$", re.MULTILINE)
+_REQUIREMENTS = ("mlflow", "numpy", "pandas", "pyarrow", "safetensors")
 _ENTRY = """\
+import json
 from pathlib import Path
 
 import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
-from {package}.bp_pipelines.model.predictor import Predictor
+from {package}.bp_pipelines.inference.predictor import Predictor
 
 
 class Model(PythonModel):
     def load_context(self, context):
-        self.predictor = Predictor.load(lambda name: Path(context.artifacts[name]).read_bytes())
+        def read(name):
+            return Path(context.artifacts[name]).read_bytes()
+
+        self.predictor = Predictor.load(lambda name: json.loads(read(name)), read)
 
     def predict(self, context, model_input: pd.DataFrame, params=None):
         return self.predictor.predict(model_input)
@@ -46,32 +52,47 @@ set_model(Model())
 """
 
 
-def _sources() -> dict[str, str]:
-    """The predictor and every module of ours that it imports."""
-    sources: dict[str, str] = {}
-    wanted = ["bp_pipelines.model.predictor"]
-    while wanted:
-        spec = find_spec(name := wanted.pop())
-        assert spec and spec.origin
-        sources[name] = Path(spec.origin).read_text("utf-8")
-        for module, names in _OUR_IMPORT.findall(sources[name]):
-            is_package = getattr(find_spec(module), "submodule_search_locations", None)
-            imported = [f"{module}.{each.strip()}" for each in names.split(",")] if is_package else [module]
-            wanted += [each for each in imported if each not in sources]
-    return sources
+def carried_code() -> dict[str, bytes]:
+    """The files of a model's own package. The two top-level `__init__.py` are left out: they load what it lacks."""
+    core, pipeline = Path(bp.__file__).parent, Path(errors.__file__).parent
+    modules = [*Path(inference.__file__).parent.glob("*.py"), Path(errors.__file__), Path(storage.__file__)]
+    paths = {f"bp/{path.name}": path for path in core.glob("*.py") if path.name != "__init__.py"}
+    paths |= {f"bp_pipelines/{path.relative_to(pipeline).as_posix()}": path for path in modules}
+    return {name: path.read_bytes() for name, path in (paths | {"__init__.py": Path(isolation.__file__)}).items()}
+
+
+def _write_files(folder: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 def _write_code(folder: Path) -> Path:
     """Under a name made from its content, so that it meets neither an installed bp nor another model's copy."""
-    sources = _sources()
-    package = folder / f"bp_model_{hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:12]}"
-    for name, source in sources.items():
-        path = package / f"{name.replace('.', '/')}.py"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(_OUR_IMPORT.sub(rf"from {package.name}.\1 import \2", source), "utf-8")
-    for each in (package, *(path for path in package.rglob("*") if path.is_dir())):
-        (each / "__init__.py").touch()
+    code = carried_code()
+    package = folder / f"bp_model_{hashlib.sha256(repr(sorted(code.items())).encode()).hexdigest()[:12]}"
+    _write_files(package, code)
     return package
+
+
+def _model_files(stored: StoredRun) -> dict[str, bytes]:
+    """In today's format, which is the one that the carried code reads."""
+    model = stored.document("model.json")
+    encoders = {member["encoder_file"] for member in model["members"]}
+    weights = {member["weights_file"] for member in model["members"]}
+    documents = {"model.json": model} | {name: stored.document(name) for name in encoders}
+    files = {name: storage.document(value) for name, value in documents.items()}
+    return files | {name: stored.read(name) for name in weights}
+
+
+@contextmanager
+def _importable(folder: Path) -> Iterator[None]:
+    before = list(sys.path)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path[:] = before
 
 
 def _typical(column: Column) -> Any:
@@ -85,43 +106,48 @@ def _typical(column: Column) -> Any:
 
 def _example(predictor: Predictor) -> pd.DataFrame:
     """A typical row, and nobody's real one."""
-    inputs = predictor.encoder.inputs
+    inputs = predictor.inputs
     if isinstance(inputs, ArrayInputs):
         return pd.DataFrame([inputs.offset], columns=inputs.names)
     return pd.DataFrame([{column.name: _typical(column) for column in inputs.columns}])
 
 
-def log_model(client: MlflowClient, experiment_id: str, run_id: str, files: Path, begun: LoggedModel | None) -> str:
-    """From a trial's staged files. Returns the model's id."""
-    predictor = Predictor.load(lambda name: (files / name).read_bytes())
+def _signature_and_example(predictor: Predictor) -> tuple[ModelSignature, Any]:
     example = _example(predictor)
     kinds = {"b": "boolean", "i": "long", "f": "double"}
-    outputs = [
+    outputs: list[Any] = [
         ColSpec(kinds.get(dtype.kind, "string"), name) for name, dtype in predictor.predict(example).dtypes.items()
     ]
     # Any stricter type would refuse what pandas gives: a column of integers is floats as soon as it has a gap.
     inputs: list[Any] = [ColSpec(AnyType(), name) for name in example.columns]
-    if isinstance(predictor.encoder.inputs, ArrayInputs):  # without names, so that a bare array is taken too
+    if isinstance(predictor.inputs, ArrayInputs):  # without names, so that a bare array is taken too
         inputs, example = [ColSpec(AnyType()) for _ in inputs], example.to_numpy()
-    with tempfile.TemporaryDirectory() as folder, patch("sys.path", [folder, *sys.path]):  # MLflow tries the code out
-        package, entry = _write_code(Path(folder)), Path(folder) / "model.py"
-        entry.write_text(_ENTRY.format(package=package.name))
-        params = client.get_run(run_id).data.params
-        logged = begun or client.create_logged_model(experiment_id, "model", run_id, params=params)
+    return ModelSignature(Schema(inputs), Schema(outputs)), example
+
+
+def log_model(client: MlflowClient, experiment_id: str, run_id: str, stored: StoredRun) -> str:
+    """Returns the model's id. A model that an earlier attempt left unfinished is finished, rather than doubled."""
+    earlier = client.search_logged_models([experiment_id], f"source_run_id = '{run_id}'")
+    if earlier and earlier[0].status == "READY":
+        return str(earlier[0].model_id)
+    params = client.get_run(run_id).data.params
+    logged = earlier[0] if earlier else client.create_logged_model(experiment_id, "model", run_id, params=params)
+    signature, example = _signature_and_example(Predictor.load(stored.document, stored.read))
+    with tempfile.TemporaryDirectory() as name, _importable(folder := Path(name)):  # MLflow tries the code out
+        package, files = _write_code(folder), _model_files(stored)
+        _write_files(folder, files | {"model.py": _ENTRY.format(package=package.name).encode()})
         mlflow.pyfunc.save_model(
-            Path(folder) / "model",
+            folder / "model",
             mlflow_model=Model(logged.artifact_location, run_id, model_uuid=logged.model_id, model_id=logged.model_id),
-            python_model=str(entry),
+            python_model=str(folder / "model.py"),
             code_paths=[str(package)],
-            artifacts={name: str(files / name) for name in FILES},
-            signature=ModelSignature(Schema(list(inputs)), Schema(list(outputs))),
+            artifacts={name: str(folder / name) for name in files},
+            signature=signature,
             input_example=example,
-            pip_requirements=[
-                f"{name}=={version(name)}" for name in ("mlflow", "numpy", "pandas", "pyarrow", "safetensors")
-            ],
+            pip_requirements=[f"{name}=={version(name)}" for name in _REQUIREMENTS],
         )
-        for compiled in Path(folder).rglob("__pycache__"):
+        for compiled in list(folder.rglob("__pycache__")):
             shutil.rmtree(compiled)
-        client.log_model_artifacts(logged.model_id, str(Path(folder) / "model"))
+        client.log_model_artifacts(logged.model_id, str(folder / "model"))
     client.finalize_logged_model(logged.model_id, "READY")
     return str(logged.model_id)

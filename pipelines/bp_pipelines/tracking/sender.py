@@ -1,36 +1,42 @@
 """Takes a job's journal to MLflow.
 
-Anything may be sent twice without harm: runs are found again by their tags, and MLflow drops a point whose step, time
-and value it already has.
+Anything may be sent twice without harm: runs are found again by their tags, and a point that a run has is left out.
 """
 
 import itertools
 import os
 from collections import defaultdict
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
+from functools import cached_property
 
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag, ViewType
+from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from bp_pipelines.errors import InputError, brief
-from bp_pipelines.jobs.journal import Reader, Writer
-from bp_pipelines.storage import Json
-from bp_pipelines.tracking.catalog import all_runs
-from bp_pipelines.tracking.receipts import Receipts
+from bp_pipelines.errors import Damaged, InputError, brief
+from bp_pipelines.records import journal
+from bp_pipelines.records.folder import JobFolder, find_header
+from bp_pipelines.records.lines import LineReader, LineWriter
+from bp_pipelines.records.spec import Spec
+from bp_pipelines.records.stored import StoredRun
+from bp_pipelines.tracking import marking
+from bp_pipelines.tracking.receipts import Receipt, Receipts, SenderState
 from bp_pipelines.tracking.store import experiment_id, open_store
+from bp_pipelines.tracking.updates import MLFLOW_STATUS, Update, update_for
+
+Step = tuple[journal.Entry, Update]
 
 
 class Sender:
     BATCH_ENTRIES = 100
 
-    def __init__(self, folder: Path, uri: str, experiment: str) -> None:
+    def __init__(self, folder: JobFolder, uri: str, experiment: str) -> None:
         self.folder, self.uri, self.experiment = folder, uri, experiment
-        self.receipts = Receipts(folder)
-        self._writer = Writer(self.receipts.path)
-        self._unsure = self.receipts.state != "new"  # whether a run may exist that has no receipt
+        self.receipts = Receipts(folder.receipts)
+        self._writer = LineWriter(folder.receipts)
+        self._knows_every_run = False  # a run has no receipt if its sender died just after making it
         self._experiment_id: str | None = None
+        self._points_held: dict[int | None, set[tuple[str, int]]] = {}  # those that earlier senders logged
         self.client: MlflowClient
 
     def open(self) -> bool:
@@ -42,131 +48,158 @@ class Sender:
                 )
             self._find_experiment()
         except Exception as error:
-            self.note(state="refused", error=str(error) if isinstance(error, InputError) else brief(error))
+            self.note(Receipt(SenderState.REFUSED, str(error) if isinstance(error, InputError) else brief(error)))
             return False
-        self.note(state="opened")
+        if not self._receipts_fit_the_journal():
+            self.note(Receipt(offset=0, journal_checksum=0))
+        self.note(Receipt(SenderState.OPENED))
         return True
 
-    def note(self, **receipt: Any) -> None:
-        self._writer.append(receipt)
+    def note(self, receipt: Receipt) -> None:
+        self._writer.append({name: value for name, value in vars(receipt).items() if value is not None})
         self.receipts.refresh()
 
     def fail(self, error: Exception) -> None:
-        self._unsure = True
-        self.note(state="failing", error=brief(error))
+        self._knows_every_run = False
+        self.note(Receipt(SenderState.FAILING, brief(error)))
+
+    def mark_killed(self) -> None:
+        if self._has_events():
+            marking.mark_killed(self.client, [self._experiment()], self.folder.name)
+
+    def mark_resumed(self) -> None:
+        if self._has_events():
+            marking.mark_resumed(self.client, [self._experiment()], self.folder.name)
+
+    def send_batch(self) -> int:
+        """Returns how many entries were sent."""
+        reader = LineReader(self.folder.journal, self.receipts.offset, self.receipts.journal_checksum or 0)
+        entries = list(itertools.islice(journal.entries(reader), self.BATCH_ENTRIES))
+        if not entries:
+            return 0
+        with reader.path.open("rb") as file:  # so that a power cut never leaves MLflow ahead of the journal
+            os.fsync(file.fileno())
+        self._find_runs()
+        by_run: dict[int | None, list[Step]] = defaultdict(list)
+        for entry in entries:
+            if update := update_for(entry.event, self._spec):
+                by_run[update.trial].append((entry, update))
+                if update.trial not in self.receipts.run_ids:
+                    self._create(update, entry.time)
+        for trial in sorted(by_run, key=lambda trial: trial is None):  # a parent ends after its children
+            try:
+                self._log_values(trial, by_run[trial])
+                self._log_the_rest(trial, by_run[trial])
+            except MlflowException:
+                self._restore_if_deleted(self.receipts.run_ids[trial])
+                raise
+        self.note(Receipt(SenderState.SENDING, offset=reader.offset, journal_checksum=reader.checksum))
+        return len(entries)
+
+    @cached_property
+    def _spec(self) -> Spec:
+        if (header := find_header(self.folder).header) is None:
+            raise Damaged(f"{self.folder.header} is damaged")
+        return header.spec
+
+    def _has_events(self) -> bool:
+        return next(LineReader(self.folder.journal).raw(), None) is not None
+
+    def _receipts_fit_the_journal(self) -> bool:
+        """They do not once the journal has been mended or migrated."""
+        reader = LineReader(self.folder.journal)
+        lines = reader.raw()
+        while reader.offset < self.receipts.offset and next(lines, None):
+            pass
+        is_same = (reader.offset, reader.checksum) == (self.receipts.offset, self.receipts.journal_checksum)
+        return is_same and not self.receipts.is_damaged
 
     def _find_experiment(self) -> None:
         """Runs that were already made decide it. If this store does not have them, everything is sent afresh."""
-        for run_id in list(self.receipts.run_ids.values())[:1]:
+        if run_id := next(iter(self.receipts.run_ids.values()), None):
             try:
                 self._experiment_id = self.client.get_run(run_id).info.experiment_id
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
-                self.note(afresh=True)
-
-    def mark_unfinished(self, status: str) -> None:
-        self._find_runs()
-        for trial, run_id in self.receipts.run_ids.items():
-            if trial not in self.receipts.ended and (status != "KILLED" or not self._is_deleted(run_id)):
-                self._revive(run_id)
-                self.client.set_tag(run_id, "bp.status", "interrupted" if status == "KILLED" else "running")
-                self.client.set_terminated(run_id, status)
-
-    def send_batch(self) -> int:
-        """Returns how many entries were sent."""
-        reader = Reader(self.folder / "journal.jsonl", self.receipts.offset)
-        entries = list(itertools.islice(reader.new(), self.BATCH_ENTRIES))
-        if not entries:
-            return 0
-        with reader.path.open("rb") as journal:  # so that a power cut never leaves MLflow ahead of the journal
-            os.fsync(journal.fileno())
-        self._find_runs()
-        by_run = defaultdict(list)
-        for entry in entries:
-            by_run[entry["trial"]].append(entry)
-            if entry["trial"] not in self.receipts.run_ids:
-                self._create(entry)
-        for trial in sorted(by_run, key=lambda trial: trial is None):  # a parent ends after its children
-            try:
-                self._update(trial, by_run[trial])
-            except MlflowException:
-                self._revive(self.receipts.run_ids[trial])
-                raise
-        self.note(
-            state="sending", offset=reader.offset, ended=[entry["trial"] for entry in entries if "status" in entry]
-        )
-        return len(entries)
-
-    def _is_deleted(self, run_id: str) -> bool:
-        return bool(self.client.get_run(run_id).info.lifecycle_stage == "deleted")
-
-    def _revive(self, run_id: str) -> None:
-        """MLflow takes nothing for a deleted run, and its results would be lost."""
-        if self._is_deleted(run_id):
-            self.client.restore_run(run_id)
+                self.note(Receipt(afresh=True))
 
     def _experiment(self) -> str:
         self._experiment_id = self._experiment_id or experiment_id(self.client, self.uri, self.experiment)
         return self._experiment_id
 
-    def _find_runs(self) -> None:
-        if self._unsure:
-            for run in all_runs(
-                self.client, [self._experiment()], f"tags.`bp.job` = '{self.folder.name}'", ViewType.ALL
-            ):
-                trial = int(run.data.tags["bp.trial"]) if "bp.trial" in run.data.tags else None
-                if trial not in self.receipts.run_ids:
-                    self.note(trial=trial, run_id=run.info.run_id)
-            self._unsure = False
+    def _restore_if_deleted(self, run_id: str) -> None:
+        """MLflow takes nothing for a deleted run, and its results would be lost."""
+        if self.client.get_run(run_id).info.lifecycle_stage == "deleted":
+            self.client.restore_run(run_id)
 
-    def _create(self, entry: Json) -> None:
-        trial = entry["trial"]
-        tags = entry.pop("tags") | {"bp.job": self.folder.name}
-        if trial is not None:
-            tags["bp.trial"] = str(trial)
+    def _find_runs(self) -> None:
+        if self._knows_every_run:
+            return
+        for run in marking.runs_of_job(self.client, [self._experiment()], self.folder.name):
+            trial = int(run.data.tags["bp.trial"]) if "bp.trial" in run.data.tags else None
+            if trial not in self.receipts.run_ids:
+                self.note(Receipt(trial=trial, run_id=run.info.run_id))
+        self._knows_every_run = True
+
+    def _create(self, update: Update, time: int) -> None:
+        tags = update.tags | {"bp.job": self.folder.name}
+        if update.trial is not None:
+            tags["bp.trial"] = str(update.trial)
             if None in self.receipts.run_ids:
                 tags["mlflow.parentRunId"] = self.receipts.run_ids[None]
-        run = self.client.create_run(self._experiment(), entry["time"], tags, entry["name"])
-        self.note(trial=trial, run_id=run.info.run_id)
+        run = self.client.create_run(self._experiment(), time, tags, update.name)
+        self._points_held[update.trial] = set()
+        self.note(Receipt(trial=update.trial, run_id=run.info.run_id))
 
-    def _update(self, trial: int | None, entries: list[Json]) -> None:
-        run_id, metrics = self.receipts.run_ids[trial], []
-        params: Json = {}
-        tags: Json = {}
-        for entry in entries:
-            points = [*enumerate(entry.get("curve", ()), entry.get("first_epoch", 1)), (0, entry.get("metrics", {}))]
-            metrics += [
-                Metric(name, value, entry["time"], step) for step, scores in points for name, value in scores.items()
-            ]
-            params |= entry.get("params", {})
-            tags |= entry.get("tags", {})
+    def _new_points(self, trial: int | None, steps: Iterable[Step]) -> list[Metric]:
+        """MLflow drops a repeated point only if its time is the same, and an epoch that was redone has a later one."""
+        if trial not in self._points_held:
+            run_id = self.receipts.run_ids[trial]
+            curves = (self.client.get_metric_history(run_id, name) for name in self.client.get_run(run_id).data.metrics)
+            self._points_held[trial] = {(point.key, point.step) for curve in curves for point in curve}
+        return [
+            Metric(name, value, entry.time, step)
+            for entry, update in steps
+            for step, scores in update.points.items()
+            for name, value in scores.items()
+            if (name, step) not in self._points_held[trial]
+        ]
+
+    def _log_values(self, trial: int | None, steps: list[Step]) -> None:
+        params: dict[str, str] = {}
+        tags: dict[str, str] = {}
+        for _, update in steps:
+            params |= update.params
+            tags |= {} if update.name else update.tags  # a run was given its first tags when it was made
+            tags |= {"bp.status": str(update.ends_as)} if update.ends_as else {}
         self.client.log_batch(
-            run_id,
-            metrics,
+            self.receipts.run_ids[trial],
+            self._new_points(trial, steps),
             list(itertools.starmap(Param, params.items())),
             list(itertools.starmap(RunTag, tags.items())),
             synchronous=True,
         )
-        for entry in entries:
-            if "files" in entry:
-                self.client.log_artifacts(run_id, str(self.folder / entry["files"]))
-            if "model" in entry and trial not in self.receipts.model_uris:
-                self._log_model(trial, self.folder / entry["model"])
-            if entry.get("model_of") is not None:
-                self._link_model(run_id, self.receipts.model_uris[entry["model_of"]])
-            if "status" in entry:
-                self.client.set_terminated(run_id, entry["status"], entry["time"])
 
-    def _log_model(self, trial: int | None, files: Path) -> None:
-        from bp_pipelines.tracking.models import log_model
-
+    def _log_the_rest(self, trial: int | None, steps: list[Step]) -> None:
         run_id = self.receipts.run_ids[trial]
-        # An attempt that was cut short has left a model, which is finished rather than doubled.
-        begun = self.client.search_logged_models([self._experiment()], f"source_run_id = '{run_id}'")
-        uri = f"models:/{log_model(self.client, self._experiment(), run_id, files, begun[0] if begun else None)}"
-        self._link_model(run_id, uri)
-        self.note(trial=trial, model_uri=uri)
+        for entry, update in steps:
+            if files := self.folder.files_of(entry.event):
+                self.client.log_artifacts(run_id, str(files))
+            if update.model_of is not None:
+                self._link_model(run_id, self._model_uri(update.model_of))
+            if update.ends_as:
+                self.client.set_terminated(run_id, MLFLOW_STATUS[update.ends_as], entry.time)
+
+    def _model_uri(self, trial: int) -> str:
+        """Logs the trial's model, unless that has been done."""
+        if trial not in self.receipts.model_uris:
+            from bp_pipelines.tracking.models import log_model
+
+            stored = StoredRun.in_folder(self.folder.trial_files(trial))
+            model_id = log_model(self.client, self._experiment(), self.receipts.run_ids[trial], stored)
+            self.note(Receipt(trial=trial, model_uri=f"models:/{model_id}"))
+        return self.receipts.model_uris[trial]
 
     def _link_model(self, run_id: str, uri: str) -> None:
         outputs = self.client.get_run(run_id).outputs

@@ -14,42 +14,48 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from bp_pipelines.records.folder import JobFolder
+from bp_pipelines.tracking.receipts import Receipt, SenderState
+
 if TYPE_CHECKING:
     from bp_pipelines.tracking.sender import Sender
 
-_GATHER_SECONDS = 2.0  # a call costs much the same for one point as for a hundred
+_GATHER_SECONDS = 2.0  # points are gathered for this long, since a call costs much the same for one as for a hundred
 _RETRY_SECONDS = 2.0
+_POLL_SECONDS = 0.05
 
 
 def _follow(sender: "Sender", complete: threading.Event, driver_gone: threading.Event) -> None:
-    resumed, started = bool(sender.receipts.run_ids), time.monotonic()
+    is_marked, started = False, time.monotonic()
     while not driver_gone.is_set():
         try:
-            if resumed:
-                sender.mark_unfinished("RUNNING")
-                resumed = False
-            if (sent := sender.send_batch()) < sender.BATCH_ENTRIES:
-                gather = min(
-                    _GATHER_SECONDS, (time.monotonic() - started) / 30
-                )  # a short job should not end on a backlog
-                driver_gone.wait(0 if sent else 0.05) if complete.is_set() else complete.wait(max(0.05, gather))
+            if not is_marked:
+                sender.mark_resumed()
+                is_marked = True
+            sent = sender.send_batch()
         except Exception as error:
             sender.fail(error)
             driver_gone.wait(_RETRY_SECONDS)
+            continue
+        if not complete.is_set() and sent < sender.BATCH_ENTRIES:
+            # The pause grows with the job's age, so that a short job does not end with a backlog.
+            complete.wait(max(_POLL_SECONDS, min(_GATHER_SECONDS, (time.monotonic() - started) / 30)))
+        elif not sent:
+            driver_gone.wait(_POLL_SECONDS)
 
 
 def _wind_up(sender: "Sender") -> None:
     try:
-        sender.mark_unfinished("KILLED")  # at once, since the backlog may take longer than we are given
+        sender.mark_killed()  # at once, since the backlog may take longer than this process is given
         if sum(iter(sender.send_batch, 0)):
-            sender.mark_unfinished("KILLED")
-        sender.note(state="killed")
+            sender.mark_killed()
+        sender.note(Receipt(SenderState.KILLED))
     except Exception as error:
         sender.fail(error)
 
 
 def main() -> None:
-    folder, complete, driver_gone = Path(sys.argv[1]), threading.Event(), threading.Event()
+    folder, complete, driver_gone = JobFolder(Path(sys.argv[1])), threading.Event(), threading.Event()
 
     def watch() -> None:
         sys.stdin.readline()  # the driver writes a line when the journal is complete
@@ -61,7 +67,7 @@ def main() -> None:
     gc.set_threshold(200_000)  # by default, collecting takes a quarter of MLflow's import
     from bp_pipelines.tracking.sender import Sender
 
-    with FileLock(folder / "sender.lock"):
+    with FileLock(folder.sender_lock):
         sender = Sender(folder, os.environ["MLFLOW_TRACKING_URI"], sys.argv[2])
         if sender.open():
             _follow(sender, complete, driver_gone)

@@ -1,103 +1,106 @@
-"""Opening an MLflow store quickly, or failing quickly."""
+"""Opening an MLflow store quickly, or failing quickly. The schema of a store that exists is never changed."""
 
-import fcntl
 import logging
-import os
-import sqlite3
 import tempfile
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
-from unittest.mock import patch
 
 import mlflow
 import sqlalchemy
+from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Experiment
+from mlflow.entities import Experiment, Run, ViewType
 from mlflow.exceptions import MlflowException
-from mlflow.store.db.utils import _initialize_tables
 
-from bp.cache import cache_folder
-from bp_pipelines.errors import InputError, brief, redact
+from bp.cache import cached
+from bp_pipelines.environment import environment
+from bp_pipelines.errors import InputError, brief
 from bp_pipelines.storage import write_atomically
+from bp_pipelines.tracking import mlflow_internals
 from bp_pipelines.tracking.location import sqlite_file
 
 _ANSWER_SECONDS = 8
-_LOCATIONS = [
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "storage_location"),
-]
+_CREATION_LOCK = 0x6270  # any number will do, as long as every bp uses the same
 _FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # else the UI opens on traces of language models
 
 
-def _empty_sqlite() -> bytes:
-    """MLflow's migrations take seconds, so their result is kept for each version of it."""
-    kept = cache_folder() / f"mlflow-{mlflow.__version__}.db"
-    with suppress(OSError):
-        return kept.read_bytes()
+def _make_empty_sqlite() -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder) / "draft.db"
         engine = sqlalchemy.create_engine(f"sqlite:///{draft}")
         sqlalchemy.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=OFF"))
-        _initialize_tables(engine)
+        mlflow_internals.create_tables(engine)
         engine.dispose()
-        content = draft.read_bytes()
-    with suppress(OSError):
-        write_atomically(kept, content)
-    return content
+        return draft.read_bytes()
 
 
-def _follow_move(path: Path) -> None:
-    """MLflow stores artifacts' places as absolute paths, which go stale when a project is moved or copied."""
-    here = path.parent / "mlruns"
-    with closing(sqlite3.connect(path, timeout=20)) as database, database:
-        query = (
-            "SELECT artifact_location, (SELECT run_uuid FROM runs WHERE experiment_id = e.experiment_id AND status = "
-        )
-        query += "'FINISHED' LIMIT 1) FROM experiments e WHERE artifact_location LIKE '/%/mlruns'"
-        for old, run_id in database.execute(query).fetchall():
-            if old != str(here) and run_id and (here / run_id).is_dir():
-                for table, column in _LOCATIONS:
-                    moved = (
-                        f"UPDATE {table} SET {column} = ? || substr({column}, ?) WHERE instr({column} || '/', ?) = 1"
-                    )
-                    database.execute(moved, (str(here), len(old) + 1, old + "/"))
+def _create_sqlite_if_new(uri: str, path: Path) -> None:
+    """Two commands may start together on a new store. The lock's file exists only while the store is being made."""
+    lock = path.with_name(f"{path.name}.lock")
+    if not path.exists() or lock.exists():
+        with FileLock(lock):
+            if not path.exists():
+                # MLflow takes seconds to make its tables, so one empty store is kept for each version of it.
+                write_atomically(path, cached(f"mlflow-{mlflow.__version__}.db", _make_empty_sqlite))
+                MlflowClient(uri)  # which adds the default experiment
+            lock.unlink(missing_ok=True)
 
 
-def _ensure_sqlite(uri: str, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)  # two commands may start together on a new store
-        if not path.exists():
-            write_atomically(path, _empty_sqlite())
-            MlflowClient(uri)  # which adds the default experiment
-        _follow_move(path)
-    finally:
-        os.close(folder)
+def _check_schema(engine: sqlalchemy.Engine, uri: str) -> None:
+    """MLflow would migrate an older store in place, and its owner's MLflow could then no longer open it."""
+    found, needed = mlflow_internals.schema_versions(engine)
+    if found == needed and mlflow_internals.has_all_tables(engine):
+        return
+    if not mlflow_internals.has_any_table(engine):
+        raise InputError(f"{uri} holds other tables and no MLflow store: set tracking.uri to a database of its own")
+    raise InputError(
+        f"the MLflow store at {uri} has schema version {found}, and bp's MLflow {mlflow.__version__} needs {needed}. "
+        "It was left as it is.\nSet tracking.uri to another store, such as tracking.uri=sqlite:///bp.db. Or, if it is "
+        f"from an older MLflow that no longer needs to open it, back it up and run: mlflow db upgrade {uri}"
+    )
+
+
+def _create_or_check_database(uri: str) -> None:
+    impatient = {"connect_timeout": _ANSWER_SECONDS} if uri.startswith(("postgresql", "mysql")) else {}
+    engine = sqlalchemy.create_engine(uri, connect_args=impatient, poolclass=sqlalchemy.NullPool)
+    with engine.connect() as connection:  # this fails at once, where MLflow would retry for minutes
+        if engine.name == "postgresql":  # so that a store that another command is still making is not taken for old
+            connection.execute(sqlalchemy.select(sqlalchemy.func.pg_advisory_xact_lock(_CREATION_LOCK)))
+        if sqlalchemy.inspect(engine).get_table_names():
+            _check_schema(engine, uri)
+        else:
+            MlflowClient(uri)
+
+
+def impatiently() -> AbstractContextManager[None]:
+    """Within this, a call to a server that is down fails in seconds."""
+    return environment(MLFLOW_HTTP_REQUEST_MAX_RETRIES="0", MLFLOW_HTTP_REQUEST_TIMEOUT=str(_ANSWER_SECONDS))
 
 
 def open_store(uri: str, experiment: str) -> tuple[MlflowClient, Experiment | None]:
     logging.getLogger("mlflow").setLevel(logging.ERROR)
-    impatient = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": str(_ANSWER_SECONDS)}
     try:
         if path := sqlite_file(uri):
-            _ensure_sqlite(uri, path)
-        elif uri.startswith(("postgresql", "mysql")):  # MLflow would retry for minutes
-            sqlalchemy.create_engine(uri, connect_args={"connect_timeout": _ANSWER_SECONDS}).connect().close()
-        with patch.dict(os.environ, impatient):
+            _create_sqlite_if_new(uri, path)
+        if mlflow_internals.is_database(uri):
+            _create_or_check_database(uri)
+        if path:
+            mlflow_internals.follow_move(path)
+        with impatiently():
             client = MlflowClient(uri)
             return client, client.get_experiment_by_name(experiment)
+    except InputError:
+        raise
     except Exception as error:
         cause = error
         while isinstance(cause.__context__, Exception):
             cause = cause.__context__
-        raise InputError(f"cannot open MLflow at tracking.uri={redact(uri)}: {brief(cause)}") from None
+        raise InputError(f"cannot open MLflow at tracking.uri={uri}: {brief(cause)}") from None
 
 
 def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
-    """Makes the experiment if it is new. Beside a SQLite file, artifacts go beside it too."""
+    """Makes the experiment if it is new. With a SQLite file, artifacts go to a folder beside it."""
     if found := client.get_experiment_by_name(name):
         return str(found.experiment_id)
     path = sqlite_file(uri)
@@ -107,3 +110,15 @@ def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
         if found := client.get_experiment_by_name(name):  # another command made it first
             return str(found.experiment_id)
         raise
+
+
+def all_runs(
+    client: MlflowClient, experiments: list[str], where: str, view: int = ViewType.ACTIVE_ONLY, page: int = 1000
+) -> Iterator[Run]:
+    """Newest first."""
+    token = None
+    while experiments:
+        found = client.search_runs(experiments, where, view, page, ["attributes.start_time DESC"], token)
+        yield from found
+        if not (token := found.token):
+            return

@@ -1,4 +1,4 @@
-"""The driver's hold on its sender. The driver itself never imports MLflow to train."""
+"""How the driver starts its sender, waits for it and stops it. The driver itself never imports MLflow to train."""
 
 import os
 import subprocess
@@ -6,21 +6,21 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from bp_pipelines.config.schema import Tracking
 from bp_pipelines.errors import InputError
-from bp_pipelines.tracking.location import is_new_store
-from bp_pipelines.tracking.receipts import Receipts
+from bp_pipelines.records.folder import JobFolder
+from bp_pipelines.tracking.location import is_new_store, sqlite_file
+from bp_pipelines.tracking.receipts import Receipts, SenderState
 
 _OPEN_SECONDS = 120  # the sender gives up on a silent server long before; this is for a new database on a slow machine
 
 
 class Tracker:
-    def __init__(self, folder: Path, tracking: Tracking) -> None:
-        self._tracking = tracking
-        self._need_not_wait = is_new_store(tracking.uri) and not (folder / "receipts.jsonl").exists()
-        self.receipts = Receipts(folder)
+    def __init__(self, folder: JobFolder, tracking: Tracking) -> None:
+        self._tracking, self.is_local = tracking, sqlite_file(tracking.uri) is not None
+        self._need_not_wait = is_new_store(tracking.uri) and not folder.receipts.exists()
+        self.receipts = Receipts(folder.receipts)
         self.receipts.answered = False
         # The URI may hold a password, so it goes by the environment.
         environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_RUN_ID"} | {
@@ -30,7 +30,7 @@ class Tracker:
             "OPENBLAS_NUM_THREADS": "1",
         }
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "bp_pipelines.tracking.sending", str(folder), tracking.experiment],
+            [sys.executable, "-P", "-m", "bp_pipelines.tracking.sending", str(folder.path), tracking.experiment],
             env=environment,
             bufsize=0,
             stdin=subprocess.PIPE,
@@ -48,7 +48,7 @@ class Tracker:
             if not self.receipts.answered and (not alive or time.monotonic() > deadline):
                 raise InputError("cannot open MLflow: the process that talks to it did not start")
             time.sleep(0.02)
-        if self.receipts.answered and self.receipts.state == "refused":
+        if self.receipts.answered and self.receipts.state == SenderState.REFUSED:
             raise InputError(str(self.receipts.error))
 
     def deliver(self, journal_size: int, say: Callable[[str], None]) -> str | None:
@@ -64,7 +64,7 @@ class Tracker:
                 last_progress = time.monotonic()
             elif not alive:
                 return receipts.error or "the process that talks to MLflow has ended"
-            # Silence may be a large upload; an error is not.
+            # A silent sender may be busy with a large upload, so it is given longer than one that reports errors.
             if time.monotonic() - last_progress > (patience if receipts.error else max(10 * patience, _OPEN_SECONDS)):
                 return receipts.error or "it does not answer"
             if started and time.monotonic() - started > 5:

@@ -104,7 +104,7 @@ def _update_rows(
 
 @compiled
 def apply_total(run: Run, layer: Layer, thread: int, step: Pointer) -> None:
-    """This thread's share of the update from a team's gradient, which is read in its own order."""
+    """This thread's share of the update from the workers' summed gradient, which is read in its own order."""
     links, columns = 1 + layer.fan_in, layer.columns
     for row in range(links * thread // run.threads, links * (thread + 1) // run.threads):
         for column in range(0, columns, PANEL):

@@ -1,0 +1,28 @@
+"""Choosing where a job's trials run."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+from bp.engines.compiled import library
+from bp_pipelines.cluster.connection import connect
+from bp_pipelines.cluster.demand import Demand, group_shape
+from bp_pipelines.cluster.executor import Executor, InProcessExecutor
+from bp_pipelines.config.schema import Cluster
+
+
+@contextmanager
+def open_executor(cluster: Cluster, demand: Demand, say: Callable[[str], None]) -> Iterator[Executor]:
+    shape, is_local = group_shape(cluster, demand, say), cluster.address == "local"
+    if is_local:
+        for dtype in demand.compiled:
+            library.machine_code(dtype)  # compiled here and not in a worker, so that the user hears of the wait
+    if is_local and shape.workers == shape.most == 1:
+        with closing(InProcessExecutor(shape.threads, cluster.wait_seconds, say)) as in_process:
+            yield in_process
+        return
+    with connect(cluster.address, shape, say) as is_private:
+        from bp_pipelines.cluster.nodes import Nodes
+        from bp_pipelines.cluster.on_ray import RayExecutor
+
+        with closing(RayExecutor(Nodes(shape, say, trusted=is_private), cluster.wait_seconds, say)) as on_ray:
+            yield on_ray

@@ -1,0 +1,85 @@
+"""Every use of a private part of Ray. When a new Ray breaks something, look here first."""
+
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+_TOKEN_LOADER = "ray._raylet:AuthenticationTokenLoader.instance"
+_GCS_CLIENT = "ray._raylet:GcsClient"
+_LOCAL_NODE_IDS = "ray._private.services:find_node_ids"
+_MAY_LISTEN_ON_LAN = "ray._private.ray_constants:ENABLE_RAY_CLUSTER"
+_PRINTS_WORKER_ERRORS = "ray._private.worker:_worker_logs_enabled"
+_DASHBOARD_CHECK = "ray._private.utils:get_dashboard_dependency_error"
+_MONITORS = [f"ray._private.node:Node.start_{name}" for name in ("api_server", "monitor", "log_monitor")]
+_COMMAND_LINE = "ray.scripts.scripts"
+
+# A test looks each of these up, so that it fails by name when Ray moves one.
+PARTS = [_TOKEN_LOADER, _GCS_CLIENT, _LOCAL_NODE_IDS, _MAY_LISTEN_ON_LAN, _PRINTS_WORKER_ERRORS, _DASHBOARD_CHECK]
+PARTS += [*_MONITORS, _COMMAND_LINE]
+START_COMMAND = [sys.executable, "-P", "-u", "-m", _COMMAND_LINE, "start"]
+
+
+def _replace(part: str, value: Any) -> Any:
+    """Returns what was there."""
+    module, _, path = part.partition(":")
+    owner_path, _, name = path.rpartition(".")
+    owner = pkgutil.resolve_name(f"{module}:{owner_path}")
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    return before
+
+
+@contextmanager
+def _replaced(part: str, value: Any) -> Iterator[None]:
+    before = _replace(part, value)
+    try:
+        yield
+    finally:
+        _replace(part, before)
+
+
+@contextmanager
+def private_cluster_settings() -> Iterator[None]:
+    """Ray reads its token and its network setting once, but this process may use several clusters in turn."""
+    tokens = pkgutil.resolve_name(_TOKEN_LOADER)()
+    tokens.reset_cache()
+    try:
+        with _replaced(_MAY_LISTEN_ON_LAN, False):
+            yield
+    finally:
+        tokens.reset_cache()
+
+
+@contextmanager
+def without_worker_errors() -> Iterator[None]:
+    """bp reports a lost worker in its own words."""
+    with _replaced(_PRINTS_WORKER_ERRORS, False):
+        yield
+
+
+def cluster_node_ids(address: str) -> set[str]:
+    return {node.hex() for node in pkgutil.resolve_name(_GCS_CLIENT)(address=address).get_all_node_info(timeout=10)}
+
+
+def local_node_ids() -> set[str]:
+    return set(pkgutil.resolve_name(_LOCAL_NODE_IDS)())
+
+
+def start_lean_head(folder: Path, cpus: int, gpus: int) -> str:
+    """Returns its address. Nobody watches a private Ray, so it runs without the processes that monitor it."""
+    import ray
+
+    for monitor in _MONITORS:
+        _replace(monitor, lambda *_, **__: None)
+    _replace(_DASHBOARD_CHECK, ImportError)  # so that its agent loads as little as it can
+    lean = {
+        "enable_metrics_collection": False,
+        "event_stats": False,
+        "raylet_report_resources_period_milliseconds": 1000,
+    }
+    quiet: dict[str, Any] = {"include_dashboard": False, "log_to_driver": False, "_system_config": lean}
+    ray.init("local", num_cpus=cpus, num_gpus=gpus, _temp_dir=str(folder), **quiet)
+    return str(ray.get_runtime_context().gcs_address)

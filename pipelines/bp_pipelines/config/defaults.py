@@ -1,0 +1,55 @@
+"""The numbers behind every `auto`.
+
+A job stores them when it starts, and settles all its trials by that copy. So a later bp may change them, and a job
+that it resumes still goes on as it began. A new field needs a migration that gives older jobs their old behaviour.
+"""
+
+from bp.shards import SHARDS_BY_BATCH_SIZE
+from bp_pipelines.config.schema import Section
+
+
+class Regularisation(Section):
+    dropout: float
+    relu_init: str
+    other_init: str
+    most_decay: float
+    decay_per_epoch: float | None  # lowers the weight decay on a long table, which has many updates in an epoch
+
+
+class Defaults(Section):
+    epochs: int
+    batch_sizes: tuple[tuple[int, int], ...]  # (fewest training rows, batch size)
+    shards: tuple[tuple[int, int], ...]  # (smallest batch size, shards)
+
+    # A table with ramps, or with very few rows, overfits without strong regularisation. Other data underfits with it.
+    strong: Regularisation
+    mild: Regularisation
+    very_few_rows: int
+
+    table_scale: str
+    array_scale: str
+    knots: int  # of the curve that takes a number to its normal score
+    rows_per_bin: int
+    fewest_rows_for_bins: int
+    most_bins: int
+    # Ramps multiply a table's width, so the ramps of all its columns together are held to both of these.
+    most_ramps: int
+    most_ramp_cells: int
+
+
+DEFAULTS = Defaults(
+    epochs=40,
+    batch_sizes=((0, 32), (1000, 64), (2000, 128), (8000, 256)),
+    shards=SHARDS_BY_BATCH_SIZE,
+    strong=Regularisation(dropout=0.35, relu_init="fan_in", other_init="fan_in", most_decay=2, decay_per_epoch=100),
+    mild=Regularisation(dropout=0.1, relu_init="he", other_init="glorot", most_decay=0.01, decay_per_epoch=None),
+    very_few_rows=500,
+    table_scale="quantile",
+    array_scale="standard",
+    knots=128,
+    rows_per_bin=64,
+    fewest_rows_for_bins=256,
+    most_bins=128,
+    most_ramps=2048,
+    most_ramp_cells=200_000_000,
+)

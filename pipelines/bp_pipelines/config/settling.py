@@ -1,0 +1,71 @@
+"""Replacing each `auto` in a config with its value, from a job's stored defaults and a few facts about its data."""
+
+from typing import Any
+
+from bp.network import choose_output
+from bp.shards import default_shards
+from bp_pipelines.config.defaults import Defaults, Regularisation
+from bp_pipelines.config.schema import Data, Model, RunConfig
+from bp_pipelines.errors import InputError
+
+# A setting without effect is given these values, so that equal runs have equal configs.
+_UNUSED_BY = {"adam": {"momentum": 0.0}, "sgd": {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8}}
+_WITHOUT_HIDDEN_LAYERS = {"dropout": 0.0, "activation": "relu"}
+_WIDTH_IF_NONE_IS_GIVEN = 128
+
+
+def _or(value: Any, automatic: Any) -> Any:
+    return automatic if value == "auto" else value
+
+
+def settle_target_scaling(config: RunConfig) -> Data:
+    """An output that squashes its values cannot reach a standardised target."""
+    is_unbounded = config.model.output in ("auto", "identity") and config.model.loss != "cross_entropy"
+    return config.data.model_copy(update={"scale_target": _or(config.data.scale_target, is_unbounded)})
+
+
+def _hidden(model: Model) -> tuple[int, ...]:
+    if model.depth is None and model.width is None:
+        return model.hidden
+    width = model.width or (model.hidden[0] if model.hidden else _WIDTH_IF_NONE_IS_GIVEN)
+    return (width,) * (len(model.hidden) if model.depth is None else model.depth)
+
+
+def _model(model: Model, regularisation: Regularisation, classes: int) -> dict[str, Any]:
+    try:
+        output, loss = choose_output(model.output, model.loss, classes)
+    except ValueError as error:
+        raise InputError(f"model.loss and model.output do not fit the data: {error}") from None
+    hidden = _hidden(model)
+    init = regularisation.relu_init if hidden and model.activation == "relu" else regularisation.other_init
+    settled = {"hidden": hidden, "depth": None, "width": None, "output": output, "loss": loss}
+    settled |= {"dropout": _or(model.dropout, regularisation.dropout), "init": _or(model.init, init)}
+    return settled if hidden else settled | _WITHOUT_HIDDEN_LAYERS
+
+
+def _weight_decay(regularisation: Regularisation, batch_size: int, rows: int) -> float:
+    if regularisation.decay_per_epoch is None:
+        return regularisation.most_decay
+    return float(f"{min(regularisation.most_decay, regularisation.decay_per_epoch * batch_size / rows):.2g}")
+
+
+def settle(config: RunConfig, defaults: Defaults, rows: int, classes: int) -> RunConfig:
+    """`config.data` must be settled already. `rows` are the training rows, and `classes` is 0 for regression."""
+    data, optimizer, train = config.data, config.optimizer, config.train
+    overfits = bool(data.bins) or (data.scale == "quantile" and rows < defaults.very_few_rows)
+    regularisation = defaults.strong if overfits else defaults.mild
+    batch_size = _or(train.batch_size, max(size for fewest, size in defaults.batch_sizes if rows >= fewest))
+    sections = {
+        "model": _model(config.model, regularisation, classes),
+        "optimizer": {
+            "weight_decay": _or(optimizer.weight_decay, _weight_decay(regularisation, batch_size, rows)),
+            **_UNUSED_BY[optimizer.name],
+        },
+        "train": {
+            "batch_size": batch_size,
+            "epochs": _or(train.epochs, defaults.epochs),
+            "shards": _or(train.shards, default_shards(batch_size, defaults.shards)),
+        },
+    }
+    settled = {name: getattr(config, name).model_copy(update=values) for name, values in sections.items()}
+    return config.model_copy(update=settled)

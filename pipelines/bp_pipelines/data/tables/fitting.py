@@ -1,0 +1,118 @@
+"""Fitting a table's encoding on its training rows."""
+
+import numpy as np
+import pandas as pd
+
+from bp import exact
+from bp.arrays import HostArray
+from bp_pipelines.config.defaults import Defaults
+from bp_pipelines.config.schema import Data
+from bp_pipelines.data.scaling import fit_scaling
+from bp_pipelines.data.source import Source
+from bp_pipelines.data.tables.roles import Role, counts_rows, useless_category
+from bp_pipelines.inference.cells import Series, level_key
+from bp_pipelines.inference.dates import part_of
+from bp_pipelines.inference.encoder import Column
+from bp_pipelines.inference.features import Category, Number, locate
+
+_REMEMBERED_LEVELS = 10_000
+
+
+def _spread(count: int, most: int) -> HostArray:
+    """Up to `most` + 1 evenly spaced places among `count`, with the first and the last."""
+    intervals = min(most, count - 1)
+    return np.arange(intervals + 1) * (count - 1) // intervals
+
+
+def _normal_scores(share: HostArray) -> HostArray:
+    """Tukey's lambda approximation to the normal quantile. It is within 0.02 up to 3, and needs only exp and log."""
+    lower, upper = (exact.exp(np, 0.14 * exact.log(np, each)) for each in (share, 1 - share))
+    return np.asarray(4.91 * (lower - upper))
+
+
+def _fit_number(values: HostArray, part: str, scale: str, bins: int, most_knots: int) -> Number | None:
+    """None for a constant."""
+    gaps = np.isnan(values)
+    present = np.sort(values[~gaps])
+    distinct = np.unique(present)
+    if not len(present) or (len(distinct) == 1 and not gaps.any() and scale != "none"):
+        return None
+    fill = float(present[(len(present) - 1) // 2])
+    filled = np.where(gaps, fill, values)
+    (offset,), (spread,) = fit_scaling(filled[:, None], "none" if scale == "none" else "standard")
+    knots = scores = edges = centres = np.empty(0)
+    if scale == "quantile" and len(distinct) > 2:
+        knots = np.unique(present[_spread(len(present), most_knots)])
+        middle_ranks = present.searchsorted(knots, "left") + present.searchsorted(knots, "right")
+        scores = _normal_scores(np.clip(middle_ranks / (2 * len(present)), 1e-3, 1 - 1e-3))
+    if bins and len(distinct) > 2:
+        edges = distinct[_spread(len(distinct), bins)]
+        interval, along = locate(filled, edges)
+        past = len(filled) - np.cumsum(np.bincount(interval, minlength=len(edges) - 1))
+        centres = (past + np.bincount(interval, along, len(edges) - 1)) / len(filled)
+    return Number(
+        part, fill, bool(gaps.any()), offset, spread, *(each.tolist() for each in (knots, scores, edges, centres))
+    )
+
+
+def _fit_category(column: Series, most: int) -> Category | None:
+    codes, spellings = pd.factorize(column)  # in order of appearance, so that how a level is spelt changes nothing
+    keys = pd.factorize(np.array(list(map(level_key, spellings)), object))[0]
+    levels, counts = spellings[np.unique(keys, return_index=True)[1]], np.bincount(keys[codes])
+    by_count = np.argsort(-counts, kind="stable")
+    common = int(min(most, (counts >= min(2 + len(column) // 2000, 10, len(column) // 20)).sum()))
+    if len(levels) == 1 or not common:
+        return None
+    names = [str(levels[code]) for code in by_count[: _REMEMBERED_LEVELS + common]]
+    return Category(names[:common], common < len(levels), names[common:])
+
+
+def automatic_bins(rows: int, defaults: Defaults) -> int:
+    """A bin needs some rows to be learnt from."""
+    return min(defaults.most_bins, rows // defaults.rows_per_bin) if rows >= defaults.fewest_rows_for_bins else 0
+
+
+def useful_roles(source: Source, training: pd.DataFrame, config: Data) -> dict[str, Role]:
+    """The source's roles, with identifiers and free text dropped."""
+    roles = dict(source.roles or {})
+    guessed = [name for name in training.columns if name not in source.given]
+    for name in guessed:
+        if roles[name].kind == "category" and (reason := useless_category(training[name])):
+            roles[name] = Role("dropped", reason)
+    counters = [name for name in guessed if roles[name].kind == "number" and counts_rows(name, source.main.x[name])]
+    # A counter that is the only input must be meant as one.
+    if config.scale != "none" and len(counters) < sum(role.kind != "dropped" for role in roles.values()):
+        roles |= dict.fromkeys(counters, Role("dropped", "identifier"))
+    return roles
+
+
+def _parts(role: Role) -> tuple[str, ...]:
+    """The numbers that a column is turned into."""
+    if role.kind in ("category", "dropped"):
+        return ()
+    return ("value", "weekday", "month", "hour") if role.kind == "date" else ("value",)
+
+
+def allowed_bins(training: pd.DataFrame, roles: dict[str, Role], config: Data, defaults: Defaults) -> int:
+    """`data.bins`, lowered until the ramps of all the columns together fit their budget."""
+    sample = training.iloc[:: len(training) // 20_000 + 1]
+    values = (part_of(sample[name].to_numpy(), part) for name, role in roles.items() for part in _parts(role))
+    distinct = [len(np.unique(each)) for each in values]
+    budget = min(defaults.most_ramps, defaults.most_ramp_cells // len(training))
+    bins = min(int(config.bins), budget)
+    while sum(min(bins, count - 1) for count in distinct if count > 2) > budget:
+        bins -= 1
+    return bins if bins > 1 else 0
+
+
+def fit_columns(training: pd.DataFrame, roles: dict[str, Role], config: Data, defaults: Defaults) -> list[Column]:
+    """Those that are neither dropped nor constant."""
+    columns, how = [], (config.scale, int(config.bins), defaults.knots)
+    for name, role in roles.items():
+        if role.kind == "category":
+            category = _fit_category(training[name], config.max_categories)
+            columns.append(Column(name, role.kind, "", [category] if category else []))
+        elif role.kind != "dropped":
+            fitted = [_fit_number(part_of(training[name].to_numpy(), part), part, *how) for part in _parts(role)]
+            columns.append(Column(name, role.kind, role.detail, [each for each in fitted if each]))
+    return [column for column in columns if column.features]

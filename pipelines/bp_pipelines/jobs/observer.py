@@ -1,0 +1,41 @@
+"""What a job needs from those who show it to people. The job itself prints nothing and draws nothing."""
+
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from bp.arrays import HostArray
+from bp.training import Scores
+from bp_pipelines.data.prepared import Prepared
+from bp_pipelines.inference.encoder import Target
+from bp_pipelines.records.events import Event
+from bp_pipelines.records.history import History
+from bp_pipelines.records.results import SweepResult
+from bp_pipelines.records.spec import Header
+
+
+class Observer(Protocol):
+    def say(self, text: str) -> None: ...
+
+    def see_data(self, data: Prepared) -> None:
+        """Called once for each way in which the job reads a file."""
+
+    def watching(self, header: Header, history: History) -> AbstractContextManager[None]:
+        """Trials are trained within this. The history already holds each event by the time that it is seen."""
+
+    def see(self, event: Event) -> None: ...
+
+
+class Illustrator(Protocol):
+    """Makes the pictures and tables that go with a result. They are returned as files, by name."""
+
+    def warm_up(self) -> None:
+        """Called when the job is about to wait for something else."""
+
+    def winner_files(
+        self, curve: list[Scores], kept_epoch: int, target: Target, part: str, actual: HostArray, predicted: HostArray
+    ) -> dict[str, bytes]: ...
+
+    def sweep_files(
+        self, sweep: SweepResult, curves_of: Callable[[Collection[int]], dict[int, list[Scores]]]
+    ) -> dict[str, bytes]: ...

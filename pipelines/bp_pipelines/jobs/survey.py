@@ -1,0 +1,63 @@
+"""Checking a job's whole space before its first trial, and finding out what it will need."""
+
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from bp_pipelines.cluster.demand import Demand
+from bp_pipelines.config.space import Point
+from bp_pipelines.jobs.planning import Planner, Trial
+from bp_pipelines.records.spec import Spec
+from bp_pipelines.search.scoring import choose_metric
+
+
+@dataclass(frozen=True)
+class Survey:
+    grid: list[Point]  # a grid's points, less those that come to the same config as an earlier one
+    settings: int
+    wave: int  # how many settings are proposed together
+    losses_compare: bool
+    demand: Demand
+    data_name: str
+    inputs: dict[str, str]
+
+
+def config_key(trial: Trial) -> bytes:
+    return hashlib.sha256(trial.config.model_dump_json().encode()).digest()
+
+
+def metric_of(trial: Trial, asked: str, losses_compare: bool) -> str:
+    data = trial.data
+    facts = {"has_classes": bool(data.target.labels), "has_valid_rows": bool(data.rows["valid"])}
+    return choose_metric(asked, data.name, losses_compare=losses_compare, **facts)
+
+
+def _loss_scale(trial: Trial) -> tuple[object, ...]:
+    """Two trials' losses can be compared only if all this is the same."""
+    network = trial.plan.network
+    return network.loss, network.output, network.widths[-1], tuple(trial.data.target.scale)
+
+
+def survey(spec: Spec, planner: Planner) -> Survey:
+    """Plans every point of a grid, or the corners of a search. Raises if any of them is not valid."""
+    space, sweep = spec.space, spec.sweep
+    is_grid, demand, loss_scales = sweep.method == "grid", Demand(), defaultdict(set)
+    grid: dict[bytes, Point] = {}
+    names: dict[str, None] = {}
+    inputs: dict[str, str] = {}
+    first_points: list[Point] = [{}] if space.is_default else []
+    for points in (first_points, space.grid() if is_grid else space.corners()):
+        for point in points:
+            trial = planner.trial(space.config(point))
+            metric_of(trial, sweep.metric, losses_compare=True)
+            demand = demand.including(trial.plan, trial.data.rows["train"])
+            loss_scales[trial.data.validation_set].add(_loss_scale(trial))
+            names[trial.data.name] = None
+            inputs |= trial.data.inputs
+            if is_grid:
+                grid.setdefault(config_key(trial), point)
+    settings = len(grid) if is_grid else int(sweep.trials)
+    wave = min(settings, sweep.wave) if sweep.method == "tpe" else settings
+    losses_compare = all(len(scales) == 1 for scales in loss_scales.values())
+    demand = replace(demand, trials=wave * sweep.repeats)
+    return Survey(list(grid.values()), settings, wave, losses_compare, demand, ", ".join(names), inputs)

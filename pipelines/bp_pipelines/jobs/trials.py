@@ -1,0 +1,80 @@
+"""A job's trials, by number. Each is planned again when it is needed, so a long sweep holds little for each."""
+
+from dataclasses import dataclass
+
+from bp_pipelines.config.schema import PATH_KEYS
+from bp_pipelines.config.space import Point
+from bp_pipelines.data.decisions import key_of
+from bp_pipelines.data.prepared import Prepared
+from bp_pipelines.jobs.planning import Planner, Trial
+from bp_pipelines.jobs.survey import config_key, metric_of
+from bp_pipelines.records import events
+from bp_pipelines.records.job import Job
+from bp_pipelines.records.results import trial_name
+from bp_pipelines.search.ranking import Setting
+from bp_pipelines.storage import Json
+
+
+@dataclass(frozen=True, slots=True)
+class _Listed:
+    point: Point  # with its own seed, if its setting is repeated
+    setting: Setting
+    split: str
+
+
+class Trials:
+    def __init__(self, job: Job, planner: Planner, losses_compare: bool) -> None:
+        self._job, self._planner, self._losses_compare = job, planner, losses_compare
+        self._listed: list[_Listed] = []
+        self.keys: set[bytes] = set()  # of the settings so far
+
+    def add(self, point: Point) -> Setting:
+        """Gives the next numbers to the point's trials."""
+        first, sweep = len(self._listed), self._job.spec.sweep
+        trial = self._plan(first, point)
+        metric = metric_of(trial, sweep.metric, self._losses_compare)
+        setting = Setting(point, range(first, first + sweep.repeats), metric, trial.data.validation_set)
+        seeds = [{"seed": trial.config.seed + repeat} for repeat in range(sweep.repeats)] if sweep.repeats > 1 else [{}]
+        self._listed += [_Listed(point | seed, setting, key_of("split", trial.config.data)) for seed in seeds]
+        self.keys.add(config_key(trial))
+        return setting
+
+    def __getitem__(self, number: int) -> Trial:
+        return self._plan(number, self.point(number))
+
+    def point(self, number: int) -> Point:
+        return self._listed[number].point
+
+    def split(self, number: int) -> str:
+        """The same for trials that train on the same rows."""
+        return self._listed[number].split
+
+    def data_of(self, trial: Trial) -> Prepared:
+        return self._planner.data_of(trial)
+
+    def varied(self, number: int, trial: Trial) -> Json:
+        """The values that the trial really has for the swept keys. A setting without effect shows its default."""
+        spec, point, hidden = self._job.spec, self.point(number), trial.config.model.hidden
+        actual = trial.config.params() | {"model.depth": len(hidden), "model.width": hidden[0] if hidden else 0}
+        keys = [axis.key for axis in spec.space.axes] + ["seed"] * (spec.sweep.repeats > 1)
+        as_typed = {key: value for key, value in point.items() if key not in actual or key in PATH_KEYS}
+        return {key: as_typed[key] if key in as_typed else actual[key] for key in keys}
+
+    def started(self, number: int, trial: Trial) -> events.TrialStarted:
+        if self._job.is_sweep:
+            title = trial_name(number, self.varied(number, trial))
+        else:
+            shape, optimizer = "-".join(map(str, trial.plan.network.widths)), trial.plan.optimizer
+            title = f"{trial.data.name} {shape} {optimizer.name} lr={optimizer.lr:g}"
+        hashes = {role: digest for role, (_, digest) in trial.data.files.items()}
+        setting = self._listed[number].setting
+        return events.TrialStarted(number, trial.config, title, hashes, setting.metric, setting.validation_set)
+
+    def _plan(self, number: int, point: Point) -> Trial:
+        """A trial that was settled before, in this job or in the one that it reproduces, keeps that config."""
+        spec, history = self._job.spec, self._job.history
+        if number in history.trials:
+            return self._planner.trial(history.trials[number].started.config)
+        if spec.original and number in spec.original.configs:
+            return self._planner.trial(spec.original.configs[number])
+        return self._planner.trial(spec.space.config(point))

@@ -1,1 +1,0 @@
-"""A trained model: its encoder, its predictions and its stored form."""

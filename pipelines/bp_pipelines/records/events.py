@@ -1,0 +1,102 @@
+"""What can happen in a job. The journal stores these, and MLflow and the terminal are told of nothing else.
+
+A field called `files` holds the checksum of each file that was staged for the event.
+"""
+
+from dataclasses import dataclass, field
+
+from bp.training import Scores
+from bp_pipelines.config.schema import RunConfig
+from bp_pipelines.config.space import Point
+from bp_pipelines.records.results import Conclusion, RunResult
+from bp_pipelines.records.spec import Header
+from bp_pipelines.storage import Json
+
+
+@dataclass(frozen=True)
+class JobStarted:
+    """Always the first event. It is also the spare copy of job.json."""
+
+    header: Header
+
+
+@dataclass(frozen=True)
+class WaveProposed:
+    wave: int
+    points: list[Point]
+
+
+@dataclass(frozen=True)
+class TrialStarted:
+    trial: int
+    config: RunConfig  # with no `auto` left
+    title: str  # what tells it apart from others, in a few words
+    data_sha256: dict[str, str]  # of each data file, by its role
+    metric: str | None = None  # what it is ranked by
+    validation_set: str | None = None  # it is ranked among the trials that have the same
+
+
+@dataclass(frozen=True)
+class EpochsTrained:
+    trial: int
+    first_epoch: int
+    curve: list[Scores]
+
+
+@dataclass(frozen=True)
+class TrialPaused:
+    """It has reached a rung, and waits to hear whether it goes on."""
+
+    trial: int
+    rung: int
+    scores: Scores  # of the weights that it would keep
+    hosts: list[str]
+    platform: str | None
+
+
+@dataclass(frozen=True)
+class TrialEnded:
+    trial: int
+    result: RunResult
+    files: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class WinnerChosen:
+    """A single run that finishes is its own winner."""
+
+    trial: int
+
+
+@dataclass(frozen=True)
+class WinnerScored:
+    trial: int
+    varied: Json
+    test: Scores
+    baselines: dict[str, Scores]
+    files: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class JobEnded:
+    conclusion: Conclusion
+    winner: RunResult | None  # with its test scores
+    files: dict[str, int] = field(default_factory=dict)
+
+
+Event = (
+    JobStarted
+    | WaveProposed
+    | TrialStarted
+    | EpochsTrained
+    | TrialPaused
+    | TrialEnded
+    | WinnerChosen
+    | WinnerScored
+    | JobEnded
+)
+
+
+def trial_of(event: Event) -> int | None:
+    """None for an event of the whole job."""
+    return None if isinstance(event, JobStarted | WaveProposed | JobEnded) else event.trial

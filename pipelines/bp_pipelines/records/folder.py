@@ -1,0 +1,129 @@
+"""Where things lie in a job's folder under outputs/, and what state the folder is in. Nothing here changes it."""
+
+import hashlib
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from bp_pipelines.errors import Damaged
+from bp_pipelines.records import events, format1, journal
+from bp_pipelines.records.lines import LineReader
+from bp_pipelines.records.serial import from_json
+from bp_pipelines.records.spec import Header
+from bp_pipelines.storage import FORMAT, format_of, unseal
+
+OUTPUTS = Path("outputs")
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def header(self) -> Path:
+        return self.path / "job.json"
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal.jsonl"
+
+    @property
+    def receipts(self) -> Path:
+        return self.path / "receipts.jsonl"
+
+    @property
+    def driver_lock(self) -> Path:
+        return self.path / "driver.lock"
+
+    @property
+    def sender_lock(self) -> Path:
+        return self.path / "sender.lock"
+
+    @property
+    def marked(self) -> Path:
+        """It exists once the runs of a damaged or older job have been marked as killed."""
+        return self.path / "marked"
+
+    @property
+    def decisions(self) -> Path:
+        """How the data is read, split and encoded."""
+        return self.path / "data"
+
+    @property
+    def starting_weights(self) -> Path:
+        return self.path / "start"
+
+    def copy_of_weights(self, original: str) -> Path:
+        return self.starting_weights / f"{hashlib.sha256(original.encode()).hexdigest()[:16]}.safetensors"
+
+    def checkpoints(self, trial: int) -> Path:
+        return self.path / "checkpoints" / str(trial)
+
+    def trial_files(self, trial: int) -> Path:
+        return self.path / "trials" / str(trial)
+
+    @property
+    def winner_files(self) -> Path:
+        return self.path / "winner"
+
+    @property
+    def sweep_files(self) -> Path:
+        return self.path / "sweep"
+
+    def files_of(self, event: events.Event) -> Path | None:
+        """Where the files that go with an event are staged."""
+        match event:
+            case events.TrialEnded():
+                return self.trial_files(event.trial)
+            case events.WinnerScored():
+                return self.winner_files
+            case events.JobEnded() if self.sweep_files.exists() or event.files:
+                return self.sweep_files
+        return None
+
+
+@dataclass(frozen=True)
+class FoundHeader:
+    header: Header | None  # None if no copy of it is whole
+    format: int
+    is_damaged: bool  # whether job.json is
+
+    @property
+    def has_begun(self) -> bool:
+        """Without a header, it may have."""
+        return self.header is None or self.header.outline is not None
+
+
+def job_folders() -> list[JobFolder]:
+    """Those in the working folder. Other programs keep things under outputs/ too, so the name must be one of ours."""
+    found = (path.parent.absolute() for path in OUTPUTS.glob("*/job.json"))
+    return [JobFolder(path) for path in found if re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]{8}", path.name)]
+
+
+def find_header(folder: JobFolder) -> FoundHeader:
+    """From job.json, or else from the journal's first event."""
+    first = journal.parse(next(LineReader(folder.journal).new(), None))
+    spare = first.event.header if first and isinstance(first.event, events.JobStarted) else None
+    number, stored = FORMAT, None
+    with suppress(Damaged):
+        stored = unseal(folder.header.read_bytes())
+    if stored and "format" in stored:
+        number = format_of(stored, str(folder.header))
+        del stored["format"]
+        if number < FORMAT and spare:  # a migration was cut short, after it had written the journal
+            return FoundHeader(spare, FORMAT, is_damaged=True)
+        with suppress(KeyError, ValueError):
+            return FoundHeader(from_json(Header, format1.header(stored) if number == 1 else stored), number, False)
+    return FoundHeader(spare, FORMAT, is_damaged=True)
+
+
+def damaged_files(folder: JobFolder, found: FoundHeader) -> list[str]:
+    """The names of those of its three records that are damaged."""
+    lines = [path for path in (folder.journal, folder.receipts) if None in LineReader(path).new()]
+    is_emptied = found.format == FORMAT and found.has_begun and not any(LineReader(folder.journal).raw())
+    return [path.name for path in [folder.header] * found.is_damaged + [folder.journal] * is_emptied + lines]

@@ -1,0 +1,145 @@
+"""What a run and a sweep return, and print with --json."""
+
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+
+from bp_pipelines.config.overrides import as_text
+from bp_pipelines.storage import Json
+
+_HIGHER_IS_BETTER = ("valid_accuracy", "valid_auc", "valid_r2")
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    INTERRUPTED = "interrupted"
+    FINISHED = "finished"
+    PRUNED = "pruned"
+    DIVERGED = "diverged"
+    FAILED = "failed"
+
+    @property
+    def has_ended(self) -> bool:
+        return self not in (Status.RUNNING, Status.INTERRUPTED)
+
+    @property
+    def has_weights(self) -> bool:
+        return self in (Status.FINISHED, Status.PRUNED)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def cost(metric: str, score: float) -> float:
+    """The score, turned so that lower is better."""
+    return -score if metric in _HIGHER_IS_BETTER else score
+
+
+def varied_text(varied: Json) -> str:
+    """Swept keys and their values, such as `lr=0.01 depth=2`."""
+    names = (key if key == "data.seed" else key.rpartition(".")[2] for key in varied)
+    return " ".join(f"{name}={as_text(value)}" for name, value in zip(names, varied.values(), strict=True))
+
+
+def trial_name(number: int, varied: Json, mark: str = "") -> str:
+    """The mark comes early, since tables cut names short."""
+    return " ".join(filter(None, (f"#{number}", mark, varied_text(varied))))
+
+
+def best_scores(metrics: dict[str, float]) -> dict[str, float]:
+    """The kept weights' validation scores, under names that no curve has."""
+    return {f"best_{name}": value for name, value in metrics.items() if name.startswith("valid_")}
+
+
+def _printed(result: "RunResult | SweepResult") -> Json:
+    return {name: value for name, value in vars(result).items() if (name, value) != ("identical", None)}
+
+
+@dataclass(frozen=True)
+class RunResult:
+    status: Status
+    run_id: str | None = None
+    trial: int = 0
+    stopped_by: str | None = None
+    epochs: int = 0
+    best_epoch: int = 0
+    updates: int = 0
+    train_seconds: float = 0.0
+    params: Json = field(default_factory=dict)
+    varied: Json = field(default_factory=dict)  # its values of the keys that were swept
+    metrics: dict[str, float] = field(default_factory=dict)
+    baselines: dict[str, dict[str, float]] = field(default_factory=dict)  # constant and linear, for a winner
+    weights_sha256: str | None = None
+    last_weights_sha256: str | None = None
+    model_uri: str | None = None
+    hosts: list[str] = field(default_factory=list)  # of the workers that ended it
+    platform: str | None = None  # what else its bits depend on, for the engines where anything does
+    identical: bool | None = None  # for a reproduction
+    error: str | None = None
+
+    def to_json(self) -> Json:
+        """Validation scores go by their names in MLflow too."""
+        return _printed(self) | {"metrics": self.metrics | best_scores(self.metrics)}
+
+    def fingerprint(self) -> list[object]:
+        return [self.status, self.epochs, self.weights_sha256, self.last_weights_sha256]
+
+
+@dataclass(frozen=True)
+class Place:
+    trial: int  # the first of its repeats
+    score: float  # their mean
+    spread: float | None  # their standard deviation
+    pruned: bool
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Of the trials that were validated on one set of rows, best first. Pruned ones follow those that went further."""
+
+    metric: str
+    places: list[Place]
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """How a job ended."""
+
+    status: Status
+    best: int | None = None  # the winner's trial number
+    rankings: list[Ranking] = field(default_factory=list)
+    command: str | None = None
+    identical: bool | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    status: Status
+    run_id: str | None
+    trials: list[RunResult]
+    best: RunResult | None = None
+    rankings: list[Ranking] = field(default_factory=list)
+    command: str | None = None  # that trains the winner alone
+    identical: bool | None = None  # for a reproduction
+    error: str | None = None
+
+    @staticmethod
+    def concluded(run_id: str | None, trials: list[RunResult], end: Conclusion) -> "SweepResult":
+        best = next((trial for trial in trials if trial.trial == end.best), None)
+        return SweepResult(end.status, run_id, trials, best, end.rankings, end.command, end.identical, end.error)
+
+    def to_json(self) -> Json:
+        runs = {"trials": [trial.to_json() for trial in self.trials], "best": self.best and self.best.to_json()}
+        return _printed(self) | runs | {"rankings": [asdict(ranking) for ranking in self.rankings]}
+
+    def varied_keys(self) -> list[str]:
+        started = [trial.varied for trial in self.trials if trial.varied]
+        return [key for key in (started[0] if started else ()) if any(each[key] != started[0][key] for each in started)]
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the job. `result` is how far it had come."""
+
+    def __init__(self, result: RunResult | SweepResult) -> None:
+        super().__init__(result.error)
+        self.result = result

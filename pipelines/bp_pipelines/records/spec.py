@@ -1,0 +1,74 @@
+"""What a job is to do, and all that is needed to go on with it. None of it holds a password."""
+
+import getpass
+import platform
+import subprocess
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any, Literal
+
+from pydantic import Field
+
+from bp_pipelines.config.defaults import Defaults
+from bp_pipelines.config.schema import Cluster, RunConfig, Section, Sweep, Tracking
+from bp_pipelines.config.space import Point, Space
+from bp_pipelines.version import build
+
+Kind = Literal["run", "sweep"]
+
+
+class Original(Section):
+    """The job that a reproduction repeats."""
+
+    run_id: str
+    version: str
+    best: int | None
+    fingerprints: list[list[Any]]
+    configs: dict[int, RunConfig] = Field(default_factory=dict)  # as they were settled, by trial number
+    waves: list[list[Point]] = Field(default_factory=list)
+    pruned_at: int | None = None  # the epoch, when one pruned trial is repeated alone
+
+
+class Spec(Section):
+    kind: Kind
+    space: Space
+    sweep: Sweep
+    defaults: Defaults
+    command: list[str] = Field(default_factory=list)  # what the command that trains one trial alone starts with
+    provenance: dict[str, str]
+    original: Original | None = None
+    moved: dict[str, str] = Field(default_factory=dict)  # data files' paths, from what they were to what they are
+
+
+class Outline(Section):
+    """What is known once the data has been read and the space has been checked."""
+
+    data_name: str
+    trials: int
+    inputs: dict[str, str]  # the SHA-256 of each of the user's data files, by its path
+    starting_weights: dict[str, int] = Field(default_factory=dict)  # the checksums of the job's own copies
+
+
+class Header(Section):
+    """The content of job.json."""
+
+    created: float
+    spec: Spec
+    cluster: Cluster
+    tracking: Tracking  # with *** in place of a password
+    outline: Outline | None = None
+
+
+def provenance() -> dict[str, str]:
+    facts = {
+        "bp": build(),
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.machine()}",
+    }
+    facts |= {name: version(name) for name in ("numpy", "numba", "pandas", "optuna", "ray", "mlflow")}
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        facts["user"] = getpass.getuser()
+    with suppress(OSError, subprocess.CalledProcessError):
+        commit = subprocess.check_output(["git", "rev-parse", "HEAD"], stderr=subprocess.DEVNULL, text=True)
+        facts["git_commit"] = commit.strip()
+    return facts

@@ -1,0 +1,1 @@
+"""Showing a job to people: progress, tables and pictures."""

@@ -1,0 +1,109 @@
+"""Progress, on standard error: a live bar on a terminal, and a line now and then anywhere else."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from bp_pipelines.config.schema import Sweep
+from bp_pipelines.data.prepared import Prepared
+from bp_pipelines.records import events
+from bp_pipelines.records.history import History
+from bp_pipelines.records.results import RunResult, Status, cost, varied_text
+from bp_pipelines.records.spec import Header
+from bp_pipelines.reporting.data_summary import describe
+from bp_pipelines.reporting.terminal import plain_console, printable
+
+_LINE_SECONDS = 5.0
+
+
+class TerminalObserver:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = plain_console(stderr=True, quiet=quiet)
+        self._meter: _Meter | None = None
+
+    def say(self, text: str) -> None:
+        self._console.print(printable(text), soft_wrap=True)
+
+    def see_data(self, data: Prepared) -> None:
+        if not self._console.quiet:
+            self.say("\n".join(describe(data)))
+
+    @contextmanager
+    def watching(self, header: Header, history: History) -> Iterator[None]:
+        columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+        with Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal) as bar:
+            self._meter = _Meter(header, history, bar, self.say)
+            yield
+
+    def see(self, event: events.Event) -> None:
+        if self._meter and isinstance(event, events.EpochsTrained):
+            self._meter.trained(event)
+        elif self._meter and isinstance(event, events.TrialEnded):
+            self._meter.ended(event.result)
+
+
+def _share_trained(sweep: Sweep) -> float:
+    """The share of its epochs that the average trial trains before it is pruned or ends."""
+    stretches = itertools.pairwise([0, *(sweep.rungs if sweep.halving else ()), 1])
+    return float(sum((stop - start) / sweep.eta**passed for passed, (start, stop) in enumerate(stretches)))
+
+
+class _Meter:
+    """Work is counted in whole trials, so that an estimate of the time left allows for pruning."""
+
+    def __init__(self, header: Header, history: History, bar: Progress, say: Callable[[str], None]) -> None:
+        assert header.outline
+        self._history, self._bar, self._say = history, bar, say
+        self._is_sweep, self._trials = header.spec.kind == "sweep", header.outline.trials
+        self._ended = len(history.results())
+        self._work, self._done = (self._trials - self._ended) * _share_trained(header.spec.sweep), 0.0
+        self._best: dict[str | None, tuple[float, int]] = {}  # by validation set
+        self._leader = ""
+        for result in history.results().values():
+            self._consider_for_the_lead(result)
+        self._started = self._last_line = time.monotonic()
+        self._task = bar.add_task("starting", total=1)
+
+    def trained(self, event: events.EpochsTrained) -> None:
+        trial = self._history.trials[event.trial]
+        epochs = int(trial.started.config.train.epochs)
+        self._done += len(event.curve) / epochs
+        if self._is_sweep:
+            self._show_sweep()
+        else:
+            self._work = self._done + 1 - trial.epochs / epochs
+            scores = "  ".join(f"{name} {value:.4g}" for name, value in list(event.curve[-1].items())[:3])
+            self._show(f"epoch {trial.epochs}/{epochs}", scores, is_last=trial.epochs == epochs)
+
+    def ended(self, result: RunResult) -> None:
+        if not self._is_sweep:
+            return
+        if result.error:
+            prefix = "failed: " if result.status == Status.FAILED else ""
+            self._say(f"trial {result.trial} ({varied_text(result.varied)}) {prefix}{result.error}")
+        self._consider_for_the_lead(result)
+        self._ended += 1
+        self._show_sweep()
+
+    def _consider_for_the_lead(self, result: RunResult) -> None:
+        started = self._history.trials[result.trial].started
+        if (metric := started.metric) and metric in result.metrics:
+            standing = cost(metric, result.metrics[metric]), result.trial
+            if standing <= self._best.setdefault(started.validation_set, standing):
+                self._best[started.validation_set] = standing
+                self._leader = f"best so far: {metric} {result.metrics[metric]:.4g} (trial {result.trial})"
+
+    def _show_sweep(self) -> None:
+        leader = self._leader if len(self._best) == 1 else ""
+        self._show(f"{self._ended}/{self._trials} trials done", leader, is_last=self._ended == self._trials)
+
+    def _show(self, count: str, note: str, is_last: bool) -> None:
+        now, share = time.monotonic(), min(1, self._done / max(self._work, 1e-9))
+        left = f", about {(now - self._started) * (1 / share - 1):,.0f} s left" if share and not is_last else ""
+        self._bar.update(self._task, completed=share, description=f"{count}{left}  {note}")
+        if self._bar.disable and (is_last or now - self._last_line > _LINE_SECONDS):
+            self._last_line = now
+            self._say(f"{count}{left}  {note}")

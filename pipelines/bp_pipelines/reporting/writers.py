@@ -1,0 +1,88 @@
+"""Writing a table to a file a chunk at a time, so that users' text stays text."""
+
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+import pandas as pd
+
+from bp_pipelines.errors import InputError
+from bp_pipelines.inference import cells
+from bp_pipelines.storage import replacing
+
+Chunks = Iterator[pd.DataFrame]
+_SHEET_ROWS = 1_048_576
+
+
+def as_inert_text(text: pd.Series) -> pd.Series:
+    """A spreadsheet would run text that starts like a formula. A leading apostrophe stops that; numbers need none."""
+    text = text.astype("str")
+    is_number = text.str.fullmatch(cells.NUMBER["."]) | text.str.fullmatch(cells.NUMBER[","])
+    return text.mask(text.str.match(r"[=+\-@\t\r]") & ~is_number, "'" + text)
+
+
+def write_delimited(chunks: Chunks, file: IO[bytes], delimiter: str = ",") -> None:
+    for number, chunk in enumerate(chunks):
+        inert = pd.DataFrame({name: c if c.dtype.kind in "biuf" else as_inert_text(c) for name, c in chunk.items()})
+        header = list(as_inert_text(chunk.columns.to_series())) if number == 0 else False
+        file.write(inert.to_csv(sep=delimiter, index=False, header=header).encode())
+
+
+def _write_parquet(chunks: Chunks, file: IO[bytes]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    first = pa.Table.from_pandas(next(chunks), preserve_index=False)
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for chunk in filter(len, chunks):
+            writer.write_table(pa.Table.from_pandas(chunk, first.schema, preserve_index=False))
+
+
+def _write_workbook(chunks: Chunks, file: IO[bytes]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    book, rows = Workbook(write_only=True), 1
+    sheet = book.create_sheet("predictions")
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        made = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+        made.data_type = "s"  # never a formula
+        return made
+
+    for number, chunk in enumerate(chunks):
+        if (rows := rows + len(chunk)) > _SHEET_ROWS:
+            raise InputError(f"a sheet holds {_SHEET_ROWS:,} rows, and there are more: write .csv or .parquet")
+        for row in [*([chunk.columns] if number == 0 else []), *chunk.itertuples(index=False)]:
+            sheet.append(list(map(cell, row)))
+    book.save(file)
+
+
+WRITERS: dict[str, Callable[[Chunks, IO[bytes]], None]] = {
+    ".csv": write_delimited,
+    ".tsv": lambda chunks, file: write_delimited(chunks, file, "\t"),
+    ".parquet": _write_parquet,
+    ".xlsx": _write_workbook,
+}
+
+
+def check_output(output: Path, source: Path) -> None:
+    if output.suffix.lower() not in WRITERS:
+        raise InputError(f"-o {output} must end in {', '.join(WRITERS)}")
+    if output.exists() and output.samefile(source):
+        raise InputError(f"-o {output} would overwrite the input: choose another name")
+
+
+def write(chunks: Chunks, output: Path | None) -> None:
+    if output is None:
+        write_delimited(chunks, sys.stdout.buffer)
+        return
+    try:
+        with replacing(output) as file:
+            WRITERS[output.suffix.lower()](chunks, file)
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror}") from None

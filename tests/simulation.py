@@ -1,0 +1,100 @@
+"""Whole jobs in one thread, with no Ray, MLflow or terminal. The test chooses the order of reports, and each fault."""
+
+from contextlib import closing, nullcontext
+from dataclasses import replace
+
+from bp_pipelines import api
+from bp_pipelines.cluster.work import Report, perform
+from bp_pipelines.config.request import Request
+from bp_pipelines.jobs.conclusion import outcome
+from bp_pipelines.jobs.driver import work
+from bp_pipelines.records.job import Job
+from bp_pipelines.tracking.receipts import Receipts
+
+EVERY_EPOCH = "cluster.checkpoint_seconds=1e-9"
+
+
+class Crash(BaseException):
+    """The driver dies."""
+
+
+class SimulatedExecutor:
+    """It really trains, an epoch at a time. `choose(n)` picks which of n running tasks reports next.
+
+    The worker that would make report number k dies if k is in `deaths`, and the driver dies at `crash_at`.
+    """
+
+    def __init__(self, room=1, choose=lambda count: 0, deaths=(), crash_at=None):
+        self.room, self.choose, self.deaths, self.crash_at = room, choose, deaths, crash_at
+        self.running, self.reported, self.epochs_trained = [], 0, 0
+
+    def share(self, data):
+        return data
+
+    def has_room(self):
+        return len(self.running) < self.room
+
+    def submit(self, task, data):
+        self.running.append((task, perform(task, data, None, 1)))
+
+    def reports(self):
+        self.reported += 1
+        if self.reported == self.crash_at:
+            raise Crash
+        place = self.choose(len(self.running))
+        task, stream = self.running[place]
+        has_died = self.reported in self.deaths
+        report = Report(task.trial, done=True, error="a worker died", worker_lost=True) if has_died else next(stream)
+        self.epochs_trained += len(report.curve)
+        if report.done:
+            del self.running[place]
+        yield report
+
+
+class Unseen:
+    """An observer and an illustrator that show nothing."""
+
+    def say(self, *_):
+        pass
+
+    see = see_data = warm_up = say
+
+    def watching(self, *_):
+        return nullcontext()
+
+    def winner_files(self, *_):
+        return {}
+
+    sweep_files = winner_files
+
+
+def create(outputs, *overrides, kind="sweep", **request):
+    """Returns the folder of a job that has not begun."""
+    with closing(Job.create(*api.new_spec(Request([*overrides, EVERY_EPOCH], **request), kind), outputs)) as job:
+        return job.folder
+
+
+def carry_on(folder, executor=None):
+    """Like `bp resume`. Returns the job's result so far."""
+    with closing(Job.open(folder)) as job:
+        try:
+            if not job.history.conclusion:
+                work(job, lambda demand: nullcontext(executor or SimulatedExecutor()), Unseen(), Unseen())
+        except Crash:
+            pass
+        return outcome(job, Receipts(folder.receipts), None)
+
+
+def simulate(outputs, *overrides, **request):
+    return carry_on(create(outputs, *overrides, **request))
+
+
+def everything(folder):
+    """All of a finished job that may depend on nothing but its spec and its data."""
+    result = carry_on(folder)
+    assert result.status == "finished"
+    with closing(Job.open(folder)) as job:
+        curves = job.curves(job.history.trials.keys())
+    trials = [replace(trial, train_seconds=0) for trial in result.trials]
+    weights = {path.parent.name: path.read_bytes() for path in folder.path.glob("trials/*/weights.safetensors")}
+    return trials, result.best.trial, result.rankings, dict(curves), weights
