@@ -16,8 +16,10 @@ $(READY): pyproject.toml requirements.txt
 demo: $(READY)
 	$(BIN)/bp sweep optimizer.lr=0.001,0.003,0.01 'model.hidden=[64],[128,64]' model.activation=relu,tanh
 
+# The tests start many processes, and each would compile the source again where Python may not write bytecode.
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/python -m compileall -q bp pipelines
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .

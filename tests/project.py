@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -105,6 +106,11 @@ class Project:
 
     def json(self, *arguments, **how):
         return json.loads(self.run(*arguments, "--json", **how).stdout)
+
+    def untracked(self, kind, *overrides, **how):
+        """A job's JSON, for tests of executors. It takes a third of the time of a command, which starts MLflow."""
+        program = [sys.executable, "-P", str(Path(__file__).with_name("simulation.py"))]
+        return json.loads(self.run(kind, *overrides, program=program, **how).stdout.splitlines()[-1])
 
     def end_processes(self):
         for process in self._started:

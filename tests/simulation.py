@@ -1,9 +1,12 @@
 """Whole jobs in one thread, with no Ray, MLflow or terminal. The test chooses the order of reports, and each fault."""
 
+import json
+import sys
 from contextlib import closing, nullcontext
 from dataclasses import replace
 
 from bp_pipelines import api
+from bp_pipelines.cluster.placement import open_executor
 from bp_pipelines.cluster.work import Report, perform
 from bp_pipelines.config.request import Request
 from bp_pipelines.jobs.conclusion import outcome
@@ -98,3 +101,16 @@ def everything(folder):
     trials = [replace(trial, train_seconds=0) for trial in result.trials]
     weights = {path.parent.name: path.read_bytes() for path in folder.path.glob("trials/*/weights.safetensors")}
     return trials, result.best.trial, result.rankings, dict(curves), weights
+
+
+def main():
+    """`python tests/simulation.py run|sweep OVERRIDE...` is a job on its real executor, but without MLflow."""
+    kind, *overrides = sys.argv[1:]
+    with closing(Job.create(*api.new_spec(Request(overrides), kind))) as job:
+        work(job, lambda demand: open_executor(job.header.cluster, demand, print), Unseen(), Unseen())
+        print(json.dumps(outcome(job, Receipts(job.folder.receipts), None).to_json()))
+        job.remove()
+
+
+if __name__ == "__main__":
+    main()

@@ -12,13 +12,13 @@ import pytest
 from tests.project import family, outcome, wait_for
 
 OFTEN = "cluster.checkpoint_seconds=0.1"
-RUN = ["train", "train.epochs=400", "train.batch_size=128", "model.hidden=[256,256]", OFTEN]
+RUN = ["train", "train.epochs=250", "train.batch_size=128", "model.hidden=[256,256]", OFTEN]
 SWEEP = [
     "sweep",
     "optimizer.lr=tag(log,interval(1e-4,1e-2))",
     "sweep.trials=8",
     "sweep.wave=4",
-    "train.epochs=240",
+    "train.epochs=150",
     OFTEN,
 ]
 

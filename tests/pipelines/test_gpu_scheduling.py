@@ -16,10 +16,10 @@ pytestmark = pytest.mark.skipif(
 
 
 def test_trials_share_a_gpu_and_workers_sum_gradients_with_no_cupy_in_the_driver(project):
-    alone = project.json("train", *RUN, "seed=2", env={"PYTHONPATH": STAND_IN})
+    alone = project.untracked("run", *RUN, "seed=2", env={"PYTHONPATH": STAND_IN})
     with private_ray(cpus=4, gpus=1, PYTHONPATH=STAND_IN) as cluster:
-        sweep = project.json("sweep", *RUN, "seed=1,2", env=cluster)
-        summed = project.json("train", *RUN, "seed=2", "cluster.workers=2", "cluster.gpus=0.5", env=cluster)
+        sweep = project.untracked("sweep", *RUN, "seed=1,2", env=cluster)
+        summed = project.untracked("run", *RUN, "seed=2", "cluster.workers=2", "cluster.gpus=0.5", env=cluster)
         refused = project.run("train", *RUN, "cluster.workers=2", env=cluster, status=2)
     assert sweep["trials"][1]["weights_sha256"] == summed["weights_sha256"] == alone["weights_sha256"]
     assert len(summed["hosts"]) == 2

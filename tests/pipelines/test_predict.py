@@ -181,7 +181,8 @@ def test_models_of_arrays_and_of_headerless_files(project, capsys):
     pd.testing.assert_frame_equal(pd.read_csv("out.csv"), model.predict(x))
 
     ROWS.to_csv("bare.csv", index=False, header=False)
-    bp_pipelines.train("train.epochs=3", data="bare.csv", target="3")
+    regression = bp_pipelines.train("train.epochs=3", data="bare.csv", target="3")
+    assert "predicted_against_actual.png" in project.artifacts(regression.run_id)
     NEW.drop(columns="income").to_csv("new.csv", index=False, header=False)
     assert cli.run(["predict", "last", "new.csv", "-o", "out.csv"]) == 0
     pd.testing.assert_frame_equal(

@@ -12,20 +12,20 @@ RUN = "model.hidden=[300,70] model.dropout=0.2 train.batch_size=128 train.shards
 @pytest.mark.parametrize("engine", [name for name in ENGINES if name != "gpu"])
 def test_one_two_and_three_workers_give_the_same_bits(project, ray_cluster, engine):
     data = project.write_arrays(rows=1028, inputs=300)
-    run = ["train", "--data", data, *RUN.split(), "data.valid_fraction=0.75", f"engine={engine}"]
-    alone = project.json(*run, env={"OPENBLAS_NUM_THREADS": "1"})
+    run = ["run", f"data.path={data}", *RUN.split(), "data.valid_fraction=0.75", f"engine={engine}"]
+    alone = project.untracked(*run, env={"OPENBLAS_NUM_THREADS": "1"})
     assert alone["updates"] == 9
-    assert outcome(project.json(*run, "cluster.threads=2", env={"OPENBLAS_NUM_THREADS": "2"})) == outcome(alone)
+    assert outcome(project.untracked(*run, "cluster.threads=2", env={"OPENBLAS_NUM_THREADS": "2"})) == outcome(alone)
     for workers in (2, 3):
-        assert outcome(project.json(*run, f"cluster.workers={workers}", env=ray_cluster)) == outcome(alone)
+        assert outcome(project.untracked(*run, f"cluster.workers={workers}", env=ray_cluster)) == outcome(alone)
 
 
 def test_trials_side_by_side_each_on_two_workers_equal_their_runs_alone(project):
     common = ["train.epochs=3", "train.batch_size=128"]
-    done = project.json("sweep", "seed=1,2,3", *common, "cluster.workers=2", "cluster.parallel_trials=2")
+    done = project.untracked("sweep", "seed=1,2,3", *common, "cluster.workers=2", "cluster.parallel_trials=2")
     hashes = [trial["weights_sha256"] for trial in done["trials"]]
     assert len(set(hashes)) == 3
-    assert project.json("train", "seed=3", *common)["weights_sha256"] == hashes[2]
+    assert project.untracked("run", "seed=3", *common)["weights_sha256"] == hashes[2]
 
 
 def test_more_workers_than_shards_uses_fewer_and_says_so(project):
@@ -35,7 +35,7 @@ def test_more_workers_than_shards_uses_fewer_and_says_so(project):
 @needs_an_older_processor
 def test_a_build_for_an_older_processor_gives_the_same_weights_and_scores(project):
     data = project.write_arrays(rows=600, inputs=70)
-    run = ["train", "--data", data, *RUN.split(), "model.activation=tanh"]
-    older, native = project.json(*run, env=OLDER_PROCESSOR), project.json(*run)
+    run = ["run", f"data.path={data}", *RUN.split(), "model.activation=tanh"]
+    older, native = project.untracked(*run, env=OLDER_PROCESSOR), project.untracked(*run)
     assert {"valid_loss", "valid_accuracy", "valid_auc"} <= native["metrics"].keys()
     assert outcome(older) == outcome(native)

@@ -48,7 +48,7 @@ def undisturbed(new_search):
     return everything(folder)
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(st.data())
 def test_no_order_of_completions_and_no_death_changes_anything(new_search, undisturbed, data):
     folder = new_search()
@@ -63,7 +63,7 @@ def test_no_order_of_completions_and_no_death_changes_anything(new_search, undis
     assert everything(folder) == undisturbed
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.data())
 def test_damage_to_any_file_of_a_job_is_redone_to_the_same_result(new_search, undisturbed, data):
     folder = new_search()

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import bp_pipelines
 from bp_pipelines.config.request import Request, build_space
 from bp_pipelines.config.space import Axis
 from bp_pipelines.reporting import explanation
 from bp_pipelines.search import proposals
 from tests.project import outcome
+from tests.simulation import simulate
 from tests.tables import customers
 
 TPE = [
@@ -78,19 +78,13 @@ def test_a_sweep_and_a_pruned_trial_are_reproduced_from_another_folder(searched,
     assert outcome(elsewhere.json("reproduce", pruned["run_id"], store)) == outcome(pruned)
 
 
-def test_with_no_space_the_default_config_is_the_first_trial_of_a_default_search(project):
-    customers().to_csv("rows.csv", index=False)
-    common = {"data": "rows.csv", "target": "income", "quiet": True}
-    sweep = bp_pipelines.sweep("sweep.trials=4", "train.epochs=2", "model.dropout=0.2", ALONE[0], **common)
-    assert list(sweep.trials[1].varied) == [
-        "data.bins",
-        "model.depth",
-        "model.width",
-        "optimizer.lr",
-        "optimizer.weight_decay",
-    ]
-    assert sweep.trials[0].params == bp_pipelines.train("train.epochs=2", "model.dropout=0.2", **common).params
-    assert "predicted_against_actual.png" in project.artifacts(sweep.best.run_id)
+def test_with_no_space_the_default_config_is_the_first_trial_of_a_default_search(tmp_path):
+    customers().to_csv(tmp_path / "rows.csv", index=False)
+    fixed, table = ["train.epochs=2", "model.dropout=0.2"], {"data": str(tmp_path / "rows.csv"), "target": "income"}
+    sweep = simulate(tmp_path, "sweep.trials=4", *fixed, **table)
+    swept = ["data.bins", "model.depth", "model.width", "optimizer.lr", "optimizer.weight_decay"]
+    assert list(sweep.trials[1].varied) == swept
+    assert sweep.trials[0].params == simulate(tmp_path, *fixed, kind="run", **table).params
 
 
 def test_different_losses_rank_by_accuracy_and_different_rows_name_no_winner(project):

@@ -47,14 +47,11 @@ def _create_sqlite_if_new(uri: str, path: Path) -> None:
             lock.unlink(missing_ok=True)
 
 
-def _check_schema(engine: sqlalchemy.Engine, uri: str) -> None:
-    """MLflow would migrate an older store in place, and its owner's MLflow could then no longer open it."""
-    found, needed = mlflow_internals.schema_versions(engine)
-    if found == needed and mlflow_internals.has_all_tables(engine):
-        return
+def _wrong_schema(engine: sqlalchemy.Engine, uri: str) -> InputError:
     if not mlflow_internals.has_any_table(engine):
-        raise InputError(f"{uri} holds other tables and no MLflow store: set tracking.uri to a database of its own")
-    raise InputError(
+        return InputError(f"{uri} holds other tables and no MLflow store: set tracking.uri to a database of its own")
+    found, needed = mlflow_internals.schema_versions(engine)
+    return InputError(
         f"the MLflow store at {uri} has schema version {found}, and bp's MLflow {mlflow.__version__} needs {needed}. "
         "It was left as it is.\nSet tracking.uri to another store, such as tracking.uri=sqlite:///bp.db. Or, if it is "
         f"from an older MLflow that no longer needs to open it, back it up and run: mlflow db upgrade {uri}"
@@ -62,15 +59,21 @@ def _check_schema(engine: sqlalchemy.Engine, uri: str) -> None:
 
 
 def _create_or_check_database(uri: str) -> None:
+    """MLflow migrates a store that lacks any table, and its owner's older MLflow can then no longer open it."""
     impatient = {"connect_timeout": _ANSWER_SECONDS} if uri.startswith(("postgresql", "mysql")) else {}
     engine = sqlalchemy.create_engine(uri, connect_args=impatient, poolclass=sqlalchemy.NullPool)
     with engine.connect() as connection:  # this fails at once, where MLflow would retry for minutes
         if engine.name == "postgresql":  # so that a store that another command is still making is not taken for old
             connection.execute(sqlalchemy.select(sqlalchemy.func.pg_advisory_xact_lock(_CREATION_LOCK)))
-        if sqlalchemy.inspect(engine).get_table_names():
-            _check_schema(engine, uri)
-        else:
+        if sqlalchemy.inspect(engine).get_table_names() and not mlflow_internals.has_all_tables(engine):
+            raise _wrong_schema(engine, uri)
+        try:
             MlflowClient(uri)
+        except MlflowException:
+            found, needed = mlflow_internals.schema_versions(engine)
+            if found != needed:
+                raise _wrong_schema(engine, uri) from None
+            raise
 
 
 def impatiently() -> AbstractContextManager[None]:
