@@ -1,7 +1,15 @@
-"""A small made-up table with a column of each kind."""
+"""A small made-up table with a column of each kind, and short ways to read a table as bp does."""
 
 import numpy as np
 import pandas as pd
+
+from bp import Network
+from bp_pipelines import predicting
+from bp_pipelines.config.schema import Data
+from bp_pipelines.data.loader import Loader
+from bp_pipelines.data.tables.layout import find_layout
+from bp_pipelines.data.tables.reader import Table
+from bp_pipelines.inference.predictor import Member, Predictor
 
 
 def customers(rows=400):
@@ -19,3 +27,34 @@ def customers(rows=400):
     )
     risk = frame.visits / 2 - frame.income / 20_000 + (frame.city == "Lima") + rng.normal(0, 0.7, rows)
     return frame.assign(churn=np.where(risk > 0, "yes", "no"))
+
+
+def load(path, target="churn", **settings):
+    config = Data(name="file", path=str(path), target=target, **{"scale_target": True} | settings)
+    return Loader().prepare(config, "float64")
+
+
+def arrays(data):
+    return [array.tobytes() for part in ("train", "valid", "test") for array in vars(data.rows(part)).values()]
+
+
+def read_text(path, wanted):
+    table = Table(path, find_layout(path, Data(), wanted, True))
+    chunks = list(table.chunks())
+    by_place = enumerate(table.names)
+    return {name: [cell or "" for each in chunks for cell in each.table[at].to_pylist()] for at, name in by_place}
+
+
+def least_squares_model(data):
+    """A predictor of a numeric target, with bp's encoder and no training to wait for."""
+    rows = data.rows("train")
+    weights = np.linalg.lstsq(np.c_[rows.x, np.ones(len(rows))], rows.y[:, 0])[0]
+    network = Network((rows.x.shape[1], 1), "relu", "identity", "squared")
+    return Predictor([Member(1.0, data.encoder, network, weights, "float64")])
+
+
+def predict_file(model, path, **settings):
+    """What `bp predict` would write, and what it would say."""
+    said = []
+    predicted = pd.concat(predicting.predictions(model, path, [], Data(**settings), said.append))
+    return predicted.prediction.tolist(), "\n".join(said)

@@ -16,4 +16,5 @@ split_by_group: null
 ignore: []
 categorical: []
 numeric: []
+dates: []
 missing: null

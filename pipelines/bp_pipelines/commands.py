@@ -123,6 +123,7 @@ def export(arguments: Namespace) -> int:
         raise InputError(f"{output} must end in .safetensors: did you mean {output.with_suffix('.safetensors')}?")
     catalog = api.open_catalog(settings_only(arguments.overrides, ["tracking"]))
     run = catalog.trained(arguments.run)
+    catalog.predictor(run.info.run_id)  # which checks the weights against their hash
     try:
         write_atomically(output, catalog.download(run, "weights.safetensors"))
     except OSError as error:

@@ -73,6 +73,18 @@ def checksums(folder: Path) -> dict[str, int]:
     return {path.relative_to(folder).as_posix(): zlib.crc32(path.read_bytes()) for path in files}
 
 
+def files_under(path: Path) -> list[Path]:
+    """The file itself, or a folder's files in order. Names that start with . or _ are not data."""
+    if not path.is_dir():
+        return [path]
+    files = (each for each in path.rglob("*") if each.is_file())
+    return sorted(each for each in files if not any(part[0] in "._" for part in each.relative_to(path).parts))
+
+
 def file_sha256(path: Path) -> str:
+    """A folder's covers the names and the content of its files."""
+    if path.is_dir():
+        listing = [(each.relative_to(path).as_posix(), file_sha256(each)) for each in files_under(path)]
+        return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -37,6 +37,18 @@ def project(new_project, monkeypatch):
     made.end_processes()
 
 
+@pytest.fixture
+def save(tmp_path):
+    """Writes text, bytes or a data frame to a file, and returns its path."""
+
+    def write(content, name="table.csv"):
+        content = content if isinstance(content, str | bytes) else content.to_csv(index=False)
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
 @pytest.fixture(scope="session")
 def ray_cluster():
     """The environment that joins a real Ray of six CPUs on loopback. Tests share it, since it is slow to start."""

@@ -9,7 +9,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+import bp_pipelines
+from bp_pipelines import InputError
 from tests.project import family, outcome, wait_for
+from tests.simulation import carry_on, create
 
 OFTEN = "cluster.checkpoint_seconds=0.1"
 RUN = ["train", "train.epochs=250", "train.batch_size=128", "model.hidden=[256,256]", OFTEN]
@@ -119,12 +122,27 @@ def test_a_damaged_job_is_named_and_set_aside_and_resume_redoes_what_was_lost(pr
     (folder,) = project.folder.glob("outputs/*")
     zero_the_middle(folder / "journal.jsonl")
     zero_the_middle(folder / "receipts.jsonl")
-    (folder / "job.json").write_bytes(b"")
+    (folder / "job.json").unlink()
     said = project.run("runs").stderr
     assert f"{folder} is set aside" in said
     assert all(name in said for name in ("job.json", "journal.jsonl", "receipts.jsonl", f"bp resume {folder.name}"))
     assert "RUNNING" not in statuses(project)
     assert same(project, project.json("resume", "last")) == sweep
+
+
+def test_damaged_weights_never_reach_mlflow(project):
+    folder = create(project.folder / "outputs", "train.epochs=2", kind="run")
+    expected = carry_on(folder).weights_sha256
+    zero_the_middle(folder.trial_files(0) / "weights.safetensors")
+    assert "damaged: results that were yet to be sent" in project.run("runs").stderr
+    assert not project.runs()
+    assert project.json("resume", "last")["weights_sha256"] == expected
+    stored = list(project.folder.glob("mlruns/**/weights.safetensors"))
+    assert (len(stored), len({path.read_bytes() for path in stored})) == (2, 1)
+    for path in stored:
+        zero_the_middle(path)
+    with pytest.raises(InputError, match=r"the stored weights\.safetensors is damaged"):
+        bp_pipelines.load_model()
 
 
 def test_a_job_that_has_lost_every_record_does_not_stay_running(project):

@@ -151,18 +151,24 @@ def test_the_model_is_served_where_bp_is_not_installed(trained, predict, tmp_pat
     server = project.start(
         *serve, program=[python, "-m", "mlflow"], env={"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
     )
-    body = f'{{"dataframe_records": {NEW.to_json(orient="records", date_format="iso")}}}'.encode()
 
-    def ask():
+    def ask(rows):
+        body = f'{{"dataframe_records": {rows.to_json(orient="records", date_format="iso")}}}'.encode()
         assert server.poll() is None, server.stderr.read()
         with suppress(OSError):
             request = urllib.request.Request(
                 f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"}
             )
-            return json.load(urllib.request.urlopen(request))
+            try:
+                return json.load(urllib.request.urlopen(request))
+            except urllib.error.HTTPError as refusal:
+                assert refusal.code == 400
+                return json.load(refusal)
 
     try:
-        pd.testing.assert_frame_equal(pd.DataFrame(wait_for(ask)["predictions"]), predict(NEW)[0])
+        pd.testing.assert_frame_equal(pd.DataFrame(wait_for(lambda: ask(NEW))["predictions"]), predict(NEW)[0])
+        refusal = ask(NEW[:3].assign(visits=[1, 2, "many"]))
+        assert "row 2, column visits: 'many' is not a number" in refusal["message"]
     finally:
         for process in [*psutil.Process(server.pid).children(recursive=True), server]:
             process.kill()

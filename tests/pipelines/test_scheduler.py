@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from bp_pipelines import InputError, api
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data import split
-from bp_pipelines.data.tables import fitting, table_source
+from bp_pipelines.data.tables import fitting, guessing, table_source
 from bp_pipelines.records.folder import JobFolder
 from tests.simulation import SimulatedExecutor, carry_on, create, everything, simulate
 from tests.tables import customers
@@ -111,7 +111,12 @@ def test_a_resumed_job_guesses_nothing_again_and_keeps_the_defaults_it_began_wit
     def forbidden(*_):
         raise AssertionError("this was decided when the job started")
 
-    for module, name in ((table_source, "guess"), (split, "membership"), (fitting, "fit_columns")):
+    for module, name in (
+        (guessing, "_kind"),
+        (table_source, "find_layout"),
+        (split, "membership"),
+        (fitting, "fit_columns"),
+    ):
         monkeypatch.setattr(module, name, forbidden)
     regularisation = api.DEFAULTS.strong.model_copy(update={"dropout": 0.05})
     for name in ("strong", "mild"):

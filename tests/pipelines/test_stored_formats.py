@@ -1,6 +1,7 @@
 """What format 1 stored must open in every later bp. The fixtures are never regenerated."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def test_a_killed_search_is_left_alone_until_it_is_resumed_and_then_ends_as_it_w
     job = shutil.copytree(FORMAT1 / "killed_search", project.folder / "outputs" / "20260101-000000-00000000")
     shutil.copy(FORMAT1 / "rows.csv", project.folder)
     for path in job.rglob("*.json*"):
-        path.write_text(path.read_text().replace("/project/", f"{project.folder}/"))
+        path.write_text(path.read_text().replace("/project", str(project.folder)))
     before = (job / "journal.jsonl").read_bytes()
     api.open_catalog(api.Config())
     assert (job / "journal.jsonl").read_bytes() == before
@@ -77,3 +78,22 @@ def test_a_killed_search_is_left_alone_until_it_is_resumed_and_then_ends_as_it_w
     assert result.trials[1].train_seconds > 1  # which only the stored checkpoint can account for
     assert [step for step, _ in project.curve(result.trials[1].run_id, "valid_loss")] == [1, 2, 3, 4, 5, 6]
     assert bp_pipelines.reproduce(result.run_id, "cluster.parallel_trials=1").identical
+
+
+def test_a_run_whose_file_was_misread_still_predicts_and_reproduce_says_why_it_differs(project):
+    run = json.loads((FORMAT1 / "misread" / "tags.json").read_text())
+    run_id = project.mlflow.create_run(project.mlflow.create_experiment("old"), tags=run).info.run_id
+    project.mlflow.log_artifacts(run_id, FORMAT1 / "misread" / "run")
+    assert len(bp_pipelines.load_model(run_id).predict(pd.read_csv(FORMAT1 / "misread" / "sales.csv"))) == 32
+    again = bp_pipelines.reproduce(run_id, data=FORMAT1 / "misread" / "sales.csv")
+    assert again.identical is False
+    assert "misread sales.csv" in again.error
+    assert "left out 2 rows of sales.csv with totals" in again.error
+
+
+def test_a_killed_job_whose_checkpoints_do_not_fit_the_rows_is_not_resumed(project):
+    job = shutil.copytree(FORMAT1 / "job", project.folder / "outputs" / "20260101-000000-00000000")
+    for path in (job / "job.json", job / "journal.jsonl"):  # as if that release had found other rows in the file
+        path.write_text(re.sub(r'(data.seed":"|"test_fraction": 0.15, "seed": )0', r"\g<1>1", path.read_text()))
+    with pytest.raises(bp_pipelines.InputError, match="misread digits, so its checkpoints do not fit"):
+        bp_pipelines.resume("last", f"tracking.uri={project.uri}")

@@ -1,6 +1,5 @@
 """Files as people save them give the clean file's arrays, or an error that names the cause."""
 
-import gzip
 import re
 
 import numpy as np
@@ -10,36 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bp_pipelines import InputError
-from bp_pipelines.config.schema import Data
-from bp_pipelines.data.loader import Loader
 from bp_pipelines.data.split import PARTS
-from bp_pipelines.data.tables.reader import Table
-from bp_pipelines.inference.cells import Conventions
-from bp_pipelines.inference.encoder import Encoder, parse
+from bp_pipelines.inference.encoder import Encoder
 from bp_pipelines.reporting.data_summary import describe
-from tests.tables import customers
+from tests.tables import arrays, customers, load, read_text
 
 CLEAN = customers()
 TEXT = CLEAN.to_csv(index=False)
-
-
-def load(path, target="churn", **settings):
-    config = Data(name="file", path=str(path), target=target, **{"scale_target": True} | settings)
-    return Loader().prepare(config, "float64")
-
-
-def arrays(data):
-    return [array.tobytes() for part in ("train", "valid", "test") for array in vars(data.rows(part)).values()]
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(content, name="table.csv"):
-        content = content.to_csv(index=False) if isinstance(content, pd.DataFrame) else content
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +54,19 @@ FORMS = {
     "text of several lines": CLEAN.assign(note="Hi\n" + "red, " * 9),
     "units": CLEAN.assign(income=CLEAN.income.map("{} kg".format)),
     "yes and no": CLEAN.assign(active=CLEAN.active.map({True: "Yes", False: "no"})),
-    "a level in capitals": with_cell("city", CLEAN.city[5].upper()),
+    "a filtered index": CLEAN.set_axis(CLEAN.index * 3).to_csv(),
+    "R's row names": TEXT.partition("\n")[0] + "\n" + CLEAN.to_csv(header=False),
+    "a row of units": TEXT.replace("\n", "\n,,[EUR],[EUR],,,,\n", 1),
+    "a row of descriptions": TEXT.replace("\n", "\nWho,Since,Gross pay,Owed,Calls,Where,Still here,Left\n", 1),
+    "a footnote": TEXT + "\nSource: our own books, as audited\nAll figures are made up\n",
+    "a padded footnote": TEXT + "Source: our own books,,,,,,,\n",
+    "two files joined": TEXT.replace("\nC0200", "\n" + TEXT.partition("\n")[0] + "\nC0200"),
+    "unlabelled totals": TEXT + f",,{CLEAN.income.sum():.2f},,{CLEAN.visits.sum()},,,no\n",
+    "a space before each quote": CLEAN.to_csv(index=False, quoting=1).replace('","', '", "'),
+    "carriage returns alone": TEXT.replace("\n", "\r"),
+    "two-digit years": CLEAN.to_csv(index=False, date_format="%d/%m/%y"),
+    "SAS dates": CLEAN.to_csv(index=False, date_format="%d%b%Y:%H:%M:%S"),
+    "weekday names": CLEAN.to_csv(index=False, date_format="%A, %B %d, %Y"),
 }
 
 
@@ -87,17 +75,7 @@ def test_a_saved_form_gives_the_clean_files_arrays(form, save, clean):
     assert arrays(load(save(FORMS[form]))) == clean
 
 
-def test_gzip_parquet_xlsx_and_no_header_do_too(save, tmp_path, clean):
-    CLEAN.astype({"balance": "float32", "city": "category"}).to_parquet(tmp_path / "表 (1).parquet")
-    with pd.ExcelWriter(tmp_path / "table.xlsx") as book:
-        pd.DataFrame({"notes": ["see the next sheet"]}).to_excel(book, sheet_name="about")
-        CLEAN.to_excel(book, sheet_name="rows", startrow=3, startcol=1, index=False)
-    for path in (
-        save(gzip.compress(TEXT.encode()), "table.csv.gz"),
-        tmp_path / "表 (1).parquet",
-        tmp_path / "table.xlsx",
-    ):
-        assert arrays(load(path)) == clean
+def test_a_file_without_a_header_does_too(save, clean):
     assert arrays(load(save("| a junk line\n" + CLEAN.to_csv(index=False, header=False)), target="8")) == clean
 
 
@@ -144,29 +122,16 @@ def test_the_options_that_errors_name_settle_them(save):
     )
 
 
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=20), st.sampled_from(".,"))
-def test_numbers_are_read_exactly(values, mark):
-    text = pd.Series([repr(value).replace(".", mark) for value in values])
-    assert parse(text, "number", "", Conventions(decimal=mark)).tolist() == values
-
-
-@given(st.lists(st.datetimes(min_value=pd.Timestamp("1900"), max_value=pd.Timestamp("2200")), min_size=1, max_size=5))
-def test_dates_are_read_as_days_in_utc(moments):
-    text = pd.Series([f"{moment:%Y-%m-%dT%H:%M:%S}+05:30" for moment in moments])
-    expected = [pd.Timestamp(each).timestamp() / 86400 for each in text]
-    assert parse(text, "date", "", Conventions()).tolist() == pytest.approx(expected, abs=1e-9)
-
-
 CELLS = st.text(',;"\n\tab1.- ', max_size=6)
 
 
 @given(st.lists(CELLS, min_size=6, max_size=6), st.sampled_from(",;\t|"), st.sampled_from(["\n", "\r\n"]))
 def test_any_cells_that_a_csv_writer_quotes_come_back_as_they_were(tmp_path_factory, cells, delimiter, line_end):
-    written = pd.DataFrame({"n": range(6), "text": [f"<{cell}>" for cell in cells], "churn": list("xyxyxy")})
+    text = ["plain"] * 40 + [f"<{cell}>" for cell in cells] + ["plain"] * 40  # so that Arrow has its turn at them
+    written = pd.DataFrame({"n": range(86), "text": text, "churn": list("xy") * 43})
     path = tmp_path_factory.mktemp("any") / "any.csv"
     written.to_csv(path, index=False, sep=delimiter, lineterminator=line_end)
-    (read,) = Table(path, Data(), ["churn"]).chunks()
-    assert read.to_dict("list") == written.astype(str).to_dict("list")
+    assert read_text(path, ["churn"]) == written.astype(str).to_dict("list")
 
 
 @given(st.text(',;"\n\tab1.- ', max_size=30))
@@ -190,8 +155,10 @@ def test_roles_are_printed_with_reasons_and_can_be_overridden(save):
     }
     path = save(CLEAN.assign(**extra, children=["0", "1", "2", "3+"] * 100, opens=["08:30", "17:00"] * 200))
     said = "\n".join(describe(load(path)))
-    assert "customer id (identifier), row (identifier), same (constant), blank (empty), note (free text)" in said
     for line in (
+        "customer id (identifier, such as 'C0000'; data.categorical keeps it",
+        "row (row counter, such as '1'; data.numeric keeps it), same (constant in the training rows: 7), blank (empty)",
+        "note (free text, such as 'call back in 0 days or so'; data.categorical keeps it)",
         "date      joined",
         "income, balance (gaps), visits",
         "city (3), children (4)",
@@ -200,7 +167,7 @@ def test_roles_are_printed_with_reasons_and_can_be_overridden(save):
     ):
         assert line in said
     kinds = {
-        c.name: c.kind
+        c.name: c.meaning.kind
         for c in load(path, categorical=["visits"], numeric=["row"], ignore=["city"]).encoder.inputs.columns
     }
     assert (kinds["visits"], kinds["row"], "city" in kinds) == ("category", "number", False)
@@ -220,7 +187,7 @@ def test_labels_stay_as_written_and_rows_without_one_are_counted(save):
     labels = ["NA", "None", "some", "007", ""] * 79 + ["alone"] + ["some"] * 4
     data = load(save(CLEAN.assign(churn=labels)))
     assert data.source.labels == ["007", "NA", "None", "alone", "some"]
-    assert data.source.main.notes == ["left out 79 rows of table.csv that have no churn"]
+    assert data.source.main.notes == ["left out 79 rows of table.csv with no churn"]
     assert 4 in data.rows("train").y
 
 
@@ -238,7 +205,7 @@ def test_the_encoding_is_fitted_on_training_rows_alone_and_survives_json(save):
 
 def test_ramps_follow_their_formula_and_are_centred(save):
     data = load(save(CLEAN[["income", "churn"]]), bins=5)
-    (feature,), x = data.encoder.inputs.columns[0].features, data.part("train").x.to_numpy()
+    (feature,), x = data.encoder.inputs.columns[0].features, data.part("train").x.by_name["income"][:, None]
     low, high = np.array(feature.edges[:-1]), np.array(feature.edges[1:])
     ramps = np.clip((x - low) / (high - low), 0, 1)
     np.testing.assert_allclose(data.rows("train").x[:, 1:], ramps - ramps.mean(axis=0), atol=1e-12)
@@ -256,15 +223,10 @@ def test_width_is_capped_and_size_is_limited(save):
 
 def test_splits_by_time_and_by_group(save):
     data = load(save(CLEAN), split_by_time="joined")
-    parts = {name: data.part(name) for name in PARTS}
-    assert (
-        parts["train"].x.joined.max()
-        < parts["valid"].x.joined.min()
-        < parts["valid"].x.joined.max()
-        < parts["test"].x.joined.min()
-    )
+    train, valid, test = (data.part(name).x.by_name["joined"] for name in PARTS)
+    assert train.max() < valid.min() < valid.max() < test.min()
     grouped = load(save(CLEAN.assign(family=CLEAN.index // 8, copy=CLEAN.index // 8)), split_by_group="family")
-    families = [set(part.x["copy"]) for part in map(grouped.part, PARTS)]
+    families = [set(part.x.by_name["copy"]) for part in map(grouped.part, PARTS)]
     assert sum(map(len, families)) == len(set.union(*families)) == 50
     assert "family" not in grouped.encoder.inputs.names
 
@@ -272,15 +234,6 @@ def test_splits_by_time_and_by_group(save):
 def test_first_rows_with_gaps_are_not_taken_for_titles_when_there_is_no_header(save):
     data = load(save("1,0.5,,\n" + "1,0.1,0.2,0.3\n0,0.3,0.2,0.1\n" * 5), target="1", valid_fraction=0, test_fraction=0)
     assert data.count("train") == 11
-
-
-def test_typed_numbers_never_take_the_training_files_decimal_comma(save, tmp_path):
-    inputs = load(save("a;churn\n1,25;x\n2,5;y\n")).encoder.inputs
-    pd.DataFrame({"a": [1.125]}).to_excel(tmp_path / "new.xlsx", index=False)
-    pd.DataFrame({"a": [1.125], "blob": [b"\xff"]}).astype({"a": "float32"}).to_parquet(tmp_path / "new.parquet")
-    for name in ("new.xlsx", "new.parquet"):
-        table = Table(tmp_path / name, Data(), ["a"])
-        assert inputs.parse(next(table.chunks()), table.conventions).a.tolist() == [1.125]
 
 
 def test_a_target_with_a_unit_is_a_number(save):

@@ -1,5 +1,6 @@
 """Composing conf/, a user's own folder and overrides into one plain tree."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,11 +22,22 @@ from bp_pipelines.errors import InputError, suggest
 from bp_pipelines.storage import Json
 from bp_pipelines.version import CONF
 
+_MOST_COPIES = 10_000
+
 
 def _one_line(error: Exception) -> InputError:
     lines = str(error).strip().splitlines()
     detail = " ".join(map(str.strip, lines)) if isinstance(error, yaml.YAMLError) else lines[0]
     return InputError(f"cannot compose the config: {detail}")
+
+
+def _check_references(tree: Json) -> None:
+    """Values that each refer several times to the next grow exponentially."""
+    counts = (max(1, repr(value).count("${")) for _, value in flatten(tree, depth=2))
+    if math.prod(counts) > _MOST_COPIES:
+        raise InputError(
+            f"the config's ${{...}} references could expand over {_MOST_COPIES:,} times, which is the limit"
+        )
 
 
 class Composer:
@@ -60,12 +72,13 @@ class Composer:
             composed = self.loader.load_configuration(self.name, lines, RunMode.RUN, from_shell=False)
             tree = cast(Json, OmegaConf.to_container(composed))
             del tree["hydra"]
+            _check_references(tree)
             # Calls such as ${oc.env:...} are made now, so that a stored job does not depend on where it resumes.
             for key, value in list(flatten(tree, depth=2)):
                 if isinstance(value, str) and re.search(r"(?<!\\)\$\{[\w.]+:", value):
                     called = OmegaConf.select(composed, key)
                     tree = with_values(tree, {key: called})
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, RecursionError) as error:
             raise _one_line(error) from None
         return tree
 
@@ -107,6 +120,7 @@ def filled_in(tree: Mapping[str, Any], defaults: Mapping[str, Any]) -> Json:
 def resolve(tree: Json) -> Json:
     if "${" not in repr(tree):  # OmegaConf takes milliseconds, which a large grid would multiply
         return tree
+    _check_references(tree)
     try:
         return cast(Json, OmegaConf.to_container(OmegaConf.create(tree), resolve=True))
     except OmegaConfBaseException as error:

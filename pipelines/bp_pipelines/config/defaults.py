@@ -26,6 +26,7 @@ class Defaults(Section):
     mild: Regularisation
     very_few_rows: int
 
+    reads_like_format_1: bool  # which took more spellings for one level of a category
     table_scale: str
     array_scale: str
     knots: int  # of the curve that takes a number to its normal score
@@ -44,6 +45,7 @@ DEFAULTS = Defaults(
     strong=Regularisation(dropout=0.35, relu_init="fan_in", other_init="fan_in", most_decay=2, decay_per_epoch=100),
     mild=Regularisation(dropout=0.1, relu_init="he", other_init="glorot", most_decay=0.01, decay_per_epoch=None),
     very_few_rows=500,
+    reads_like_format_1=False,
     table_scale="quantile",
     array_scale="standard",
     knots=128,

@@ -1,6 +1,7 @@
 """Command-line overrides: Hydra's grammar, except that names and paths need no quoting."""
 
 import re
+from itertools import accumulate
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -13,8 +14,9 @@ from bp_pipelines.errors import InputError
 _NAME_KEYS = {"model.init_weights"} | {
     f"data.{key}" for key in ("path", "target", "valid_path", "test_path", "split_by_time", "split_by_group", "sheet")
 }
-_NAME_LIST_KEYS = {f"data.{key}" for key in ("ignore", "categorical", "numeric", "missing", "rename_labels")}
+_NAME_LIST_KEYS = {f"data.{key}" for key in ("ignore", "categorical", "numeric", "dates", "missing", "rename_labels")}
 _NEVER_SWEPT = {"tracking.uri", "tracking.experiment", "cluster.address"}
+_DEEPEST = 12
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 
 
@@ -63,7 +65,20 @@ def _quote_names(value: str, brackets: str = "") -> str:
     return re.sub(rf"\s*(?:{_QUOTED})\s*|(?:\$\{{[^}}]*\}}|[^,{brackets}])+", quoted, value)
 
 
+def _as_pairs(mapping: str) -> str:
+    """`{a:b,c}` as `[[a,b],[c,null]]`."""
+    items = re.findall(rf"\s*({_QUOTED}|[^:,]+)(?::\s*({_QUOTED}|[^,]+))?,?", mapping[1:].removesuffix("}"))
+    return f"[{','.join('[' + name + ',' + (value or 'null') + ']' for name, value in items)}]"
+
+
+def _check_nesting(text: str) -> None:
+    """Hydra's parser takes very long over deeply nested brackets."""
+    if max(accumulate((each in "[{(") - (each in "]})") for each in text), default=0) > _DEEPEST:
+        raise InputError(f"{text[:40]}... has brackets more than {_DEEPEST} deep, which is the limit")
+
+
 def parse(text: str) -> Override:
+    _check_nesting(text)
     name, equals, value = text.partition("=")
     key = name.lstrip("+~")
     if not equals and not name.startswith("~"):
@@ -72,10 +87,11 @@ def parse(text: str) -> Override:
         text = f"{name}={quote(value)}"
     elif key in _NAME_KEYS and not value.startswith("choice("):
         text = f"{name}={_quote_names(value)}"
+    elif key == "data.dates" and value.startswith("{"):  # as pairs, since Hydra cannot quote a mapping's keys
+        text = f"{name}={_quote_names(_as_pairs(value), re.escape('[]'))}"
     elif key in _NAME_LIST_KEYS and not value.startswith("choice("):
-        listed = (
-            value if value.startswith(("[", "${")) or value == "null" else f"[{value}]"
-        )  # a,b is a list, not a sweep
+        is_whole = value.startswith(("[", "${")) or value == "null"
+        listed = value if is_whole else f"[{value}]"  # here a,b is a list and not a sweep
         text = f"{name}={_quote_names(listed, re.escape('[]'))}"
     try:
         return OverridesParser.create().parse_override(text)

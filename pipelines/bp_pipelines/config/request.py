@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Overrid
 
 from bp_pipelines.config.composition import Composer, check_key, filled_in, resolve, with_values
 from bp_pipelines.config.overrides import literal, parse, render
-from bp_pipelines.config.schema import MAX_TRIALS, Config, RunConfig, Sweep, flatten, validate
+from bp_pipelines.config.schema import MAX_TRIALS, Config, RunConfig, Sweep, flatten, holds_arrays, validate
 from bp_pipelines.config.space import Axis, Space
 from bp_pipelines.errors import InputError
 from bp_pipelines.storage import Json
@@ -96,12 +96,7 @@ def _from_yaml(space: Json) -> Iterator[Override]:
 def _default_space(config: Config, given: set[str]) -> Json:
     usual = RunConfig().params()
     given = given | {key for key, value in config.params().items() if usual.get(key) != value}  # as by an experiment
-    path = Path(config.data.path or "")
-    unsuited = (
-        {"data.bins"}
-        if config.data.name != "file" or path.suffix == ".npz" or path.is_dir() or config.data.scale == "none"
-        else set()
-    )
+    unsuited = {"data.bins"} if holds_arrays(config.data) or config.data.scale == "none" else set()
     unsuited |= {"model.depth", "model.width"} if "model.hidden" in given else set()
     return {key: values for key, values in DEFAULT_SPACE.items() if key not in unsuited | given}
 

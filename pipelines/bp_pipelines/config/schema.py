@@ -1,6 +1,7 @@
 """The typed config. It is validated once, here; nothing past this sees Hydra's containers."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -40,6 +41,24 @@ def _known_encoding(name: str) -> str:
     return name
 
 
+def _as_pairs(dates: Any) -> Any:
+    """Takes a name, a list of names or of pairs, or a mapping from names to formats."""
+    if isinstance(dates, Mapping):
+        return list(dates.items())
+    listed = dates if isinstance(dates, list | tuple) else [] if dates is None else [dates]
+    return [each if isinstance(each, list | tuple) else (each, None) for each in listed]
+
+
+def _date_format(pattern: str) -> str:
+    directives = re.findall("%(.?)", pattern)
+    is_strptime = (
+        directives and set(directives) <= set("aAbBdfHIjmMpSUwWyYzZGuV%") and {"y", "Y", "G"} & set(directives)
+    )
+    if pattern not in ("excel", "unix") and not is_strptime:
+        raise ValueError("a format is excel, unix, or one for strptime with a year, such as %d/%m/%Y")
+    return pattern
+
+
 def _rising(shares: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(sorted(set(shares)))
 
@@ -53,6 +72,7 @@ NonNegative = Annotated[float, Field(strict=True, ge=0)]
 Fraction = Annotated[float, Field(strict=True, ge=0, lt=1)]
 Text = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[tuple[Text, ...], BeforeValidator(lambda one: [one] if isinstance(one, str | int | float) else one)]
+DateFormat = Annotated[str, AfterValidator(_date_format)]
 FilePath = Annotated[Text, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
 
 
@@ -80,6 +100,8 @@ class Data(Section):
     ignore: Names = ()
     categorical: Names = ()
     numeric: Names = ()
+    dates: Annotated[tuple[tuple[Text, DateFormat | None], ...], BeforeValidator(_as_pairs)] = ()  # (column, format)
+    earliest_year: Annotated[Count, Field(ge=100, le=9800)] | None = None
     missing: Names | None = None  # an empty list says that no number stands for missing
     rename_labels: tuple[tuple[Text, Text], ...] = ()
     header: Flag | Auto = "auto"
@@ -90,7 +112,13 @@ class Data(Section):
     sheet: Text | None = None
 
 
-READING_KEYS = ("missing", "header", "delimiter", "decimal", "day_first", "encoding", "sheet")
+READING_KEYS = ("missing", "header", "delimiter", "decimal", "day_first", "dates", "earliest_year", "encoding", "sheet")
+
+
+def holds_arrays(data: Data) -> bool:
+    """Otherwise it is a table. A folder holds either IDX files or Parquet files."""
+    path = Path(data.path or "")
+    return data.name != "file" or path.suffix.lower() == ".npz" or (path.is_dir() and any(path.glob("*-*[-.]idx*")))
 
 
 class Model(Section):

@@ -1,20 +1,21 @@
 """Loading arrays."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
+from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data import arrays
 from bp_pipelines.data.arrays import Arrays
 from bp_pipelines.data.source import Part, Source
-from bp_pipelines.data.targets import TargetReader
+from bp_pipelines.data.tables.guess_numbers import FileMarks
+from bp_pipelines.data.targets import fit_target, renamed
 from bp_pipelines.errors import InputError
-from bp_pipelines.inference.cells import Conventions
+from bp_pipelines.inference.cells import Cells
 
-_FOR_TABLES = ("ignore", "categorical", "numeric", "split_by_time", "split_by_group")
+_FOR_TABLES = ("ignore", "categorical", "numeric", "dates", "split_by_time", "split_by_group")
 
 
 def _read(config: Data, files: dict[str, Path]) -> dict[str, Arrays]:
@@ -34,6 +35,11 @@ def _read(config: Data, files: dict[str, Path]) -> dict[str, Arrays]:
     }
 
 
+def _cells(y: HostArray, source: str, config: Data) -> Cells:
+    values = pa.array(y.astype(np.float64 if y.dtype.kind == "f" else y.dtype.newbyteorder("=")))
+    return renamed(Cells(values, "y", source, np.arange(len(y))), config)
+
+
 def load(config: Data, files: dict[str, Path]) -> Source:
     for key in (key for key in _FOR_TABLES if getattr(config, key)):
         raise InputError(f"data.{key} is for tables, and this data is arrays")
@@ -43,7 +49,7 @@ def load(config: Data, files: dict[str, Path]) -> Source:
     x, y = read["train"].x, read["train"].y
     if y.ndim == 2 and (config.task == "classification" or y.dtype.kind == "U"):
         raise InputError("a y of several columns must be numbers to regress on: give one label for each row instead")
-    reader = TargetReader.fit(pd.Series(y, name="y"), Conventions("the arrays"), config) if y.ndim == 1 else None
+    reader = fit_target(_cells(y, "the arrays", config), config, FileMarks()) if y.ndim == 1 else None
     parts = {}
     for name, part in read.items():
         if (part.x.shape[1:], part.y.shape[1:]) != (x.shape[1:], y.shape[1:]):
@@ -52,15 +58,9 @@ def load(config: Data, files: dict[str, Path]) -> Source:
                 f"unlike the training ones, {x.shape} and {y.shape}"
             )
         if reader:
-            present, targets = reader.read(
-                pd.Series(part.y, name="y"), Conventions(f"the {name} arrays", config.missing or ())
-            )
+            present, targets = reader.read(_cells(part.y, f"the {name} arrays", config))
             parts[name] = Part(part.x if present.all() else part.x[present], targets)
         else:
             parts[name] = Part(part.x, part.y.astype(np.float64))
     main = parts.pop("train")
-    return Source(main, {name: _always(part) for name, part in parts.items()}, "y", reader.labels if reader else [])
-
-
-def _always(part: Part) -> Callable[[tuple[str, ...]], Part]:
-    return lambda columns: part
+    return Source(main, parts, "y", reader.labels if reader else [])

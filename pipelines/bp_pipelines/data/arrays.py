@@ -1,6 +1,5 @@
 """Sources that are arrays already: the built-in sets, .npz files and folders of IDX files."""
 
-import gzip
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bp.arrays import HostArray
+from bp_pipelines.data.opening import check_archive, opened
 from bp_pipelines.errors import InputError
 
 FASHION_FOLDERS = (Path("data/fashion-mnist"), Path("/usr/share/datasets/fashion-mnist"))
@@ -63,7 +63,8 @@ def idx_files(folder: Path) -> dict[str, Path]:
 
 def _read_idx(path: Path) -> HostArray:
     try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        with opened(path) as (file, _, _):
+            content = file.read()
         if content[:3] != b"\0\0\x08":
             raise ValueError("its header is not that of unsigned bytes")
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
@@ -79,12 +80,13 @@ def read_idx(images: Path, labels: Path) -> Arrays:
 def read_npz_array(path: Path, name: str) -> HostArray:
     try:
         with zipfile.ZipFile(path) as archive:
+            check_archive(archive, path.name)
             names = [entry.removesuffix(".npy") for entry in archive.namelist()]
         if name not in names:
             raise ValueError(f"it has no array named {name}, only {', '.join(names)}")
         with np.load(path, allow_pickle=False) as arrays:
             array: HostArray = arrays[name]
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, EOFError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read {path}: {error}") from None
     if array.dtype.kind not in ("biuf" if name == "x" else "biufUS") or not array.ndim or not array.size:
         raise InputError(f"{name} in {path} must hold rows of numbers, not {array.dtype} shaped {array.shape}")

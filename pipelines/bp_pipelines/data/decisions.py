@@ -32,6 +32,7 @@ def key_of(kind: Kind, config: Data) -> str:
     """The same for configs that share this decision. Keys that are not set are left out, so new keys change nothing."""
     values = {key: value for key in _DEPENDS_ON[kind] if (value := getattr(config, key)) is not None and value != ()}
     values |= {"missing": []} if config.missing == () else {}  # which is not the same as leaving it unset
+    values |= {"scale": "none"} if config.scale == "none" else {}  # which keeps row counters
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
 
 
@@ -63,4 +64,4 @@ class Decisions:
         if reading := data["reading"]:
             # A run of format 1 names only the columns that it used, and another run of its sweep may have used more.
             known = self.find("reading", config) or reading
-            self.keep("reading", config, known | {"roles": reading["roles"] | known["roles"]})
+            self.keep("reading", config, known | {"columns": reading["columns"] | known["columns"]})

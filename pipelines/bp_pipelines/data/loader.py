@@ -1,5 +1,6 @@
 """From a data config to prepared data. Whatever a job has already decided is loaded, and not worked out again."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from bp.arrays import HostArray
 from bp_pipelines.config.defaults import DEFAULTS, Defaults
-from bp_pipelines.config.schema import Data
+from bp_pipelines.config.schema import Data, holds_arrays
 from bp_pipelines.data import array_source, arrays, split
 from bp_pipelines.data.decisions import Decisions, key_of
 from bp_pipelines.data.prepared import DataFacts, Files, Prepared
 from bp_pipelines.data.scaling import fit_scaling
 from bp_pipelines.data.source import Part, Source, check_size, existing
 from bp_pipelines.data.tables import fitting, table_source
+from bp_pipelines.data.tables.reading import Reading
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs, Target
 from bp_pipelines.storage import file_sha256
@@ -29,12 +31,12 @@ def data_files(config: Data) -> dict[str, Path]:
         files["digits"] = arrays.digits_file()
     elif config.name != "xor":
         path = existing(str(config.path))
-        files = arrays.idx_files(path) if path.is_dir() else {"path": path}
+        files = arrays.idx_files(path) if path.is_dir() and holds_arrays(config) else {"path": path}
     return files | {key: existing(path) for key in ("valid_path", "test_path") if (path := getattr(config, key))}
 
 
 def _settled(config: Data, source: Source, rows: int, defaults: Defaults) -> Data:
-    is_table = source.roles is not None
+    is_table = source.reading is not None
     scale = (defaults.table_scale if is_table else defaults.array_scale) if config.scale == "auto" else config.scale
     if scale == ("shared" if is_table else "quantile"):
         raise InputError(
@@ -51,10 +53,12 @@ def _settled(config: Data, source: Source, rows: int, defaults: Defaults) -> Dat
 
 def _fit(config: Data, source: Source, train: Part, defaults: Defaults) -> Encoder:
     inputs: ArrayInputs | TableInputs
-    if source.roles is None:
+    if source.reading is None:
         inputs = ArrayInputs(*fit_scaling(train.x, config.scale))
-    elif columns := fitting.fit_columns(train.x, fitting.useful_roles(source, train.x, config), config, defaults):
-        inputs = TableInputs(columns, source.habits)
+    elif columns := fitting.fit_columns(train.x, source.reading.columns or {}, config, defaults):
+        assert source.reading.main
+        layout = source.reading.main.layout
+        inputs = TableInputs(columns, layout.legacy_encoding, [] if layout.has_header else layout.column_names)
     else:
         raise InputError("no column is left to learn from: each is constant, empty, an identifier or ignored")
     scaling = ([], []) if source.labels else fit_scaling(train.y, "standard" if config.scale_target else "none")
@@ -75,7 +79,7 @@ class Loader:
     def _prepare(self, config: Data, dtype: str) -> Prepared:
         if config.name == "fashion_mnist":
             config = config.model_copy(update={"path": str(arrays.fashion_folder(config.path))})
-        source, files = self._source(config)
+        source, files = self.source(config)
         stored = self._decisions.once("split", config, lambda: split.to_json(split.membership(source, config)))
         membership = split.from_json(stored)
         if len(membership) != len(source.main.y):
@@ -85,12 +89,29 @@ class Loader:
             )
         config, encoder = self._encoder(config, source, split.rows_of(membership, "train"))
         name = Path(str(config.path)).name if config.name == "file" else config.name
+        if encoder.target.labels != source.labels:
+            raise InputError(
+                f"the bp that stored this misread {name}: it took the classes for {encoder.target.labels[:8]}, "
+                f"and they are {source.labels[:8]}. Train it anew"
+            )
         data = Prepared(name, config, source, membership, encoder, files, dtype)
         rows, width = sum(map(data.count, split.PARTS)), encoder.inputs.width + max(len(source.labels), 1)
         check_size(rows, width, np.dtype(dtype).itemsize, config, "once encoded,")
         return data
 
-    def _source(self, config: Data) -> tuple[Source, Files]:
+    def misread_columns(self, config: Data) -> list[str]:
+        """Those whose stored encoding is not what their rows give today, since the bp that fitted it misread them."""
+        data = self.prepare(config, "float32")
+        stored, again = data.encoder, _fit(data.config, data.source, data.part("train"), self._defaults)
+        differing = [stored.target.name] * (stored.target != again.target)
+        if isinstance(stored.inputs, TableInputs) and isinstance(again.inputs, TableInputs):
+            features = {column.name: column.features for column in again.inputs.columns}
+            differing += [
+                column.name for column in stored.inputs.columns if column.features != features.get(column.name)
+            ]
+        return differing
+
+    def source(self, config: Data) -> tuple[Source, Files]:
         """A file is parsed once for all its splits and encodings."""
         key = key_of("reading", config), config.max_gigabytes
         held = self._sources.pop(key, None)
@@ -101,17 +122,24 @@ class Loader:
 
     def _read(self, config: Data) -> tuple[Source, Files]:
         paths = data_files(config)
-        files = {role: (str(path), file_sha256(path)) for role, path in paths.items()}
+        with ThreadPoolExecutor(1) as beside:
+            digests = beside.map(file_sha256, paths.values())
+            source = self._load(config, paths)
+            files = {role: (str(path), digest) for (role, path), digest in zip(paths.items(), digests, strict=True)}
         for path, digest in files.values():
             if self._hashes.setdefault(path, digest) != digest:
                 raise InputError(f"the data has changed: {path} is not what it was when this job first read it")
-        if "path" not in paths or paths["path"].suffix.lower() == ".npz":
-            return array_source.load(config, paths), files
-        stored = self._decisions.find("reading", config)
-        source = table_source.load(config, paths, stored)
-        if source.reading and source.reading != stored:
-            self._decisions.keep("reading", config, source.reading)
         return source, files
+
+    def _load(self, config: Data, paths: dict[str, Path]) -> Source:
+        if holds_arrays(config):
+            return array_source.load(config, paths)
+        stored = self._decisions.find("reading", config)
+        known = Reading.from_json(stored) if stored else Reading()
+        source = table_source.load(config, paths, known, self._defaults.reads_like_format_1)
+        if source.reading and known.main is None:
+            self._decisions.keep("reading", config, source.reading.to_json())
+        return source
 
     def _encoder(self, config: Data, source: Source, training_rows: HostArray) -> tuple[Data, Encoder]:
         """Also the config, settled."""
@@ -119,8 +147,8 @@ class Loader:
         if stored := self._decisions.find("encoder", config):
             return config, Encoder.from_json(stored)
         train = source.main.take(training_rows)
-        if source.roles is not None:
-            bins = fitting.allowed_bins(train.x, fitting.useful_roles(source, train.x, config), config, self._defaults)
+        if source.reading is not None:
+            bins = fitting.allowed_bins(train.x, source.reading.columns or {}, config, self._defaults)
             config = config.model_copy(update={"bins": bins})
         stored = self._decisions.once("encoder", config, lambda: _fit(config, source, train, self._defaults).to_json())
         return config, Encoder.from_json(stored)

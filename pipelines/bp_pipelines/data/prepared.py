@@ -46,7 +46,7 @@ class Prepared:
 
     def part(self, name: str) -> Part:
         if name in self.source.others:
-            return self.source.others[name](tuple(self.encoder.inputs.names))
+            return self.source.others[name]
         return self.source.main.take(split.rows_of(self.membership, name))
 
     def targets(self, part: str) -> HostArray:
@@ -85,5 +85,6 @@ class Prepared:
     @cached_property
     def documents(self) -> dict[str, bytes]:
         """The files in which a run stores what was decided about its data."""
-        data = {"reading": self.source.reading, "split": split.to_json(self.membership)}
+        reading = self.source.reading
+        data = {"reading": reading and reading.to_json(), "split": split.to_json(self.membership)}
         return {"encoder.json": document(self.encoder.to_json()), "data.json": document(data)}

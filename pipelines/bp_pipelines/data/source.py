@@ -1,41 +1,34 @@
 """Rows that have been read, and are yet to be split and encoded."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
-from bp_pipelines.data.tables.roles import Role
+from bp_pipelines.data.tables.reading import Reading
 from bp_pipelines.errors import InputError, suggest
-from bp_pipelines.inference.encoder import Habits
-from bp_pipelines.storage import Json
 
 
 @dataclass(frozen=True)
 class Part:
-    x: Any  # an array, or a data frame of parsed columns
+    x: Any  # an array, or a table's Columns
     y: HostArray  # class numbers, or (rows, outputs) in the user's units
     notes: Sequence[str] = ()  # on how its file was read
 
     def take(self, rows: HostArray) -> "Part":
-        return Part(self.x.take(rows, axis=0), self.y[rows])
+        return Part(self.x[rows], self.y[rows])
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
     main: Part
-    # The validation and test rows that have files of their own. Each is read when it is given the columns to read.
-    others: dict[str, Callable[[tuple[str, ...]], Part]]
+    others: dict[str, Part]  # the validation and test rows, if they have files of their own
     target: str
     labels: list[str]
     split_keys: HostArray | None = None  # each row's time or group, if the split goes by one
-    # The rest is for tables.
-    roles: dict[str, Role] | None = None
-    given: frozenset[str] = frozenset()  # the columns whose role the config gives
-    habits: Habits = field(default_factory=Habits)
-    reading: Json | None = None  # all that was decided in reading it, as it is stored
+    reading: Reading | None = None  # None for arrays
 
 
 def existing(path: str | Path) -> Path:

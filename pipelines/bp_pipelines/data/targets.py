@@ -1,17 +1,22 @@
 """The target: whether it is classes or numbers, and which classes. Labels stay as they were written."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
-from bp_pipelines.data.tables.roles import is_numeric, sample_of, unit_of
+from bp_pipelines.data.tables import guessing
+from bp_pipelines.data.tables.guess_numbers import FileMarks
 from bp_pipelines.errors import InputError, suggest
-from bp_pipelines.inference import cells
-from bp_pipelines.inference.cells import Conventions, Series, loosely
-from bp_pipelines.inference.encoder import parse
+from bp_pipelines.inference import columns
+from bp_pipelines.inference.cells import Cells
+from bp_pipelines.inference.known_levels import KnownLevels
+from bp_pipelines.inference.meaning import MISSING, Meaning, loosely
+from bp_pipelines.storage import Json
 
 MAX_AUTO_CLASSES = 20
 MAX_CLASSES = 10_000
@@ -21,64 +26,101 @@ def _renaming(wrong: str, right: str) -> str:
     return f"[{wrong},{right}]" if not set(wrong + right) & set(",[]'") else f'["{wrong}","{right}"]'
 
 
+def renamed(cells: Cells, config: Data) -> Cells:
+    if not config.rename_labels:
+        return cells
+    names = dict(config.rename_labels)
+    text = pa.array([names.get(each, each) for each in cells.distinct.text.to_pylist()], pa.string())
+    return replace(cells, values=text.take(pa.array(cells.distinct.codes)))
+
+
 @dataclass(frozen=True)
 class TargetReader:
-    config: Data
-    numeric: bool
-    unit: str
+    name: str
+    meaning: Meaning
     labels: list[str]  # empty for regression
-    values: list[str] | list[float]  # what each label stands for: in a numeric column, 1 and 1.0 are one class
+    values: list[float]  # what each label stands for in a numeric column, where 1 and 1.0 are one class
 
-    @staticmethod
-    def fit(column: Series, conventions: Conventions, config: Data) -> "TargetReader":
-        column = _renamed(column, config)
-        sample = sample_of(column, conventions)
-        numeric = cells.is_typed(column) or (len(sample) > 0 and is_numeric(sample, conventions))
-        if config.task == "classification" and numeric:  # then a word among numbers is one more class
-            numeric = not np.isnan(cells.numbers(column, conventions)[~cells.is_missing(column, conventions)]).any()
-        unit = "" if numeric or config.task == "classification" else unit_of(sample, conventions)
-        reader = TargetReader(config, numeric or bool(unit) or config.task == "regression", unit, [], [])
-        values = reader._values(column, conventions).dropna()
-        if values.empty:
-            raise InputError(f"the target {column.name} has no values in {conventions.source}")
-        firsts = values.drop_duplicates().sort_values()
-        whole = reader.numeric and len(firsts) <= MAX_AUTO_CLASSES and (firsts == np.rint(firsts)).all()
-        if config.task == "regression" or (config.task == "auto" and reader.numeric and not whole):
-            return reader
-        labels = list(cells.as_text(column.loc[firsts.index]) if reader.numeric else firsts)
-        _check_classes(labels, len(values), str(column.name), config)
-        return replace(reader, labels=labels, values=list(firsts))
-
-    def _values(self, column: Series, conventions: Conventions) -> Series:
-        if self.numeric:
-            return parse(column, "number", self.unit, conventions)
-        text = cells.as_text(column)
-        return text.where(~text.isin(["", *conventions.missing]))
-
-    def read(self, column: Series, conventions: Conventions) -> tuple[HostArray, HostArray]:
-        """Which rows have a target, and for those their class numbers or values."""
-        column = _renamed(column, self.config)
-        values = self._values(column, conventions)
-        present = values.notna().to_numpy()
-        if not self.labels:
-            return present, values.to_numpy()[present, None]
-        codes = pd.Index(self.values).get_indexer(values)
+    def read(self, cells: Cells, meaning: Meaning | None = None) -> tuple[HostArray, HostArray]:
+        """Which rows have a target, and for those their class numbers or values. `meaning` is for another dialect."""
+        meaning = meaning or self.meaning
+        if meaning.kind == "category":
+            known = KnownLevels(self.labels, meaning)
+            levels = known.read(cells)
+            present, codes = np.array(list(map(bool, levels.names)), bool)[levels.codes], known.codes(levels)
+        else:
+            values = columns.read_floats(cells, meaning)
+            present = ~np.isnan(values)
+            if not self.labels:
+                return present, values[present, None]
+            codes = pd.Index(self.values).get_indexer(values)
         if (unseen := present & (codes < 0)).any():
-            strangers = list(cells.as_text(column[unseen]).unique()[:10])
-            nearest = {each: suggest(each, self.labels).removeprefix("did you mean ")[:-1] for each in strangers}
-            pairs = ",".join(_renaming(wrong, right) for wrong, right in nearest.items() if right in self.labels)
-            fix = (
-                f"If they are the same, add 'data.rename_labels=[{pairs}]'"
-                if pairs
-                else "Remove those rows, or list the label in data.missing"
-            )
-            known = ", ".join(map(repr, self.labels[:12]))
-            raise conventions.error(column, unseen, f"is a label that training never saw; it has {known}.\n{fix}")
+            raise cells.error(unseen, self._never_seen(cells.where(unseen).distinct.text[:10].to_pylist()))
         return present, codes[present]
 
+    def _never_seen(self, strangers: list[str]) -> str:
+        nearest = {each: suggest(each, self.labels).removeprefix("did you mean ")[:-1] for each in strangers}
+        pairs = ",".join(_renaming(wrong, right) for wrong, right in nearest.items() if right in self.labels)
+        fix = f"If they are the same, add 'data.rename_labels=[{pairs}]'"
+        fix = fix if pairs else "Remove those rows, or list the label in data.missing"
+        return f"is a label that training never saw; it has {', '.join(map(repr, self.labels[:12]))}.\n{fix}"
 
-def _renamed(column: Series, config: Data) -> Series:
-    return cells.as_text(column).replace(dict(config.rename_labels)) if config.rename_labels else column
+    def to_json(self) -> Json:
+        return vars(self) | {"meaning": self.meaning.to_json()}
+
+    @staticmethod
+    def from_json(stored: Json) -> "TargetReader":
+        return TargetReader(stored["name"], Meaning.from_json(stored["meaning"]), stored["labels"], stored["values"])
+
+
+def _text_meaning(cells: Cells, config: Data) -> Meaning:
+    """Only empty cells and data.missing are gaps, unless the labels are a pair such as yes and no."""
+    base = Meaning("category", config.missing or ())
+    words = guessing.words_for_gaps(cells, base)
+    others = {text.lower() for text in cells.distinct.text[:100].to_pylist() if text not in base.missing}
+    if config.missing is None and others in guessing.BOOLEAN_PAIRS:
+        return base
+    doubtful = [word for word in words if word and word.lower() not in guessing.ANSWERS_LIKE_GAPS]
+    if doubtful and "" not in words and config.missing is None:
+        fixes = f"If it is a gap, add 'data.missing=[{doubtful[0]}]'; if it is a class, 'data.missing=[]'"
+        cells.refuse_distinct(cells.distinct.among(doubtful[:1]), f"may be a class or a gap.\n{fixes}")
+    return replace(base, not_missing=tuple(sorted(MISSING - {""})))
+
+
+def _as_numbers(cells: Cells, config: Data, marks: FileMarks) -> tuple[Meaning, HostArray] | None:
+    """None if the target is text."""
+    understood: guessing.Understood = Meaning("category"), None
+    with suppress(*[InputError] * (config.task == "classification")):  # then a word among numbers is one more class
+        understood = guessing.understand(
+            cells, config, marks, Meaning("number") if config.task == "regression" else None
+        )
+    meaning, values = understood
+    if meaning.reason == "empty":
+        raise InputError(f"the target {cells.name} has no values in {cells.source}")
+    is_amount = meaning.kind == "number" or (meaning.kind in ("duration", "time") and _is_many(values, config))
+    return (meaning, values) if is_amount and isinstance(values, np.ndarray) else None
+
+
+def _is_many(values: object, config: Data) -> bool:
+    return config.task == "regression" or (
+        config.task == "auto" and len(np.unique(np.asarray(values))) > MAX_AUTO_CLASSES
+    )
+
+
+def fit_target(cells: Cells, config: Data, marks: FileMarks) -> TargetReader:
+    if numbers := _as_numbers(cells, config, marks):
+        meaning, values = numbers
+        distinct = np.sort(pd.unique(values[~np.isnan(values)]))
+        is_few_and_whole = len(distinct) <= MAX_AUTO_CLASSES and (distinct == np.rint(distinct)).all()
+        if config.task == "regression" or (config.task == "auto" and not is_few_and_whole):
+            return TargetReader(cells.name, meaning, [], [])
+        firsts = np.unique(values, return_index=True)[1][: min(len(distinct), MAX_CLASSES + 1)]
+        reader = TargetReader(cells.name, meaning, [cells.text_at(at) for at in firsts], distinct.tolist())
+    else:
+        meaning = _text_meaning(cells, config)
+        reader = TargetReader(cells.name, meaning, sorted(filter(None, columns.read_levels(cells, meaning).names)), [])
+    _check_classes(reader.labels, len(cells), cells.name, config)
+    return reader
 
 
 def _check_classes(labels: list[str], rows: int, name: str, config: Data) -> None:

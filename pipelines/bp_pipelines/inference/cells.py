@@ -1,170 +1,125 @@
-"""What the text in a column's cells means. Training and prediction read cells through the same functions.
+"""One column's cells as they arrive, from a file or a data frame, before they are given a meaning."""
 
-Each parser gives NaN for a cell that is missing or is not of its kind; `strictly` tells the two apart.
-"""
-
-import re
-import unicodedata
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+import numbers
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bp.arrays import HostArray
 from bp_pipelines.errors import InputError
 
-Series: TypeAlias = pd.Series  # text, or numbers from a typed source; indexed by row number
-
-_MISSING_WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "nil", "#n/a", "<na>", "\\n")
-MISSING = {"", "?", "-", "--", "\u2014", ".", "NaN", "NaT"} | {
-    spelling for word in _MISSING_WORDS for spelling in (word, word.upper(), word.title())
-}
-BOOLEANS = {"true": 1, "yes": 1, "y": 1, "t": 1, "1": 1, "false": 0, "no": 0, "n": 0, "f": 0, "0": 0}
-_EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
-NUMBER = {
-    ".": r"[+-]?(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:[, '][0-9]{3})+)(?:\.[0-9]*)?|\.[0-9]+)" + _EXPONENT,
-    ",": r"[+-]?(?:(?:[0-9]+|[1-9][0-9]{0,2}(?:[. '][0-9]{3})+)(?:,[0-9]*)?|,[0-9]+)" + _EXPONENT,
-}
-_WHICH_MARK = "may have a decimal point or comma: set data.decimal=point or comma"
-TYPED = "typed"  # in place of a delimiter: a workbook or Parquet, whose numbers bp has itself turned into text
+# A workbook, a JSON file or a column of Python objects may hold numbers among its text. Such a number is kept as text
+# behind this mark, so that the number 8.125 is never mistaken for the text 8.125, whose point may group thousands.
+# Unicode sets the character aside for uses like this one.
+NUMBER_MARK = "\ufdd0"
 
 
-@dataclass
-class Conventions:
-    """How one file writes its values, as far as is known. Reading adds to it."""
+def as_text(value: Any) -> str:
+    """A Python value as a cell."""
+    if isinstance(value, str):
+        return value
+    if value is None or value is pd.NA or value is pd.NaT:
+        return ""
+    if isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool):
+        return "" if str(value).lower() == "nan" else f"{NUMBER_MARK}{value!s}"
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
-    source: str = "the input"
-    missing: tuple[str, ...] = ()
-    delimiter: str | None = None
-    decimal: str | None = None
-    decimal_is_given: bool = False
-    day_first: dict[str, bool] = field(default_factory=dict)  # by column
-    usual_day_first: dict[str, bool] = field(default_factory=dict)  # for a column that does not show which it is
 
-    def error(self, column: Series, where: HostArray, problem: str) -> InputError:
+def is_text(values: pa.Array) -> bool:
+    return bool(pa.types.is_string(values.type) or pa.types.is_large_string(values.type))
+
+
+def flags(values: pa.Array) -> HostArray:
+    return np.asarray(values.fill_null(False).to_numpy(zero_copy_only=False), bool)
+
+
+def floats(values: pa.Array) -> HostArray:
+    """With NaN for null. Arrow parses text to the nearest float, which pandas does not always do."""
+    return np.asarray(values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def from_pandas(column: pd.Series) -> pa.Array:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return from_pandas(column.cat.categories.to_series()).take(pa.array(column.cat.codes, mask=column.isna()))
+    if column.dtype == object:
+        return pa.array([as_text(value) for value in column], pa.large_string())
+    return pa.array(column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column, from_pandas=True)
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """A column as its distinct cells, in order of appearance. Most of the work on text is done once for each."""
+
+    text: pa.Array  # without padding; an empty cell is ''
+    is_number: HostArray  # whether it was a number in its source, and not text
+    codes: HostArray  # for each row, its place in the two above
+
+    @cached_property
+    def counts(self) -> HostArray:
+        return np.bincount(self.codes, minlength=len(self.text))
+
+    def among(self, words: Iterable[str]) -> HostArray:
+        return flags(pc.is_in(self.text, pa.array(list(words), self.text.type)))
+
+
+def _encode(values: pa.Array) -> tuple[pa.Array, HostArray]:
+    whole = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    encoded = whole.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary, encoded.indices.to_numpy()
+
+
+def _typed_as_text(values: pa.Array) -> pa.Array:
+    if pa.types.is_float32(values.type):  # it stands for the decimal that prints it, as it would in a CSV file
+        values = values.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type) or pa.types.is_time(values.type):
+        return values.cast(pa.large_string())
+    return pa.array([as_text(value) for value in values.to_pylist()], pa.large_string())
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    values: pa.Array  # text, or the source's own type
+    name: str
+    source: str
+    rows: Any  # how each row is named in an error
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def where(self, wanted: HostArray) -> "Cells":
+        return replace(self, values=self.values.filter(pa.array(wanted)), rows=self.rows[wanted])
+
+    def typed_numbers(self) -> HostArray | None:
+        """If the source gives the whole column as numbers."""
+        kind = self.values.type
+        if pa.types.is_float32(kind) or pa.types.is_decimal(kind):
+            return floats(self.values.cast(pa.string()))
+        return floats(self.values) if pa.types.is_integer(kind) or pa.types.is_floating(kind) else None
+
+    @cached_property
+    def distinct(self) -> Distinct:
+        raw, codes = _encode(self.values.cast(pa.large_string()) if is_text(self.values) else self.values)
+        marked, merged = _encode(pc.utf8_trim_whitespace((raw if is_text(raw) else _typed_as_text(raw)).fill_null("")))
+        is_number = flags(pc.starts_with(marked, NUMBER_MARK))
+        text = pc.utf8_ltrim(marked, NUMBER_MARK) if is_number.any() else marked
+        return Distinct(text, is_number, codes if len(marked) == len(raw) else merged[codes])
+
+    def text_at(self, place: int) -> str:
+        return str(self.distinct.text[int(self.distinct.codes[place])].as_py())
+
+    def error(self, where: HostArray, problem: str) -> InputError:
         first, others = int(where.argmax()), int(where.sum()) - 1
-        cell = str(column.iloc[first])[:60] + "'" + (f" (and {others:,} more cells)" if others else "")
-        return InputError(f"{self.source}, row {column.index[first]}, column {column.name}: '{cell} {problem}")
+        cell = f"'{self.text_at(first)[:60]}'" + (f" (and {others:,} more cells)" if others else "")
+        return InputError(f"{self.source}, row {self.rows[first]}, column {self.name}: {cell} {problem}")
 
-
-def loosely(name: object) -> str:
-    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("\0", "").casefold().split())
-
-
-def level_key(level: str) -> str:
-    """Paris, PARIS and Paris. are one category. A short code is taken as it is, since a may differ from A."""
-    return loosely(level).removesuffix(".") if len(level) > 2 else level
-
-
-def is_typed(column: Series) -> bool:
-    return bool(column.dtype.kind in "iuf")
-
-
-def as_text(column: Series) -> Series:
-    return column.astype("str").fillna("").str.strip()
-
-
-def by_distinct_value(text: Series, parse: Callable[[Series], HostArray]) -> HostArray:
-    codes, distinct = pd.factorize(text)
-    return np.asarray(parse(pd.Series(distinct, dtype="str"))[codes])
-
-
-def plain(text: Series) -> Series:
-    """Numbers without their dress: wide digits, currency and percent signs, and accountants' minus signs."""
-    if not text.str.isascii().all():
-        text = text.str.normalize("NFKC").str.replace("[\u2212\u2013]", "-", regex=True).str.replace("\u2019", "'")
-    text = text.str.replace(r"^([-+(]?)[$€£¥] ?|( ?[$€£¥])$", r"\1", regex=True)
-    text = text.str.replace(" ?%$", "e-2", regex=True)  # a fraction, as a spreadsheet holds it
-    return text.str.replace(r"^\(([0-9., ]+)\)$|^([0-9.,]+)-$", r"-\1\2", regex=True)
-
-
-def _floats(text: Series, wanted: HostArray) -> HostArray:
-    """Correctly rounded, which pandas' own parser is not."""
-    return np.array(text.where(wanted).astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan))
-
-
-def _read_as(text: Series, mark: str) -> HostArray:
-    fits = text.str.fullmatch(NUMBER[mark]).to_numpy()
-    bare = text.str.replace(r"[ ']|^\+|" + (r"\." if mark == "," else ","), "", regex=True)
-    return _floats(bare.str.replace(",", "."), fits)
-
-
-def _dressed_numbers(text: Series, conventions: Conventions) -> HostArray:
-    codes, distinct = pd.factorize(text)
-    undressed, mark = plain(pd.Series(distinct, dtype="str")), conventions.decimal
-    if mark and conventions.decimal_is_given:
-        return np.asarray(_read_as(undressed, mark)[codes])
-    point, comma = _read_as(undressed, ".")[codes], _read_as(undressed, ",")[codes]
-    for_point, for_comma = (np.isnan(comma) & ~np.isnan(point)).sum(), (np.isnan(point) & ~np.isnan(comma)).sum()
-    if for_point != for_comma:
-        mark = "." if for_point > for_comma else ","
-    doubtful = np.abs(point - comma) > 0
-    if conventions.delimiter != ";":  # elsewhere, 1.234 is as plain as it looks
-        doubtful &= text.str.contains(",", regex=False).to_numpy()
-    if mark is None and doubtful.any():
-        raise conventions.error(text, doubtful, _WHICH_MARK)
-    return np.asarray(comma if mark == "," else point)
-
-
-def _check_grouping(text: Series, conventions: Conventions) -> None:
-    """950 beside 1.200 looks like thousands, whatever else says that the mark is decimal."""
-    mark = re.escape(conventions.decimal or ".")
-    bare, grouped = (
-        text.str.fullmatch(each).to_numpy() for each in ("-?[0-9]{1,3}", rf"-?[1-9][0-9]{{0,2}}{mark}[0-9]{{3}}")
-    )
-    if (
-        bare.any()
-        and (bare | grouped | (text == "").to_numpy()).all()
-        and (padded := grouped & text.str.endswith("0").to_numpy()).any()
-    ):
-        raise conventions.error(text, padded, _WHICH_MARK)
-
-
-def numbers(column: Series, conventions: Conventions) -> HostArray:
-    if is_typed(column):
-        return np.array(column.to_numpy(np.float64, na_value=np.nan))
-    present = ~column.isin([*MISSING, *conventions.missing]).to_numpy()
-    column = column.where(present, "")
-    if conventions.delimiter == TYPED and not column.str.contains(",", regex=False).any():
-        conventions = replace(conventions, decimal=".", decimal_is_given=True)
-    if not conventions.decimal_is_given:
-        _check_grouping(column.iloc[:1000], conventions)
-    mark = conventions.decimal
-    try:  # the usual case, in one pass
-        if mark == "," and not column.str.contains(".", regex=False).any():
-            return _floats(column.str.replace(",", "."), present)
-        if mark == "." or (mark is None and conventions.delimiter != ";"):
-            return _floats(column, present)
-    except ValueError:
-        pass
-    return _dressed_numbers(column, conventions)
-
-
-def booleans(column: Series, conventions: Conventions) -> HostArray:
-    return by_distinct_value(levels(column), lambda text: text.str.lower().map(BOOLEANS).to_numpy(np.float64))
-
-
-def levels(column: Series) -> Series:
-    """A category's name for each cell. 3 and 3.0 are one category, as are two ways of composing an accent."""
-    text = as_text(column).str.replace(r"^(-?[0-9]+)\.0+$", r"\1", regex=True)
-    return text if text.str.isascii().all() else text.str.normalize("NFC")
-
-
-def is_missing(column: Series, conventions: Conventions) -> HostArray:
-    return np.array(column.isna() if is_typed(column) else column.isin([*MISSING, *conventions.missing]))
-
-
-def strictly(values: HostArray, column: Series, conventions: Conventions, kind: str) -> HostArray:
-    """Parsed values with NaN for missing cells alone: any other cell that did not parse is an error."""
-    missing = is_missing(column, conventions)
-    if kind == "number" and conventions.missing:  # -200 also covers -200.0 and -200,0
-        given = pd.Series(conventions.missing, dtype="str").str.replace(",", ".")
-        missing |= np.isin(values, _read_as(given, "."))
-    if (stray := ~np.isfinite(values) & ~missing).any():
-        problem = "is infinite" if np.isinf(values[stray][0]) else f"is not a {kind}"
-        fixes = "Correct it, or see data.missing, data.categorical and data.ignore (data.task for a target)"
-        raise conventions.error(column, stray, f"{problem}.\n{fixes}")
-    values[missing] = np.nan
-    return values
+    def refuse_distinct(self, where: HostArray, problem: str) -> None:
+        """`where` has an entry for each distinct cell. Nothing happens if none is true."""
+        if where.any():
+            raise self.error(where[self.distinct.codes], problem)

@@ -1,13 +1,10 @@
 """How one column's values become inputs of the network. Only exactly rounded arithmetic is used."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from bp.arrays import HostArray
-from bp_pipelines.inference.cells import Series, level_key
 from bp_pipelines.inference.dates import part_of
 
 
@@ -39,8 +36,8 @@ class Number:
     def width(self) -> int:
         return self.plain_width + len(self.centres)
 
-    def encode(self, column: Series, out: HostArray) -> None:
-        values = part_of(column.to_numpy(), self.part) if self.part != "value" else column.to_numpy()
+    def encode(self, column: HostArray, out: HostArray) -> None:
+        values = part_of(column, self.part)
         gaps = np.isnan(values)
         values = np.where(gaps, self.fill, values)
         if self.knots:
@@ -68,19 +65,7 @@ class Category:
     def width(self) -> int:
         return len(self.levels) + self.has_rest
 
-    @cached_property
-    def _codes(self) -> dict[str, int]:
-        known = {level_key(level): code for code, level in enumerate([*self.levels, *self.rare])}
-        as_pandas_reads = {level.lstrip("0") or "0": code for level, code in known.items() if level.isdigit()}
-        return as_pandas_reads | known
-
-    def codes(self, column: Series) -> HostArray:
-        """-1 for a level that training did not see."""
-        places, distinct = pd.factorize(column)
-        return np.asarray(np.array([self._codes.get(level_key(level), -1) for level in distinct], np.int64)[places])
-
-    def encode(self, column: Series, out: HostArray) -> None:
-        codes = self.codes(column)
-        out[...] = np.where(codes < 0, len(self.levels), np.minimum(codes, len(self.levels)))[:, None] == np.arange(
-            self.width
-        )
+    def encode(self, codes: HostArray, out: HostArray) -> None:
+        """`codes` are places among the levels and then the rare ones, or -1."""
+        rest = len(self.levels)
+        out[...] = np.where(codes < 0, rest, np.minimum(codes, rest))[:, None] == np.arange(self.width)

@@ -2,21 +2,26 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from bp import prediction
 from bp.arrays import HostArray
 from bp.network import Network
-from bp.weights import flatten
+from bp.weights import flatten, sha256
 from bp_pipelines.errors import InputError
-from bp_pipelines.inference.cells import Conventions
-from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs, Target, find_column
+from bp_pipelines.inference.cells import Cells, from_pandas
+from bp_pipelines.inference.columns import find_columns
+from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs, Target
+from bp_pipelines.inference.meaning import loosely
+from bp_pipelines.inference.notices import Notices
 from bp_pipelines.storage import Json
 
 _BLOCK = 4096
@@ -43,6 +48,16 @@ class Member:
         return target.decode(prediction.outputs(self.network, z))
 
 
+def _checked_weights(network: Network, content: bytes, member: Json) -> HostArray:
+    with suppress(SafetensorError, ValueError):
+        parameters = flatten(network, load(content))
+        if sha256(parameters.astype(member["dtype"])) == member["sha256"]:
+            return parameters
+    raise InputError(
+        f"the stored {member['weights_file']} is damaged: it does not have the hash that it was stored with"
+    )
+
+
 @dataclass(frozen=True)
 class Predictor:
     members: Sequence[Member]
@@ -54,7 +69,7 @@ class Predictor:
         members = []
         for stored in document("model.json")["members"]:
             network = Network(**stored["network"] | {"widths": tuple(stored["network"]["widths"])})
-            parameters = flatten(network, load(read(stored["weights_file"])))
+            parameters = _checked_weights(network, read(stored["weights_file"]), stored)
             members.append(
                 Member(stored["weight"], encoder(stored["encoder_file"]), network, parameters, stored["dtype"])
             )
@@ -80,30 +95,33 @@ class Predictor:
         """
         if isinstance(rows, np.ndarray) and rows.ndim > 2:
             rows = rows.reshape(len(rows), -1)
-        frame, inputs = pd.DataFrame(rows), self.inputs
-        if isinstance(inputs, TableInputs) and inputs.habits.positions:
-            frame = self.named(frame, "the input")
-        # A float32 stands for the decimal that prints it, which is what a file of the same rows holds.
-        singles = [name for name, dtype in frame.dtypes.items() if str(dtype).lower() == "float32"]
-        for kind in ("str", "float64[pyarrow]") if isinstance(inputs, TableInputs) else ():
-            frame = frame.astype(dict.fromkeys(singles, kind))
-        parsed = inputs.parse(frame.reset_index(drop=True), Conventions())
-        for name, levels in inputs.unseen(parsed).items():
-            warnings.warn(f"{name} has levels that training did not see, such as {levels.iloc[0]!r}", stacklevel=2)
+        frame, source = pd.DataFrame(rows), "the input"
+        places = self.places(None if isinstance(frame.columns, pd.RangeIndex) else list(frame), frame.shape[1], source)
+        columns = [column for _, column in frame.items()]
+        cells = {name: Cells(from_pandas(columns[at]), name, source, frame.index) for name, at in places.items()}
+        parsed, notices = self.inputs.read(cells), self.new_notices()
+        notices.look_at(parsed)
+        for line in notices.lines():
+            warnings.warn(line, stacklevel=2)
         return self.predict_parsed(parsed, self.target.typed_labels()).set_axis(frame.index)
 
-    def named(self, frame: pd.DataFrame, source: str) -> pd.DataFrame:
-        """For a model whose file had no header: columns go by position, with the target or without."""
-        inputs = self.inputs
-        assert isinstance(inputs, TableInputs)
-        names = inputs.habits.positions
-        if not isinstance(frame.columns, pd.RangeIndex) and find_column(inputs.names[0], list(frame.columns)):
-            return frame
-        if frame.shape[1] == len(names) - 1:
-            names = [name for name in names if name != self.target.name]
-        if frame.shape[1] != len(names):
-            raise InputError(f"{source} has {frame.shape[1]} columns, and the training file had {len(names)}")
-        return frame.set_axis(names, axis=1)
+    def new_notices(self) -> Notices:
+        return Notices(self.inputs.columns if isinstance(self.inputs, TableInputs) else [])
+
+    def places(self, header: list[Any] | None, width: int, source: str) -> dict[str, int]:
+        """Where each of the model's columns is in a table. They go by name, unless training had no names."""
+        inputs, names = self.inputs, self.inputs.names
+        is_named = header is not None and loosely(names[0]) in map(loosely, header)
+        if isinstance(inputs, ArrayInputs) and not is_named:
+            if width != inputs.width:
+                raise InputError(f"{source} has {width} columns, and the model takes {inputs.width}")
+            header = names
+        elif isinstance(inputs, TableInputs) and inputs.positions and not is_named:
+            without_target = [name for name in inputs.positions if name != self.target.name]
+            header = without_target if width == len(without_target) else inputs.positions
+            if width != len(header):
+                raise InputError(f"{source} has {width} columns, and the training file had {len(header)}")
+        return find_columns(names, range(width) if header is None else header, source)
 
     def predict_parsed(self, parsed: Any, labels: HostArray) -> pd.DataFrame:
         mean: Any = 0.0

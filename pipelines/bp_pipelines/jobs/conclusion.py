@@ -25,7 +25,8 @@ from bp_pipelines.tracking.receipts import Receipts
 
 def _score_winner(job: Job, trials: Trials, result: RunResult, illustrator: Illustrator) -> None:
     number = result.trial
-    job.log(events.WinnerChosen(number))  # first, so that the sender logs its model while it is being scored
+    # This comes first, so that the sender logs the model while it is being scored.
+    job.log(events.WinnerChosen(number, job.history.trials[number].files))
     trial = trials[number]
     data, network = trials.data_of(trial), trial.plan.network
     part = next(part for part in ("test", "valid", "train") if data.count(part))
@@ -57,6 +58,17 @@ def _is_identical(job: Job, best: int | None) -> bool | None:
     return fingerprints == original.fingerprints and (not job.is_sweep or best == original.best)
 
 
+def _why_it_differs(trials: Trials) -> str | None:
+    trial = trials[0]
+    if not (columns := trials.misread_columns(trial)):
+        return None
+    source = trials.data_of(trial).source
+    notes = "".join(f". This bp {note}" for note in source.main.notes if note.startswith(("left out", "read")))
+    return (
+        f"the bp that stored this misread {trial.data.name}: it found other values in {', '.join(columns[:8])}{notes}"
+    )
+
+
 def _stage_sweep(job: Job, conclusion: Conclusion, illustrator: Illustrator) -> dict[str, int]:
     history, outline = job.history, job.header.outline
     assert outline
@@ -74,8 +86,9 @@ def conclude(job: Job, trials: Trials, rankings: list[Ranking], fault: str | Non
     if best is not None and not job.history.winner:
         _score_winner(job, trials, results[best], illustrator)
     identical, winner = _is_identical(job, best), job.history.winners_result()
+    fault = fault or (_why_it_differs(trials) if identical is False else None)
     if not job.is_sweep:
-        job.log(events.JobEnded(Conclusion(results[0].status, best, identical=identical), winner))
+        job.log(events.JobEnded(Conclusion(results[0].status, best, identical=identical, error=fault), winner))
         return
     any_finished = bool(ranking.leaders(rankings))
     conclusion = Conclusion(
@@ -101,4 +114,4 @@ def outcome(job: Job, receipts: Receipts, error: str | None) -> RunResult | Swee
     if job.is_sweep:
         return SweepResult.concluded(receipts.run_ids.get(None), trials, replace(end, error=error or end.error))
     run = trials[0] if trials else RunResult(Status.INTERRUPTED)
-    return replace(run, status=end.status, identical=end.identical, error=error or run.error)
+    return replace(run, status=end.status, identical=end.identical, error=error or run.error or end.error)

@@ -34,6 +34,7 @@ def work(job: Job, executor_for: OpenExecutor, observer: Observer, illustrator: 
     surveyed = survey(job.spec, planner)
     if outline:
         inputs.check_starting_weights(job, outline)
+        inputs.check_checkpoints_of_format_1(job, planner)
     illustrator.warm_up()
     with executor_for(surveyed.demand) as executor:
         if not job.history.has_begun:

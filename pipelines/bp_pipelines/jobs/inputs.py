@@ -1,11 +1,16 @@
 """Making sure that a job goes on with the files that it began with, and reads them as it did then."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
+from bp import prediction
 from bp_pipelines.config.schema import Data
+from bp_pipelines.data.baselines import held_out_scores
 from bp_pipelines.data.decisions import Decisions
 from bp_pipelines.errors import InputError
+from bp_pipelines.jobs.planning import Planner
+from bp_pipelines.records import checkpoints
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.spec import Outline
 from bp_pipelines.records.stored import StoredRun
@@ -14,7 +19,7 @@ from bp_pipelines.storage import checksums, file_sha256
 
 def check_unchanged(inputs: Mapping[str, str], if_gone: str = "put it back") -> None:
     for name, digest in inputs.items():
-        if not Path(name).is_file():
+        if not Path(name).exists():
             raise InputError(f"the data is no longer at {name}: {if_gone}")
         if (now := file_sha256(Path(name))) != digest:
             raise InputError(f"the data has changed: {name} had SHA-256 {digest[:12]}, and now has {now[:12]}")
@@ -42,3 +47,27 @@ def restore_decisions(job: Job) -> None:
         kept = decisions.find("encoder", config) and decisions.find("split", config)
         if not kept or not decisions.find("reading", config):
             adopt_decisions(decisions, config, job.stored_trial(number))
+
+
+def check_checkpoints_of_format_1(job: Job, planner: Planner) -> None:
+    """Format 1 stored no encoder until a trial had ended, so the only trace of how it read a file is in the weights.
+
+    If they do not give their stored validation loss on the rows as they are read today, that file was misread.
+    """
+    for number, past in job.history.trials.items():
+        state = checkpoints.latest(job.folder.checkpoints(number), past.epochs)
+        if state is None or past.started.metric is not None:  # only a migrated trial lacks its metric
+            continue
+        trial = planner.trial(past.started.config)
+        data, network, stored_loss = planner.data_of(trial), trial.plan.network, state.progress.kept.get("valid_loss")
+        updates = state.progress.epoch * trial.plan.updates_per_epoch(data.count("train"))
+        fits = state.kept.size == network.size and state.progress.updates == updates
+        if fits and stored_loss is not None:
+            rows = data.rows("valid")
+            loss = held_out_scores(network, prediction.last_z(network, state.kept, rows.x), rows.y, data).get("loss")
+            fits = math.isclose(loss or 0, stored_loss, rel_tol=1e-4, abs_tol=1e-6)
+        if not fits:
+            raise InputError(
+                f"the bp that started this job misread {trial.data.name}, so its checkpoints do not fit the rows. "
+                f"Start it again, and delete {job.folder.path}"
+            )

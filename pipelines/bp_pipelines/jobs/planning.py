@@ -64,6 +64,9 @@ class Planner:
     def data_of(self, trial: Trial) -> Prepared:
         return self._loader.prepare(trial.config.data, trial.plan.dtype)
 
+    def misread_columns(self, trial: Trial) -> list[str]:
+        return self._loader.misread_columns(trial.config.data)
+
     def _read_tensors(self, path: str) -> dict[str, HostArray]:
         """From the job's own copy, so that a resumed job starts its later trials from the same weights."""
         copy = self._folder.copy_of_weights(path)

@@ -62,11 +62,11 @@ def _describe_damage(folder: JobFolder, found: FoundHeader, damaged: list[str]) 
 
 
 def _attend_to(folder: JobFolder, current: Tracking, say: Callable[[str], None]) -> None:
-    found = find_header(folder)
-    if damaged := damaged_files(folder, found):
+    found, receipts = find_header(folder), Receipts(folder.receipts)
+    if damaged := damaged_files(folder, found, receipts.offset):
         say(_describe_damage(folder, found, damaged))
     tracking = stored_tracking(found.header, current) if found.header else current
-    if not tracking or not found.has_begun or Receipts(folder.receipts).state == SenderState.KILLED:
+    if not tracking or not found.has_begun or receipts.state == SenderState.KILLED:
         return
     if damaged or found.format < FORMAT:
         _mark_without_reading(folder, tracking)

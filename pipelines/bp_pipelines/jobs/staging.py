@@ -55,7 +55,7 @@ def _outcome(last: Report, status: Status, recorded_epochs: int) -> Json:
 def _model_files(trial: Trial, kept: HostArray) -> dict[str, bytes]:
     network = trial.plan.network
     member = {"weight": 1.0, "network": asdict(network), "dtype": trial.plan.dtype}
-    member |= {"encoder_file": "encoder.json", "weights_file": "weights.safetensors"}
+    member |= {"encoder_file": "encoder.json", "weights_file": "weights.safetensors", "sha256": weights.sha256(kept)}
     return {"model.json": document({"members": [member]}), "weights.safetensors": save(weights.named(network, kept))}
 
 

@@ -52,6 +52,9 @@ class Trials:
     def data_of(self, trial: Trial) -> Prepared:
         return self._planner.data_of(trial)
 
+    def misread_columns(self, trial: Trial) -> list[str]:
+        return self._planner.misread_columns(trial)
+
     def varied(self, number: int, trial: Trial) -> Json:
         """The values that the trial really has for the swept keys. A setting without effect shows its default."""
         spec, point, hidden = self._job.spec, self.point(number), trial.config.model.hidden

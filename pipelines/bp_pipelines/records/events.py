@@ -66,6 +66,7 @@ class WinnerChosen:
     """A single run that finishes is its own winner."""
 
     trial: int
+    files: dict[str, int] = field(default_factory=dict)  # the trial's own, from which its model is made
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from bp_pipelines.records import events, format1, journal
 from bp_pipelines.records.lines import LineReader
 from bp_pipelines.records.serial import from_json
 from bp_pipelines.records.spec import Header
-from bp_pipelines.storage import FORMAT, format_of, unseal
+from bp_pipelines.storage import FORMAT, checksums, format_of, unseal
 
 OUTPUTS = Path("outputs")
 
@@ -86,6 +86,10 @@ class JobFolder:
                 return self.sweep_files
         return None
 
+    def has_whole_files(self, event: events.Event) -> bool:
+        staged = self.trial_files(event.trial) if isinstance(event, events.WinnerChosen) else self.files_of(event)
+        return staged is None or (staged.is_dir() and getattr(event, "files", {}).items() <= checksums(staged).items())
+
 
 @dataclass(frozen=True)
 class FoundHeader:
@@ -101,7 +105,9 @@ class FoundHeader:
 
 def job_folders() -> list[JobFolder]:
     """Those in the working folder. Other programs keep things under outputs/ too, so the name must be one of ours."""
-    found = (path.parent.absolute() for path in OUTPUTS.glob("*/job.json"))
+    found = sorted(
+        {path.parent.absolute() for name in ("job.json", "journal.jsonl") for path in OUTPUTS.glob(f"*/{name}")}
+    )
     return [JobFolder(path) for path in found if re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]{8}", path.name)]
 
 
@@ -110,7 +116,7 @@ def find_header(folder: JobFolder) -> FoundHeader:
     first = journal.parse(next(LineReader(folder.journal).new(), None))
     spare = first.event.header if first and isinstance(first.event, events.JobStarted) else None
     number, stored = FORMAT, None
-    with suppress(Damaged):
+    with suppress(Damaged, FileNotFoundError):
         stored = unseal(folder.header.read_bytes())
     if stored and "format" in stored:
         number = format_of(stored, str(folder.header))
@@ -122,8 +128,12 @@ def find_header(folder: JobFolder) -> FoundHeader:
     return FoundHeader(spare, FORMAT, is_damaged=True)
 
 
-def damaged_files(folder: JobFolder, found: FoundHeader) -> list[str]:
-    """The names of those of its three records that are damaged."""
-    lines = [path for path in (folder.journal, folder.receipts) if None in LineReader(path).new()]
-    is_emptied = found.format == FORMAT and found.has_begun and not any(LineReader(folder.journal).raw())
-    return [path.name for path in [folder.header] * found.is_damaged + [folder.journal] * is_emptied + lines]
+def damaged_files(folder: JobFolder, found: FoundHeader, sent: int) -> list[str]:
+    """Their names. Staged files are checked only for the events after byte `sent`, which MLflow does not have yet."""
+    damaged = [folder.header] * found.is_damaged
+    damaged += [path for path in (folder.journal, folder.receipts) if None in LineReader(path).new()]
+    if found.format == FORMAT and found.has_begun and not any(LineReader(folder.journal).raw()):
+        damaged.append(folder.journal)
+    unsent = filter(None, map(journal.parse, LineReader(folder.journal, sent).new()))
+    has_spoilt_results = not all(folder.has_whole_files(entry.event) for entry in unsent)
+    return [path.name for path in damaged] + ["results that were yet to be sent"] * has_spoilt_results

@@ -29,6 +29,7 @@ _DEFAULTS = {
     "strong": {"dropout": 0.35, "relu_init": "fan_in", "other_init": "fan_in", "most_decay": 2, "decay_per_epoch": 100},
     "mild": {"dropout": 0.1, "relu_init": "he", "other_init": "glorot", "most_decay": 0.01, "decay_per_epoch": None},
     "very_few_rows": 500,
+    "reads_like_format_1": True,
     "table_scale": "quantile",
     "array_scale": "standard",
     "knots": 128,
@@ -51,8 +52,8 @@ _KEYS = {
         **dict.fromkeys(["task", "scale", "scale_target", "bins"], "auto"),
         **dict.fromkeys(["header", "delimiter", "decimal", "day_first"], "auto"),
         **dict.fromkeys(["path", "target", "valid_path", "test_path", "split_by_time", "split_by_group"]),
-        **dict.fromkeys(["missing", "encoding", "sheet"]),
-        **{name: [] for name in ("ignore", "categorical", "numeric", "rename_labels")},
+        **dict.fromkeys(["missing", "encoding", "sheet", "earliest_year"]),
+        **{name: [] for name in ("ignore", "categorical", "numeric", "dates", "rename_labels")},
     },
     "model": {
         "hidden": [128, 128],
@@ -118,20 +119,47 @@ def sweep_document(old: Json) -> Json:
 def model_document(old_run: Json) -> Json:
     files = {"encoder_file": "encoder.json", "weights_file": "weights.safetensors"}
     member = {"weight": 1.0, "network": old_run["network"], "dtype": old_run["config"]["train"]["dtype"]}
-    return {"members": [member | files]}
+    return {"members": [member | files | {"sha256": old_run["result"]["weights_sha256"]}]}
+
+
+def _meaning(column: Json, habits: Json) -> Json:
+    """Format 1 knew a column's kind and unit, but a decimal mark only for the whole file."""
+    kind, feature = column["kind"], column["features"][0]
+    meaning = {"kind": kind, "also_missing": habits["missing"]}
+    if kind == "category":
+        return meaning | {"levels": "loose"}
+    if feature["part"] == "value" and (seen := feature["knots"] or feature["edges"]):
+        meaning |= {"lowest": seen[0], "highest": seen[-1]}
+    if kind == "date":
+        order = {True: "dmy", False: "mdy", None: None}[habits["day_first"].get(column["name"])]
+        return meaning | {"order": order, "earliest_year": 1969}
+    decimal = habits["decimal"] or "."
+    may_group = max(-meaning.get("lowest", -1000), meaning.get("highest", 1000)) >= 1000
+    return meaning | {
+        "decimal": decimal,
+        "thousands": ".,".replace(decimal, "") if may_group else None,
+        "unit": column["unit"],
+    }
 
 
 def encoder_document(old: Json) -> Json:
-    return old
+    if "columns" not in old["inputs"]:
+        return old
+    habits = old["inputs"]["habits"]
+    columns = [
+        {"name": column["name"], "meaning": _meaning(column, habits), "features": column["features"]}
+        for column in old["inputs"]["columns"]
+    ]
+    return old | {"inputs": {"columns": columns, "encoding": None, "positions": habits["positions"]}}
 
 
 def data_document(old_encoder: Json) -> Json:
     """Format 1 did not store the split. It is made again from its seed, by code whose results are pinned."""
-    inputs = old_encoder["inputs"]
+    inputs = encoder_document(old_encoder)["inputs"]
     if "columns" not in inputs:
         return {"reading": None, "split": None}
-    roles = {column["name"]: {"kind": column["kind"], "detail": column["unit"]} for column in inputs["columns"]}
-    return {"reading": {"roles": roles, "habits": inputs["habits"], "target": None}, "split": None}
+    meanings = {column["name"]: column["meaning"] for column in inputs["columns"]}
+    return {"reading": {"main": None, "target": None, "columns": meanings, "others": {}}, "split": None}
 
 
 def _lines(journal: Path) -> Iterator[Json]:

@@ -14,6 +14,7 @@ class TrialHistory:
     epochs: int = 0  # that its curve has
     paused: dict[int, events.TrialPaused] = field(default_factory=dict)  # by rung
     result: RunResult | None = None
+    files: dict[str, int] = field(default_factory=dict)
 
     def scores(self, rung: int | None = None) -> Scores:
         """At the rung, or else at its end. So a trial that stopped before a rung competes there with its best."""
@@ -43,7 +44,7 @@ class History:
             case events.TrialPaused():
                 self.trials[event.trial].paused[event.rung] = event
             case events.TrialEnded():
-                self.trials[event.trial].result = event.result
+                self.trials[event.trial].result, self.trials[event.trial].files = event.result, event.files
             case events.WinnerScored():
                 self.winner = event
             case events.JobEnded():

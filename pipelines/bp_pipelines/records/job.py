@@ -19,7 +19,7 @@ from bp_pipelines.records.lines import LineReader, LineWriter
 from bp_pipelines.records.serial import to_json
 from bp_pipelines.records.spec import Header, Outline, Spec
 from bp_pipelines.records.stored import StoredRun
-from bp_pipelines.storage import FORMAT, Json, checksums, replacing, seal, write_atomically
+from bp_pipelines.storage import FORMAT, Json, replacing, seal, write_atomically
 
 
 class Busy(Exception):
@@ -62,13 +62,9 @@ def _mend(folder: JobFolder, found: FoundHeader) -> tuple[Header, bool]:
     if found.is_damaged or found.format < FORMAT:
         _write_header(folder, header)
 
-    def files_are_whole(event: events.Event) -> bool:
-        staged, expected = folder.files_of(event), getattr(event, "files", {})
-        return staged is None or (staged.is_dir() and expected.items() <= checksums(staged).items())
-
     def salvaged() -> Iterable[journal.Entry | None]:
         first = journal.Entry(events.JobStarted(header), int(header.created * 1000), 0)
-        return journal.salvage(first, map(journal.parse, LineReader(folder.journal).new()), files_are_whole)
+        return journal.salvage(first, map(journal.parse, LineReader(folder.journal).new()), folder.has_whole_files)
 
     if anything_lost := None in salvaged():
         _rewrite_journal(folder, salvaged(), "journal.damaged.jsonl")
@@ -156,5 +152,5 @@ class Job:
         self._lock.release()
 
     def remove(self) -> None:
-        self.folder.header.unlink()  # first, so that a half-removed folder is not taken for a job
-        shutil.rmtree(self.folder.path, ignore_errors=True)
+        hidden = self.folder.path.with_name(f".{self.folder.name}")  # so that a half-removed folder is no job
+        shutil.rmtree(self.folder.path.rename(hidden), ignore_errors=True)

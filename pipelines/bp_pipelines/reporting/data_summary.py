@@ -7,25 +7,84 @@ import pandas as pd
 
 from bp.arrays import HostArray
 from bp_pipelines.data.prepared import Prepared
-from bp_pipelines.data.source import Part
+from bp_pipelines.data.source import Part, Source
 from bp_pipelines.data.split import PARTS
-from bp_pipelines.data.tables.fitting import useful_roles
+from bp_pipelines.inference.columns import Columns, Levels, Values
+from bp_pipelines.inference.dates import ORDERS
 from bp_pipelines.inference.encoder import Column, TableInputs
 from bp_pipelines.inference.features import Category
+from bp_pipelines.inference.meaning import Meaning, loosely
 
 _LISTED = 12
-_SAMPLE = 10_000
+_SAMPLE, _MOST_COLUMNS = 10_000, 500  # that are searched for a leak
+_KEPT_BY = {
+    "identifier": "; data.categorical keeps it, or data.dates",
+    "free text": "; data.categorical keeps it",
+    "row counter": "; data.numeric keeps it",
+}
 
 
 def _listed(items: list[str], most: int = _LISTED) -> str:
     return ", ".join(items[:most]) + (f", and {len(items) - most:,} more" if len(items) > most else "")
 
 
+def _how_it_is_read(meaning: Meaning) -> list[str]:
+    marks = {",": "comma", ".": "point"}
+    is_number, is_date = meaning.kind == "number", meaning.kind == "date"
+    facts = {
+        "decimal comma": is_number and meaning.decimal == ",",
+        f"thousands {marks.get(str(meaning.thousands))}": meaning.thousands,
+        f"in {meaning.unit or meaning.currency}": meaning.unit or meaning.currency,
+        "K and M multiply": meaning.has_multipliers,
+        str(meaning.format or ORDERS.get(str(meaning.order))): is_date and (meaning.format or meaning.order),
+        "as minutes:seconds": meaning.counts_minutes,
+    }
+    said = [fact for fact, holds in facts.items() if holds]
+    if is_date and meaning.lowest is not None and meaning.highest is not None:
+        said.append(" to ".join(str(np.datetime64(int(day), "D")) for day in (meaning.lowest, meaning.highest)))
+    return said + [f"{word} is a level" for word in meaning.not_missing]
+
+
 def _described(column: Column) -> str:
-    first = column.features[0]
+    first, facts = column.features[0], _how_it_is_read(column.meaning)
     if isinstance(first, Category):
-        return f"{column.name} ({len(first.levels)}{' + rare' if first.has_rest else ''})"
-    return column.name + (" (gaps)" if first.flags_gaps else "")
+        facts.insert(0, f"{len(first.levels)}{' + rare' if first.has_rest else ''}")
+    elif first.flags_gaps:
+        facts.append("gaps")
+    return f"{column.name} ({', '.join(facts)})" if facts else column.name
+
+
+def _dropped(name: str, meaning: Meaning, values: Values | None) -> str:
+    """With one of its cells, and the key that keeps it."""
+    if isinstance(values, Levels):
+        reason = "no level recurs in" if len(np.unique(values.codes)) > 1 else "constant in"
+        return f"{name} ({reason} the training rows, such as {values.names[values.codes[0]][:30]!r})"
+    if values is not None:
+        return f"{name} (constant in the training rows: {values[0]:g})"
+    sample = f", such as {meaning.sample!r}" if meaning.sample else ""
+    return f"{name} ({meaning.reason}{sample}{_KEPT_BY.get(meaning.reason, '')})"
+
+
+def _alike_levels(column: Column) -> list[str]:
+    """Two levels that differ only in case or a final full stop, if there are any."""
+    seen: dict[str, str] = {}
+    for level in (
+        column.features[0].levels + column.features[0].rare if isinstance(column.features[0], Category) else ()
+    ):
+        if len(level) > 2 and (other := seen.setdefault(loosely(level).removesuffix("."), level)) != level:
+            return [f"{column.name} has both {other!r} and {level!r}, which are kept apart"]
+    return []
+
+
+def _as_frame(rows: Columns, names: list[str]) -> pd.DataFrame:
+    """A level stands as a hash of its name, which is the same in any file."""
+
+    def plain(values: Values) -> HostArray:
+        if isinstance(values, Levels):
+            return np.asarray(pd.util.hash_array(np.array(values.names, object))[values.codes])
+        return values
+
+    return pd.DataFrame({name: plain(rows.by_name[name]) for name in names}, copy=False)
 
 
 def _predictable_from(column: pd.Series, y: HostArray) -> bool:
@@ -57,26 +116,32 @@ def _leaks(train: Part, names: list[str]) -> list[str]:
     sample = train.take(np.arange(0, len(train.y), len(train.y) // _SAMPLE + 1))
     if len(sample.y) < 50:
         return []
-    alone = [name for name in names[:500] if _predictable_from(sample.x[name], sample.y)]
-    return alone or (_linear_parts(sample.x[names], sample.y) if sample.y.ndim == 2 else [])
+    frame = _as_frame(sample.x, names[:_MOST_COLUMNS])
+    alone = [name for name in frame if _predictable_from(frame[name], sample.y)]
+    return alone or (_linear_parts(frame, sample.y) if sample.y.ndim == 2 else [])
 
 
-def _duplicates(train: Part, test: Part, names: list[str]) -> int:
-    seen, tested = (
-        pd.util.hash_pandas_object(part.x[names].assign(**{"": part.y.ravel()}), index=False) for part in (train, test)
-    )
-    return int(tested.isin(seen).sum())
+def _row_hashes(part: Part, names: list[str]) -> pd.Series:
+    frame = _as_frame(Columns(part.x.by_name | {"": part.y.ravel()}, len(part.y)), [*names, ""])
+    return pd.util.hash_pandas_object(frame, index=False)
 
 
-def _warnings(data: Prepared, inputs: TableInputs) -> Iterator[str]:
-    train, test = data.part("train"), data.part("test")
+def _warnings(data: Prepared, train: Part, inputs: TableInputs) -> Iterator[str]:
+    test = data.part("test")
+    yield from [line for column in inputs.columns for line in _alike_levels(column)][:_LISTED]
     if leaks := _leaks(train, inputs.names):
         yield (
             f"the target can be read almost exactly off {_listed(leaks)}. "
             f"If that will not be known when you predict, add 'data.ignore=[{','.join(leaks[:_LISTED])}]'"
         )
-    if count := _duplicates(train, test, inputs.names):
+    if count := int(_row_hashes(test, inputs.names).isin(_row_hashes(train, inputs.names)).sum()):
         yield f"{count:,} of the {len(test.y):,} test rows duplicate training rows, which flatters the test scores"
+
+
+def _targets_dress(source: Source) -> str:
+    meaning = source.reading.target.meaning if source.reading and source.reading.target else Meaning("number")
+    facts = _how_it_is_read(meaning) + ["in hours"] * (meaning.kind != "number")
+    return f" ({', '.join(facts)})" if facts else ""
 
 
 def describe(data: Prepared) -> Iterator[str]:
@@ -91,18 +156,19 @@ def describe(data: Prepared) -> Iterator[str]:
         classes = [f"{label} ({share:.0%})" for label, share in zip(source.labels, shares, strict=True)]
         yield f"  target    {source.target}: classification into {_listed(classes)}"
     else:
-        yield f"  target    {source.target}: regression"
-    if not isinstance(inputs, TableInputs) or source.roles is None:
+        yield f"  target    {source.target}: regression{_targets_dress(source)}"
+    if not isinstance(inputs, TableInputs) or source.reading is None:
         return
-    for kind in dict.fromkeys(column.kind for column in inputs.columns):
-        yield f"  {kind:<9} {_listed([_described(column) for column in inputs.columns if column.kind == kind], 60)}"
-    used = set(inputs.names)
-    if dropped := [
-        f"{name} ({role.detail if role.kind == 'dropped' else 'constant'})"
-        for name, role in useful_roles(source, data.part("train").x, config).items()
-        if name not in used
-    ]:
+    for kind in dict.fromkeys(column.meaning.kind for column in inputs.columns):
+        yield f"  {kind:<9} {_listed([_described(each) for each in inputs.columns if each.meaning.kind == kind], 60)}"
+    train, used, meanings = data.part("train"), set(inputs.names), source.reading.columns or {}
+    dropped = [
+        _dropped(name, meaning, train.x.by_name.get(name))
+        for name, meaning in meanings.items()
+        if name not in used and not (meaning.reason == "empty" and name.startswith("column_"))
+    ]
+    if dropped:
         yield f"  dropped   {_listed(dropped, 60)}"
-    yield "  To change these: data.task, data.categorical, data.numeric, data.ignore"
-    of_files = [*source.main.notes, *(note for part in source.others for note in data.part(part).notes)]
-    yield from (f"note: {note}" for note in (*of_files, *_warnings(data, inputs)))
+    yield "  To change these: data.task, data.categorical, data.numeric, data.dates, data.ignore"
+    of_files = [note for part in (source.main, *source.others.values()) for note in part.notes]
+    yield from (f"note: {note}" for note in (*of_files, *_warnings(data, train, inputs)))

@@ -8,7 +8,7 @@ from typing import IO
 import pandas as pd
 
 from bp_pipelines.errors import InputError
-from bp_pipelines.inference import cells
+from bp_pipelines.inference.numerals import NUMBER
 from bp_pipelines.storage import replacing
 
 Chunks = Iterator[pd.DataFrame]
@@ -18,7 +18,7 @@ _SHEET_ROWS = 1_048_576
 def as_inert_text(text: pd.Series) -> pd.Series:
     """A spreadsheet would run text that starts like a formula. A leading apostrophe stops that; numbers need none."""
     text = text.astype("str")
-    is_number = text.str.fullmatch(cells.NUMBER["."]) | text.str.fullmatch(cells.NUMBER[","])
+    is_number = text.str.fullmatch(NUMBER["."]) | text.str.fullmatch(NUMBER[","])
     return text.mask(text.str.match(r"[=+\-@\t\r]") & ~is_number, "'" + text)
 
 

@@ -1,5 +1,6 @@
 """Logging a trained run as an MLflow model that works where bp is not installed, with nothing pickled."""
 
+import datetime
 import hashlib
 import shutil
 import sys
@@ -31,10 +32,17 @@ import json
 from pathlib import Path
 
 import pandas as pd
+from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
+from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 from mlflow.pyfunc import PythonModel
 
+from {package}.bp_pipelines.errors import InputError
 from {package}.bp_pipelines.inference.predictor import Predictor
+
+
+class BadInput(MlflowException, ValueError):
+    '''The MLflow server passes on the message of its own exceptions only.'''
 
 
 class Model(PythonModel):
@@ -45,7 +53,10 @@ class Model(PythonModel):
         self.predictor = Predictor.load(lambda name: json.loads(read(name)), read)
 
     def predict(self, context, model_input: pd.DataFrame, params=None):
-        return self.predictor.predict(model_input)
+        try:
+            return self.predictor.predict(model_input)
+        except InputError as error:
+            raise BadInput(str(error), INVALID_PARAMETER_VALUE) from None
 
 
 set_model(Model())
@@ -99,9 +110,11 @@ def _typical(column: Column) -> Any:
     feature = column.features[0]
     if isinstance(feature, Category):
         return next(filter(None, feature.levels), "")
-    if column.kind == "date":
+    if column.meaning.kind == "date":
         return str(np.datetime64(int(feature.fill) if feature.part == "value" else 0, "D"))
-    return "12:00" if column.kind == "time" else bool(feature.fill) if column.kind == "boolean" else feature.fill
+    if column.meaning.kind in ("time", "duration"):
+        return str(datetime.timedelta(seconds=round(3600 * feature.fill)))
+    return bool(feature.fill) if column.meaning.kind == "boolean" else feature.fill
 
 
 def _example(predictor: Predictor) -> pd.DataFrame:

@@ -77,6 +77,8 @@ class Sender:
         entries = list(itertools.islice(journal.entries(reader), self.BATCH_ENTRIES))
         if not entries:
             return 0
+        if not all(self.folder.has_whole_files(entry.event) for entry in entries):
+            raise Damaged(f"a result in {self.folder.path} is damaged")
         with reader.path.open("rb") as file:  # so that a power cut never leaves MLflow ahead of the journal
             os.fsync(file.fileno())
         self._find_runs()

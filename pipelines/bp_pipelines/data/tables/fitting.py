@@ -8,12 +8,11 @@ from bp.arrays import HostArray
 from bp_pipelines.config.defaults import Defaults
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.scaling import fit_scaling
-from bp_pipelines.data.source import Source
-from bp_pipelines.data.tables.roles import Role, counts_rows, useless_category
-from bp_pipelines.inference.cells import Series, level_key
+from bp_pipelines.inference.columns import Columns, Levels
 from bp_pipelines.inference.dates import part_of
 from bp_pipelines.inference.encoder import Column
 from bp_pipelines.inference.features import Category, Number, locate
+from bp_pipelines.inference.meaning import Meaning
 
 _REMEMBERED_LEVELS = 10_000
 
@@ -55,10 +54,9 @@ def _fit_number(values: HostArray, part: str, scale: str, bins: int, most_knots:
     )
 
 
-def _fit_category(column: Series, most: int) -> Category | None:
-    codes, spellings = pd.factorize(column)  # in order of appearance, so that how a level is spelt changes nothing
-    keys = pd.factorize(np.array(list(map(level_key, spellings)), object))[0]
-    levels, counts = spellings[np.unique(keys, return_index=True)[1]], np.bincount(keys[codes])
+def _fit_category(column: Levels, most: int) -> Category | None:
+    codes, seen = pd.factorize(column.codes)  # in order of appearance, so that how a level is spelt changes nothing
+    levels, counts = [column.names[code] for code in seen], np.bincount(codes)
     by_count = np.argsort(-counts, kind="stable")
     common = int(min(most, (counts >= min(2 + len(column) // 2000, 10, len(column) // 20)).sum()))
     if len(levels) == 1 or not common:
@@ -72,47 +70,34 @@ def automatic_bins(rows: int, defaults: Defaults) -> int:
     return min(defaults.most_bins, rows // defaults.rows_per_bin) if rows >= defaults.fewest_rows_for_bins else 0
 
 
-def useful_roles(source: Source, training: pd.DataFrame, config: Data) -> dict[str, Role]:
-    """The source's roles, with identifiers and free text dropped."""
-    roles = dict(source.roles or {})
-    guessed = [name for name in training.columns if name not in source.given]
-    for name in guessed:
-        if roles[name].kind == "category" and (reason := useless_category(training[name])):
-            roles[name] = Role("dropped", reason)
-    counters = [name for name in guessed if roles[name].kind == "number" and counts_rows(name, source.main.x[name])]
-    # A counter that is the only input must be meant as one.
-    if config.scale != "none" and len(counters) < sum(role.kind != "dropped" for role in roles.values()):
-        roles |= dict.fromkeys(counters, Role("dropped", "identifier"))
-    return roles
-
-
-def _parts(role: Role) -> tuple[str, ...]:
+def _parts(meaning: Meaning) -> tuple[str, ...]:
     """The numbers that a column is turned into."""
-    if role.kind in ("category", "dropped"):
+    if meaning.kind in ("category", "dropped"):
         return ()
-    return ("value", "weekday", "month", "hour") if role.kind == "date" else ("value",)
+    return ("value", "weekday", "month", "hour") if meaning.kind == "date" else ("value",)
 
 
-def allowed_bins(training: pd.DataFrame, roles: dict[str, Role], config: Data, defaults: Defaults) -> int:
+def allowed_bins(training: Columns, meanings: dict[str, Meaning], config: Data, defaults: Defaults) -> int:
     """`data.bins`, lowered until the ramps of all the columns together fit their budget."""
-    sample = training.iloc[:: len(training) // 20_000 + 1]
-    values = (part_of(sample[name].to_numpy(), part) for name, role in roles.items() for part in _parts(role))
-    distinct = [len(np.unique(each)) for each in values]
+    sample = training[:: len(training) // 20_000 + 1].by_name
+    values = (part_of(sample[name], part) for name, meaning in meanings.items() for part in _parts(meaning))
+    distinct = np.array([len(np.unique(each)) for each in values], np.int64)
     budget = min(defaults.most_ramps, defaults.most_ramp_cells // len(training))
     bins = min(int(config.bins), budget)
-    while sum(min(bins, count - 1) for count in distinct if count > 2) > budget:
+    while np.minimum(bins, distinct[distinct > 2] - 1).sum() > budget:
         bins -= 1
     return bins if bins > 1 else 0
 
 
-def fit_columns(training: pd.DataFrame, roles: dict[str, Role], config: Data, defaults: Defaults) -> list[Column]:
+def fit_columns(training: Columns, meanings: dict[str, Meaning], config: Data, defaults: Defaults) -> list[Column]:
     """Those that are neither dropped nor constant."""
     columns, how = [], (config.scale, int(config.bins), defaults.knots)
-    for name, role in roles.items():
-        if role.kind == "category":
-            category = _fit_category(training[name], config.max_categories)
-            columns.append(Column(name, role.kind, "", [category] if category else []))
-        elif role.kind != "dropped":
-            fitted = [_fit_number(part_of(training[name].to_numpy(), part), part, *how) for part in _parts(role)]
-            columns.append(Column(name, role.kind, role.detail, [each for each in fitted if each]))
+    for name, values in training.by_name.items():
+        meaning = meanings[name]
+        if meaning.kind == "category":
+            category = _fit_category(values, config.max_categories)
+            columns.append(Column(name, meaning, [category] if category else []))
+        else:
+            fitted = [_fit_number(part_of(values, part), part, *how) for part in _parts(meaning)]
+            columns.append(Column(name, meaning, [each for each in fitted if each]))
     return [column for column in columns if column.features]

@@ -1,212 +1,165 @@
-"""The one reader of tables, for training and for prediction: from a file to chunks of named columns."""
+"""The one reader of tables, for training and for prediction: from a file and its layout to chunks of columns."""
 
 import csv
 import itertools
+import lzma
+import tarfile
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bp_pipelines.config.schema import Data
-from bp_pipelines.data.tables.header import HEAD_ROWS, Start, find_start, trimmed
-from bp_pipelines.data.tables.rows import Record, Records, delimited_readings, workbook_readings
+from bp.arrays import HostArray
+from bp_pipelines.data.opening import check_expansion
+from bp_pipelines.data.tables import delimited, typed, workbook
+from bp_pipelines.data.tables.delimited import Block, Record
+from bp_pipelines.data.tables.header import is_footnote, trimmed
+from bp_pipelines.data.tables.layout import Layout
 from bp_pipelines.errors import InputError, brief
-from bp_pipelines.inference.cells import NUMBER, TYPED, Conventions, is_typed, plain
+from bp_pipelines.inference.cells import Cells, flags
+from bp_pipelines.storage import files_under
 
-_CHUNK_CELLS = 1 << 19
-MAX_COLUMNS = 50_000
-
-
-def position_name(number: int) -> str:
-    """For a column without a name. Positions count from 1."""
-    return f"column_{number}"
+_CHUNK_CELLS, _MOST_FOOTNOTES = 1 << 19, 30
+_UNREADABLE = (OSError, EOFError, KeyError, ValueError, csv.Error, ParseError, pa.ArrowException)
+_UNREADABLE_ARCHIVE = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, RuntimeError)
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except UnicodeError as error:
         raise InputError(f"{path} is not all in one encoding ({brief(error)}): set data.encoding") from None
-    except (
-        OSError,
-        EOFError,
-        KeyError,
-        csv.Error,
-        zlib.error,
-        zipfile.BadZipFile,
-        ParseError,
-        pa.ArrowException,
-    ) as error:
+    except _UNREADABLE + _UNREADABLE_ARCHIVE as error:
         raise InputError(f"cannot read {path}: {brief(error)}") from None
 
 
-def _decimal_mark(frame: pd.DataFrame) -> str | None:
-    """The one that this file's numbers show, if they show one."""
-    shown = set()
-    sample = frame.iloc[: max(20, 50_000 // frame.shape[1])]
-    columns = [column for _, column in sample.items() if not is_typed(column)]
-    if columns:
-        text = plain(pd.concat(columns))
-        point, comma = (text.str.fullmatch(NUMBER[mark]).to_numpy().reshape(len(columns), -1) for mark in ".,")
-        numeric = 2 * (point | comma).sum(axis=1) > (text != "").to_numpy().reshape(len(columns), -1).sum(axis=1)
-        shown = {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only[numeric].any()}
-    return shown.pop() if len(shown) == 1 else None
-
-
-def _head(records: Iterator[Record]) -> Iterator[Record]:
-    with suppress(InputError):  # quotes may make no sense with this delimiter; if it is the right one, it comes again
-        yield from itertools.islice(records, HEAD_ROWS)
+@dataclass(frozen=True)
+class Chunk:
+    table: pa.Table
+    rows: HostArray  # their numbers in the file
 
 
 class Table:
-    """`wanted` are names that its header should hold. If they are positions, it may have no header."""
+    def __init__(self, path: Path, layout: Layout) -> None:
+        self.path, self.layout, self.names = path, layout, layout.column_names
+        self.empty_rows, self.footnotes = 0, list[int]()
+        self._accented = next((name for name in self.names if not name.isascii()), "")
 
-    def __init__(self, path: Path, config: Data, wanted: Sequence[str], has_header: bool | None = None) -> None:
-        self.path, self.empty_rows, self.known_rows = path, 0, 0
-        decimal = {"point": ".", "comma": ","}.get(config.decimal)
-        self.conventions = Conventions(path.name, config.missing or (), decimal=decimal, decimal_is_given=bool(decimal))
-        self._records: Records | None = None
-        suffix = path.suffix.lower()
-        if suffix in (".xls", ".ods", ".numbers", ".zip", ".json", ".jsonl") or path.is_dir():
-            raise InputError(f"{path} is not a kind of table that bp reads: save it as CSV, TSV, xlsx or Parquet")
-        with _explained(path):
-            if suffix in (".parquet", ".pq"):
-                self._open_parquet()
-            else:
-                self._open_records(config, wanted, has_header if config.header == "auto" else config.header)
-        if len(self.names) > MAX_COLUMNS:
-            raise InputError(f"{path.name} has {len(self.names):,} columns, over the limit of {MAX_COLUMNS:,}")
-        if config.day_first != "auto":
-            self.conventions.day_first = dict.fromkeys([*self.names, *wanted], config.day_first)
+    def cells(self, chunk: Chunk, place: int, name: str | None = None) -> Cells:
+        return Cells(chunk.table.column(place), name or self.names[place], self.path.name, chunk.rows)
 
-    def skipped(self) -> list[str]:
-        """Notes on rows above a table without a header, where taking them for titles is a guess."""
-        if self.has_header or self._first_row == 1:
-            return []
-        return [f"took the rows above row {self._first_row} of {self.path.name} for titles"]
+    def check_formulas(self, cells: Cells) -> None:
+        if self.layout.format == "workbook" and (found := flags(pc.equal(cells.values, workbook.UNCALCULATED))).any():
+            raise InputError(
+                f"{cells.source}, row {cells.rows[found.argmax()]}, column {cells.name}: its formulas have no stored "
+                "values.\nOpen the workbook in a spreadsheet and save it, or add the column to data.ignore"
+            )
 
-    def repeated_names(self) -> list[str]:
-        return [name for name, count in Counter(self.names).items() if count > 1]
+    def notes(self) -> list[str]:
+        """On how the file was read, once it has been."""
+        notes, name = list(self.layout.notes), self.path.name
+        if encoding := self.layout.legacy_encoding:
+            sample = f", in which it has {self._accented[:40]!r}" if self._accented else ""
+            notes.insert(0, f"read {name} as {encoding}{sample}. If that is wrong, set data.encoding")
+        if self.footnotes:
+            notes.append(f"left out the notes below the table in {name}: row {', '.join(map(str, self.footnotes))}")
+        return notes
 
-    def chunks(self) -> Iterator[pd.DataFrame]:
-        """Indexed by row number in the file. Cells are stripped text, or numbers where the file has types."""
-        with _explained(self.path):
-            for number, chunk in enumerate(self._text_chunks() if self._records else self._parquet_chunks()):
-                if number == 0 and not self.conventions.decimal and self.conventions.delimiter != TYPED:
-                    self.conventions.decimal = _decimal_mark(chunk)
+    def chunks(self) -> Iterator[Chunk]:
+        path, layout, size = self.path, self.layout, 0
+        self.empty_rows, on_disk = 0, sum(each.stat().st_size for each in files_under(path))
+        pieces: Iterable[Record | Block]
+        if layout.format == "parquet":
+            pieces = typed.parquet_blocks(path, layout.names, max(1024, _CHUNK_CELLS // len(self.names)))
+        elif layout.format == "jsonl":
+            pieces = typed.json_records(path, layout.names)
+        elif layout.format == "workbook":
+            pieces = workbook.read(path, str(layout.key))
+        else:
+            width = max(layout.usual_width, len(self.names))
+            pieces = delimited.read(path, str(layout.encoding), str(layout.key), width, layout.first_row)
+        with explained(path):
+            for chunk in self._gathered(self._regular(pieces)):
+                check_expansion(size := size + chunk.table.get_total_buffer_size(), on_disk, path.name)
+                if layout.legacy_encoding and not self._accented:
+                    accented = (each.filter(pc.invert(pc.string_is_ascii(each))) for each in chunk.table.columns)
+                    self._accented = next((each[0].as_py() for each in accented if len(each)), "")
                 yield chunk
 
-    def _open_parquet(self) -> None:
-        import pyarrow.parquet
-
-        self._parquet = pyarrow.parquet.ParquetFile(self.path)
-        self._fields = [name for name in self._parquet.schema_arrow.names if not name.startswith("__index_level_")]
-        self.names, self.has_header = [name.strip() for name in self._fields], True
-        self.conventions.delimiter = TYPED
-        self.known_rows = self._parquet.metadata.num_rows
-
-    def _parquet_chunks(self) -> Iterator[pd.DataFrame]:
-        def convert(column: pa.Array) -> pd.Series:
-            if pa.types.is_float64(column.type) or (pa.types.is_integer(column.type) and not column.null_count):
-                return column.to_pandas()
-            if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
-                return column.to_pandas().map(lambda raw: (raw or b"").decode(errors="backslashreplace")).astype("str")
-            # A float32 goes by the decimal that prints it, which is what the same table's CSV holds.
-            as_pandas_writes = pa.types.is_boolean(column.type) or pa.types.is_nested(column.type)
-            text = column.to_pandas().astype("str") if as_pandas_writes else column.cast(pa.large_string()).to_pandas()
-            return text.fillna("").str.strip()
-
-        row = 1
-        for batch in self._parquet.iter_batches(max(1024, _CHUNK_CELLS // len(self.names)), columns=self._fields):
-            chunk = pd.DataFrame(dict(enumerate(map(convert, batch.columns)))).set_axis(self.names, axis=1)
-            yield chunk.set_axis(pd.RangeIndex(row, row := row + len(chunk)))
-
-    def _open_records(self, config: Data, wanted: Sequence[str], has_header: bool | None) -> None:
-        self._is_workbook = self.path.suffix.lower() in (".xlsx", ".xlsm")
-        readings = (workbook_readings if self._is_workbook else delimited_readings)(self.path, config)
-        positions = [int(digits) for name in wanted if (digits := name.removeprefix("column_")).isdecimal()]
-        by_position = len(positions) == len(wanted)
-        starts: dict[str, Start] = {}
-        for key, records in readings.items():
-            head = list(_head(records()))
-            named = find_start(head, () if has_header is False else wanted)
-            if named and by_position and not (named.looks_like_header or has_header):
-                plain_start = find_start(head, ())
-                named = named if plain_start and plain_start.row == named.row else plain_start
-            if named:
-                starts[key] = named
-        if not starts:
-            raise InputError(f"{self.path.name} is empty")
-        key = max(
-            starts,
-            key=lambda key: (starts[key].matches > 0 and starts[key].width > 1, starts[key].matches, starts[key].width),
+    def _fitted(self, first: int, table: pa.Table) -> Chunk:
+        """A block without its empty rows, and without the empty columns at its right."""
+        rows, is_empty = (
+            np.arange(first, first + table.num_rows),
+            np.full(table.num_rows, self.layout.format != "parquet"),
         )
-        start, self._records = starts[key], readings[key]
-        alike = [name for name, other in starts.items() if other.matches == start.matches > 0]
-        if self._is_workbook and len(alike) > 1:
-            sheets = ", ".join(alike)
-            raise InputError(f"{self.path.name} has this table on several sheets: choose data.sheet from {sheets}")
-        self.conventions.delimiter = TYPED if self._is_workbook else key
-        if has_header is None:
-            beyond_the_end = any(position > start.width for position in positions)
-            has_header = True if not by_position or beyond_the_end else start.looks_like_header
-        if has_header is None:
-            raise InputError(
-                f"row {start.row} of {self.path.name} may be a header or data: set data.header=true or false"
-            )
-        self.has_header, self._first_row = has_header, start.row + 1 if has_header else start.data_row
-        names = start.cells if has_header else [""] * max(start.width, len(start.cells))
-        self.names = [name or position_name(number) for number, name in enumerate(names, 1)]
+        for place in reversed(range(table.num_columns)):
+            if place < len(self.names) and not is_empty.any():
+                break
+            is_filled = flags(pc.not_equal(pc.utf8_trim_whitespace(table.column(place)), ""))
+            if place >= len(self.names) and is_filled.any():
+                raise self._ragged(int(rows[is_filled.argmax()]), place + 1)
+            is_empty &= ~is_filled
+        self.empty_rows += int(is_empty.sum())
+        table = table.select(range(len(self.names)))
+        return Chunk(table.filter(pa.array(~is_empty)), rows[~is_empty]) if is_empty.any() else Chunk(table, rows)
 
-    def _regular(self, records: Iterator[Record]) -> Iterator[Record]:
-        width, gaps = len(self.names), []
-        for row, cells in records:
-            if row < self._first_row:
+    def _ragged(self, row: int, count: int) -> InputError:
+        return InputError(
+            f"{self.path.name}, row {row}, column {min(count, len(self.names)) + 1}: the row has {count} cells and the "
+            f"table has {len(self.names)} columns. Correct the row, or check data.delimiter"
+        )
+
+    def _regular(self, pieces: Iterable[Record | Block]) -> Iterator[Record | Chunk]:
+        """Rows that may be footnotes are held back. If the table goes on below them, they are data after all."""
+        width, last, held = len(self.names), self.layout.first_row - 1, list[Record]()
+        for row, cells in pieces:
+            is_block = not isinstance(cells, list)
+            if not is_block and (row < self.layout.first_row or not any(map(str.strip, cells))):
                 continue
-            if len(cells) != width or not cells[0].strip():
-                used = len(trimmed(cells))
-                if not used:
-                    gaps.append(row)
-                    continue
-                if used > width or (len(cells) < width and not self._is_workbook):
-                    count, column = max(used, min(len(cells), width)), min(len(cells), width) + 1
-                    raise InputError(
-                        f"{self.path.name}, row {row}, column {column}: the row has {count} cells and the table has "
-                        f"{width} columns. Correct the row, or check data.delimiter"
-                    )
-                cells = (cells + [""] * width)[:width]
-            if gaps and width == 1:  # in a table of one column, an empty row is a missing value
-                yield from ((gap, [""]) for gap in gaps)
-            elif gaps:
-                self.empty_rows += len(gaps)
-            gaps.clear()
-            yield row, cells
+            if not is_block and len(held) < _MOST_FOOTNOTES and is_footnote(cells, width, row > last + len(held) + 1):
+                held.append((row, cells))
+                continue
+            for number, each in [*held, (row, cells)]:
+                if width == 1:  # in a table of one column, an empty row is a missing value
+                    yield from ((gap, [""]) for gap in range(last + 1, number))
+                else:
+                    self.empty_rows += number - last - 1
+                yield (number, self._padded(number, each)) if isinstance(each, list) else self._fitted(number, each)
+                last = number if isinstance(each, list) else number + each.num_rows - 1
+            held = []
+        self.footnotes = [row for row, _ in held]
 
-    def _text_chunks(self) -> Iterator[pd.DataFrame]:
-        assert self._records
-        records, width = self._regular(self._records()), len(self.names)
-        while True:
-            rows, cells = [], []
-            for row, record in itertools.islice(records, max(1024, _CHUNK_CELLS // width)):
-                rows.append(row)
-                cells += record
-            if not rows:
-                return
-            text = pc.utf8_trim_whitespace(pa.array(cells, pa.large_string()))
-            text = text.take(np.arange(len(cells)).reshape(-1, width).T.ravel())
-            columns = [text.slice(place * len(rows), len(rows)) for place in range(width)]
-            yield (
-                pa.table(columns, names=list(map(str, range(width))))
-                .to_pandas()
-                .set_axis(self.names, axis=1)
-                .set_axis(rows)
-            )
+    def _padded(self, row: int, cells: list[str]) -> list[str]:
+        width = len(self.names)
+        if len(cells) == width:
+            return cells
+        used, named = len(trimmed(cells)), len(trimmed(self.layout.names)) or width
+        if used > width or (len(cells) < named and self.layout.format != "workbook"):
+            raise self._ragged(row, max(used, min(len(cells), width)))
+        return (cells + [""] * width)[:width]
+
+    def _gathered(self, pieces: Iterable[Record | Chunk]) -> Iterator[Chunk]:
+        width, rows, cells, size = len(self.names), list[int](), list[str](), 0
+        for piece in itertools.chain(pieces, [None]):
+            if isinstance(piece, tuple):
+                rows.append(piece[0])
+                cells += piece[1]
+                size += sum(map(len, piece[1]))
+            if rows and (not isinstance(piece, tuple) or len(cells) + size // 32 > max(_CHUNK_CELLS, 256 * width)):
+                by_column = pa.array(cells, pa.string()).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
+                by_column = pc.if_else(pc.equal(by_column, ""), None, by_column)
+                columns = [by_column.slice(place * len(rows), len(rows)) for place in range(width)]
+                yield Chunk(pa.table(columns, list(map(str, range(width)))), np.array(rows))
+                rows, cells, size = [], [], 0
+            if isinstance(piece, Chunk):
+                yield piece

@@ -1,8 +1,9 @@
-"""Loading a table, and settling each column's role."""
+"""Loading a table: finding its rows, and deciding what each column means, or loading what was decided before."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
-from functools import lru_cache, partial
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,156 +12,220 @@ import pyarrow as pa
 
 from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
+from bp_pipelines.data import targets
 from bp_pipelines.data.source import Part, Source, check_size
-from bp_pipelines.data.tables.reader import Table
-from bp_pipelines.data.tables.roles import Role, check_for_stand_ins, guess
+from bp_pipelines.data.tables import dialect, guessing, not_data
+from bp_pipelines.data.tables.guess_numbers import FileMarks, file_marks
+from bp_pipelines.data.tables.layout import Layout, find_layout
+from bp_pipelines.data.tables.named import IGNORED, given_meanings, named_column
+from bp_pipelines.data.tables.reader import Chunk, Table, explained
+from bp_pipelines.data.tables.reading import FileReading, Reading
 from bp_pipelines.data.targets import TargetReader
-from bp_pipelines.errors import InputError, suggest
-from bp_pipelines.inference import cells
-from bp_pipelines.inference.cells import Conventions, loosely
-from bp_pipelines.inference.encoder import Habits, find_column, parse, select
-from bp_pipelines.storage import Json
+from bp_pipelines.errors import InputError
+from bp_pipelines.inference import columns
+from bp_pipelines.inference.cells import Cells
+from bp_pipelines.inference.columns import Columns, find_columns
+from bp_pipelines.inference.meaning import Meaning
 
-_TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "合计", "总计"}
+_ROWS_FOR_THREADS = 20_000  # on shorter columns, threads mostly wait for each other
 
 
-def _whole(table: Table, config: Data, notes: list[str]) -> pd.DataFrame:
-    for name in table.repeated_names():
-        raise InputError(f"{table.path.name} has two columns named {name}: rename one")
-    notes += table.skipped()
-    chunks, rows = [], 0
+@dataclass
+class _File:
+    """A file's rows, as columns of cells. A column is taken out when it is read, which frees its text."""
+
+    table: Table
+    cells: dict[str, Cells]
+    notes: list[str]
+    rows_read: int  # before any were left out
+
+    def keep_rows(self, wanted: HostArray) -> None:
+        if not wanted.all():
+            rows = next(iter(self.cells.values())).rows[wanted]
+            mask = pa.array(wanted)
+            for name, each in self.cells.items():
+                self.cells[name] = replace(each, values=each.values.filter(mask), rows=rows)
+
+    def leave_out(self, rows: Sequence[int], what: str) -> None:
+        if rows:
+            self.keep_rows(~np.isin(next(iter(self.cells.values())).rows, rows))
+            listed = ", ".join(map(str, rows[:8])) + ", ..." * (len(rows) > 8)
+            self.notes.append(f"left out {_rows(len(rows))} of {self.table.path.name} with {what}: row {listed}")
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} {'row' if count == 1 else 'rows'}"
+
+
+def _open(path: Path, config: Data, layout: Layout, wanted: Sequence[str] | None = None) -> _File:
+    table, chunks, rows, size = Table(path, layout), list[Chunk](), 0, 0
+    places = find_columns(table.names if wanted is None else wanted, table.names, path.name)
     for chunk in table.chunks():
         chunks.append(chunk)
-        rows += len(chunk)
-        check_size(max(rows, table.known_rows), len(table.names), 4, config, f"in {table.path.name}, at least")
+        rows, size = rows + len(chunk.rows), size + chunk.table.get_total_buffer_size()
+        check_size(max(rows, layout.known_rows), len(table.names), 4, config, f"in {path.name}, at least")
+        if size > 4e9 * config.max_gigabytes:
+            raise InputError(
+                f"{path.name} holds over {4 * config.max_gigabytes:g} GB of text: raise data.max_gigabytes"
+            )
     if not rows:
-        raise InputError(f"{table.path.name} has no rows below its header")
-    frame = pd.concat(chunks)
-    name, first = next(((name, cell) for name, cell in frame.iloc[-1].items() if cell != ""), ("", ""))
-    if loosely(first).rstrip(":") in _TOTALS and (frame[name] == first).sum() == 1:
-        notes.append(f"left out row {frame.index[-1]} of {table.path.name}, which holds totals")
-        return frame.iloc[:-1]
-    return frame
+        raise InputError(f"{path.name} has no rows below its header")
+    numbered = [chunk.table.rename_columns(chunks[0].table.column_names) for chunk in chunks]
+    whole = Chunk(pa.concat_tables(numbered), np.concatenate([chunk.rows for chunk in chunks]))
+    return _File(table, {name: table.cells(whole, place, name) for name, place in places.items()}, table.notes(), rows)
 
 
-def _column(name: str | None, names: Sequence[str], key: str, source: str) -> str:
-    """By name, or by position from 1."""
-    if name is not None:
-        if found := find_column(name, names):
-            return str(found)
-        if name.isdecimal() and 1 <= int(name) <= len(names):
-            return names[int(name) - 1]
-    hint = suggest(name or "", names)
-    if key == "--target" and not hint.endswith("?"):
-        hint += f". If the file has no header, give a position, such as --target {len(names)}"
-    raise InputError(f"{source} has no column {name} for {key}: {hint}" if name else f"{key} is needed: {hint}")
+def _leave_out_other_rows(file: _File, target: str, marks: FileMarks, known: FileReading | None) -> FileReading:
+    def numbers(places: HostArray) -> list[int]:
+        return [int(row) for row in file.cells[target].rows[places]]
+
+    headers = known.headers if known else numbers(not_data.headers(list(file.cells.values()), file.cells[target]))
+    file.leave_out(headers, "another header")
+    has_rows = len(file.cells[target]) > 1
+    totals = known.totals if known else numbers(not_data.totals(list(file.cells.values()), marks)) if has_rows else []
+    file.leave_out(totals, "totals")
+    return FileReading(file.table.layout, headers, totals)
 
 
-def _given_roles(config: Data, names: list[str], target: str, source: str) -> dict[str, Role]:
-    listed = {
-        "categorical": (config.categorical, Role("category")),
-        "numeric": (config.numeric, Role("number")),
-        "split_by_group": (
-            [config.split_by_group] if config.split_by_group else [],
-            Role("dropped", "groups the split"),
-        ),
-        "ignore": (config.ignore, Role("dropped", "in data.ignore")),
-    }
-    roles = {}
-    for key, (columns, role) in listed.items():
-        for name in (_column(each, names, f"data.{key}", source) for each in columns):
-            if name == target:
-                raise InputError(f"data.{key} names the target, {target}: data.task says what kind it is")
-            roles[name] = role
-    return roles
+def _keep_labelled_rows(file: _File, target: TargetReader, config: Data, meaning: Meaning | None = None) -> HostArray:
+    """Returns their targets."""
+    present, y = target.read(targets.renamed(file.cells[target.name], config), meaning)
+    if not present.all():
+        file.notes.append(f"left out {_rows(int((~present).sum()))} of {file.table.path.name} with no {target.name}")
+    file.keep_rows(present)
+    return y
 
 
-def _split_keys(frame: pd.DataFrame, config: Data, conventions: Conventions) -> HostArray | None:
+def _each_column(file: _File, understand: Callable[[Cells], guessing.Understood]) -> dict[str, guessing.Understood]:
+    def take(name: str) -> guessing.Understood:
+        return understand(file.cells.pop(name))
+
+    names = list(file.cells)
+    if not names or len(file.cells[names[0]]) < _ROWS_FOR_THREADS:
+        return {name: take(name) for name in names}
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+        return dict(zip(names, threads.map(take, names), strict=True))
+
+
+def _split_keys(file: _File, config: Data, marks: FileMarks, given: dict[str, Meaning]) -> HostArray | None:
     key = "split_by_time" if config.split_by_time else "split_by_group"
     if not getattr(config, key):
         return None
-    column = frame[_column(getattr(config, key), list(frame.columns), f"data.{key}", conventions.source)]
-    if (gaps := cells.is_missing(column, conventions)).any():
-        raise conventions.error(column, gaps, f"is a gap, and data.{key} needs a value in every row")
-    if key == "split_by_group":
-        return np.asarray(pd.factorize(cells.levels(column))[0])
-    kind = guess(column, conventions).kind
-    if kind not in ("date", "number"):
-        raise InputError(f"data.split_by_time needs a column of dates or numbers, and {column.name} is neither")
-    return np.asarray(parse(column, kind, "", conventions))
+    cells = file.cells[named_column(getattr(config, key), list(file.cells), f"data.{key}", file.table.path.name)]
+    is_dated = cells.name in given and given[cells.name].kind == "date"
+    wanted = Meaning("category") if config.split_by_group else given[cells.name] if is_dated else None
+    meaning, values = guessing.understand(cells, config, marks, wanted)
+    if config.split_by_time and meaning.kind not in ("date", "number"):
+        raise InputError(f"data.split_by_time needs a column of dates or numbers, and {cells.name} is neither")
+    cells.refuse_distinct(cells.distinct.among(meaning.missing), f"is a gap, and data.{key} needs a value in every row")
+    return np.asarray(pd.factorize(values.codes)[0] if isinstance(values, columns.Levels) else values)
 
 
-def _with_target(
-    frame: pd.DataFrame, target: str, reader: TargetReader, conventions: Conventions, notes: list[str]
-) -> Part:
-    present, y = reader.read(frame[target], conventions)
-    if not present.all():
-        notes.append(f"left out {(~present).sum():,} rows of {conventions.source} that have no {target}")
-    return Part(frame if present.all() else frame[present], y)
-
-
-def _parse_all(frame: pd.DataFrame, roles: dict[str, Role], conventions: Conventions) -> pd.DataFrame:
-    used = {name: role for name, role in roles.items() if role.kind != "dropped"}
-    parsed = {name: parse(frame[name], role.kind, role.detail, conventions) for name, role in used.items()}
-    return pd.DataFrame(parsed, frame.index, copy=False).reset_index(drop=True)
-
-
-def _stored_roles(stored: Json, names: list[str]) -> dict[str, Role]:
-    unused = {"kind": "dropped", "detail": "as when the job was started"}
-    return {name: Role(**stored["roles"].get(name, unused)) for name in names}
-
-
-def load(config: Data, files: dict[str, Path], stored: Json | None = None) -> Source:
-    """`stored` is how the job read these files before. Nothing that it holds is guessed again."""
-    notes: list[str] = []
-    table = Table(files["path"], config, [config.target] if config.target else [], None if config.target else True)
-    conventions, names = table.conventions, table.names
-    if stored:
-        conventions.decimal = stored["habits"]["decimal"]
-        conventions.day_first = dict(stored["habits"]["day_first"])
-    target = _column(config.target, names, "--target", table.path.name)
-    inputs = [name for name in names if name != target]
-    given = _given_roles(config, names, target, table.path.name)
-    frame = _whole(table, config, notes)
-    if stored and stored["target"]:
-        reader = TargetReader(config, **stored["target"])
-    else:
-        reader = TargetReader.fit(frame[target], conventions, config)
-    main = _with_target(frame, target, reader, conventions, notes)
-    if stored:
-        roles = _stored_roles(stored, inputs)
-    else:
-        roles = {name: given.get(name) or guess(main.x[name], conventions) for name in inputs}
-    split_keys = _split_keys(main.x, config, conventions)
-    main = Part(_parse_all(main.x, roles, conventions), main.y, notes)
-    del frame
-    if config.missing is None and not stored:
-        numbers = {name: main.x[name].to_numpy() for name, role in roles.items() if role.kind == "number"}
-        check_for_stand_ins(numbers, None if reader.labels else main.y.ravel(), table.path.name)
-    pa.default_memory_pool().release_unused()  # the text is the largest thing that is ever held
-
-    positions = [] if table.has_header else names
-    habits = Habits(
-        list(conventions.missing), conventions.delimiter, conventions.decimal, conventions.day_first, positions
-    )
-
-    def read_other(path: Path, used: tuple[str, ...]) -> Part:
-        its_notes: list[str] = []
-        other = Table(path, config, [*used, target], table.has_header)
-        if positions and other.names != positions:
-            raise InputError(f"{path.name} has {len(other.names)} columns, and {table.path.name} has {len(names)}")
-        frame = select(_whole(other, config, its_notes), [*used, target], path.name)
-        habits.inform(other.conventions)
-        labelled = _with_target(frame, target, reader, other.conventions, its_notes)
-        return Part(
-            _parse_all(labelled.x, {name: roles[name] for name in used}, other.conventions), labelled.y, its_notes
-        )
-
-    paths = {part: files[f"{part}_path"] for part in ("valid", "test") if f"{part}_path" in files}
-    others: Json = {part: lru_cache(1)(partial(read_other, path)) for part, path in paths.items()}
-    reading = {
-        "roles": {name: asdict(role) for name, role in roles.items()},
-        "habits": asdict(habits),
-        "target": {name: value for name, value in vars(reader).items() if name != "config"},
+def _drop_counters(
+    found: dict[str, guessing.Understood], file: _File, given: dict[str, Meaning], by_name: bool
+) -> None:
+    layout = file.table.layout
+    written = dict(zip(layout.column_names, layout.names if layout.has_header else layout.column_names, strict=True))
+    counters = {
+        name: Meaning("dropped", reason="row counter", sample=f"{values[0]:.0f}")
+        for name, (meaning, values) in found.items()
+        if meaning.kind == "number" and name not in given and isinstance(values, np.ndarray)
+        if guessing.counts_rows(written[name].strip(), values, meaning, file.rows_read, by_name)
     }
-    return Source(main, others, target, reader.labels, split_keys, roles, frozenset(given), habits, reading)
+    if len(counters) < sum(values is not None for _, values in found.values()):  # else they must be meant as inputs
+        found |= {name: (meaning, None) for name, meaning in counters.items()}
+
+
+def _guess_columns(
+    file: _File, config: Data, marks: FileMarks, given: dict[str, Meaning], like_format_1: bool
+) -> dict[str, guessing.Understood]:
+    def understand(cells: Cells) -> guessing.Understood:
+        meaning, values = guessing.understand(cells, config, marks, given.get(cells.name))
+        if like_format_1 and meaning.kind == "category":
+            meaning = Meaning("category", meaning.also_missing, levels="loose")
+            values = columns.read_levels(cells, meaning)
+        return meaning, values
+
+    found = _each_column(file, understand)
+    if config.scale != "none":
+        _drop_counters(found, file, given, by_name=not like_format_1)
+    return found
+
+
+def _as_part(found: dict[str, guessing.Understood], y: HostArray, notes: list[str]) -> Part:
+    return Part(Columns({name: values for name, (_, values) in found.items() if values is not None}, len(y)), y, notes)
+
+
+def _read_as(meanings: dict[str, Meaning]) -> Callable[[Cells], guessing.Understood]:
+    def understand(cells: Cells) -> guessing.Understood:
+        meaning = meanings.get(cells.name) or guessing.dropped(cells, "as when the run was first made")
+        return meaning, None if meaning.kind == "dropped" else columns.read(cells, meaning)
+
+    return understand
+
+
+def _load_main(path: Path, config: Data, known: Reading, like_format_1: bool) -> tuple[Reading, Part, HostArray | None]:
+    wanted = [config.target] if config.target else []
+    with explained(path):
+        layout = known.main.layout if known.main else find_layout(path, config, wanted, None if wanted else True)
+    names = layout.column_names
+    name = named_column(config.target, names, "--target", path.name)
+    given, file = given_meanings(config, names, name, path.name), _open(path, config, layout)
+    marks = file_marks([each.values for each in file.cells.values()], config, layout.delimiter)
+    main = _leave_out_other_rows(file, name, marks, known.main)
+    for cells in file.cells.values():
+        if given.get(cells.name) != IGNORED:
+            file.table.check_formulas(cells)
+    target = known.target or targets.fit_target(targets.renamed(file.cells[name], config), config, marks)
+    y = _keep_labelled_rows(file, target, config)
+    split_keys = _split_keys(file, config, marks, given)
+    del file.cells[name]
+    if known.columns is None:
+        found = _guess_columns(file, config, marks, given, like_format_1)
+        if config.missing is None:
+            numbers = [(np.asarray(values), each) for each, values in found.values() if each.kind == "number"]
+            guessing.check_for_stand_ins(numbers, None if target.labels else (y.ravel(), target.meaning), path.name)
+    else:
+        find_columns([name for name, each in known.columns.items() if each.kind != "dropped"], names, path.name)
+        found = _each_column(file, _read_as(known.columns))
+    meanings = {name: meaning for name, (meaning, _) in found.items()}
+    return replace(known, main=main, target=target, columns=meanings), _as_part(found, y, file.notes), split_keys
+
+
+def _load_other(path: Path, config: Data, reading: Reading, known: FileReading | None) -> tuple[FileReading, Part]:
+    """A validation or test file is read like a file to predict, by the main file's meanings."""
+    assert reading.main and reading.target and reading.columns is not None
+    target, usual = reading.target, reading.main.layout
+    meanings = {name: each for name, each in reading.columns.items() if each.kind != "dropped"}
+    meanings[target.name] = target.meaning
+    with explained(path):
+        layout = (
+            known.layout if known else find_layout(path, config, [*meanings], usual.has_header, usual.legacy_encoding)
+        )
+    if not usual.has_header and len(layout.names) != len(usual.names):
+        raise InputError(f"{path.name} has {len(layout.names)} columns, and the training file has {len(usual.names)}")
+    file = _open(path, config, layout, list(meanings))
+    for cells in file.cells.values():
+        file.table.check_formulas(cells)
+    marks = file_marks([each.values for each in file.cells.values()], config, layout.delimiter)
+    found = _leave_out_other_rows(file, target.name, marks, known)
+    adapted, notes = (
+        (meanings | known.columns, []) if known else dialect.adapt(meanings, lambda: [file.cells], config, path.name)
+    )
+    found = replace(found, columns={name: each for name, each in adapted.items() if each != meanings[name]})
+    y = _keep_labelled_rows(file, target, config, adapted[target.name])
+    del file.cells[target.name]
+    return found, _as_part(_each_column(file, _read_as(adapted)), y, file.notes + notes)
+
+
+def load(config: Data, files: dict[str, Path], known: Reading, like_format_1: bool = False) -> Source:
+    """`known` is how the job read these files before. Nothing that it holds is guessed again."""
+    reading, main, split_keys = _load_main(files["path"], config, known, like_format_1)
+    others = {}
+    for part in ("valid", "test"):
+        if path := files.get(f"{part}_path"):
+            found, others[part] = _load_other(path, config, reading, known.others.get(part))
+            reading = replace(reading, others=reading.others | {part: found})
+    pa.default_memory_pool().release_unused()  # the text is the largest thing that is ever held
+    assert reading.target
+    return Source(main, others, reading.target.name, reading.target.labels, split_keys, reading)

@@ -1,0 +1,178 @@
+"""Deciding what each column means. Every guess can be overridden, and none depends on a particular data set."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bp.arrays import HostArray
+from bp_pipelines.config.schema import Data
+from bp_pipelines.data.tables import guess_dates, guess_numbers
+from bp_pipelines.data.tables.guess_numbers import FEW, FileMarks
+from bp_pipelines.errors import InputError
+from bp_pipelines.inference import columns, numerals
+from bp_pipelines.inference.cells import Cells, Distinct
+from bp_pipelines.inference.columns import Values
+from bp_pipelines.inference.meaning import MISSING, Meaning
+
+BOOLEAN_PAIRS = ({"true", "false"}, {"yes", "no"}, {"y", "n"}, {"t", "f"})
+ANSWERS_LIKE_GAPS = {"none", "nil"}  # these are real answers at least as often as they are gaps
+_SAMPLE = 2000
+_NAMED_AS_ID = re.compile(r"(?i:(^|[\s_.-])id$|^id[\s_.-])|[a-z]I[Dd]$")
+_NAMED_AS_INDEX = re.compile(r"(?i)|unnamed: ?\d+|#|n[or]\.?|idx|row[ _]?(names?|number|no)?|serial[ _]?(number|no\.?)")
+_NAMED_AS_MEASURE = re.compile(r"(?i)(^|[^a-z])(years?|quarter|months?|weeks?|days?|hours?|time|period|step|age|t|x)$")
+
+Understood = tuple[Meaning, Values | None]  # a column that is dropped has no values
+
+
+def _sample(cells: Cells, meaning: Meaning) -> Distinct:
+    """Of the cells that are not gaps, from all over the column."""
+    distinct = cells.distinct
+    present = distinct.codes[~distinct.among(meaning.missing)[distinct.codes]]
+    chosen, codes = np.unique(present[:: len(present) // _SAMPLE + 1], return_inverse=True)
+    return Distinct(distinct.text.take(pa.array(chosen)), distinct.is_number[chosen], codes)
+
+
+def _is_boolean(cells: Cells, meaning: Meaning) -> bool:
+    if len(cells.distinct.text) > FEW:
+        return False
+    spellings = {text.lower() for text in cells.distinct.text.to_pylist() if text not in meaning.missing}
+    return any(spellings <= pair for pair in BOOLEAN_PAIRS)
+
+
+def _kind(cells: Cells, base: Meaning, must_be_numbers: bool) -> Meaning:
+    """With a number's suffix. Its marks, and a date's order, come later."""
+    sample = _sample(cells, base)
+    if not len(sample.codes):
+        return dropped(cells, "empty")
+    if not must_be_numbers and _is_boolean(cells, base):
+        return replace(base, kind="boolean")
+    has_digits = numerals.matches(sample.text, r"\p{Nd}")
+    if must_be_numbers or has_digits.any():
+        may_have_suffix = must_be_numbers or len(sample.text) > FEW
+        is_numeric = guess_numbers.is_mostly_numbers(sample, base)
+        temporal = None if is_numeric else guess_dates.kind_of(sample, base)
+        if temporal and not (must_be_numbers and temporal.kind == "date"):
+            return replace(temporal, kind="duration") if pa.types.is_duration(cells.values.type) else temporal
+        if suffixed := guess_numbers.with_suffix(sample, base) if may_have_suffix else None:
+            return suffixed
+        if must_be_numbers or is_numeric:
+            return base
+    return replace(base, kind="category")
+
+
+def words_for_gaps(cells: Cells, meaning: Meaning) -> Counter[str]:
+    """How often each of the usual ones occurs. Values in data.missing count as empty cells."""
+    distinct, found = cells.distinct, Counter[str]()
+    for place in np.flatnonzero(distinct.among(meaning.missing)):
+        text = distinct.text[int(place)].as_py()
+        found["" if text in meaning.also_missing else text] += int(distinct.counts[place])
+    return found
+
+
+def as_category(cells: Cells, base: Meaning) -> Meaning:
+    """A column has one way of writing a gap. Beside empty cells NA is a level, and beside NA so is None."""
+    words = words_for_gaps(cells, base)
+    gap = max(words, key=lambda word: (word == "", word.lower() not in ANSWERS_LIKE_GAPS, words[word]), default="")
+    are_numbers = numerals.matches(cells.distinct.text, r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$") | cells.distinct.among(
+        MISSING
+    )
+    return Meaning(
+        "category",
+        base.also_missing,
+        not_missing=tuple(sorted(words.keys() - {gap, ""})),
+        levels="numbers" if are_numbers.all() else "text",
+    )
+
+
+def dropped(cells: Cells, reason: str) -> Meaning:
+    first = cells.distinct.text[: len(MISSING) + 1].to_pylist()
+    sample = next((text for text in first if text not in MISSING), "")
+    return Meaning("dropped", reason=reason, sample=sample[:30])
+
+
+def _why_useless(cells: Cells, meaning: Meaning) -> str | None:
+    """Why a text column cannot help, if it cannot: nearly every cell is its own level."""
+    present = ~cells.distinct.among(meaning.missing)
+    rows = cells.distinct.counts[present].sum()
+    if rows < FEW or present.sum() <= 0.8 * rows:
+        return None
+    spaces = [text.count(" ") for text in cells.distinct.text[:100].to_pylist() if text]
+    return "free text" if np.mean(spaces) >= 3 else "identifier"
+
+
+def counts_rows(name: str, values: HostArray, meaning: Meaning, file_rows: int, by_name_too: bool) -> bool:
+    """Whether a numeric column only tells rows apart. `name` is '' if the header gives it none.
+
+    Years, ages and the like may be consecutive too. With `by_name_too`, their names and their first values keep them.
+    """
+    lowest, highest, rows = meaning.lowest, meaning.highest, len(values)
+    if rows < FEW or lowest is None or highest is None or lowest % 1 or highest % 1 or highest - lowest < 0.8 * rows:
+        return False
+    is_consecutive = highest - lowest < 1.05 * (file_rows if by_name_too else rows)
+    is_named_so = _NAMED_AS_ID.search(name) or (by_name_too and _NAMED_AS_INDEX.fullmatch(name))
+    if not (is_consecutive or is_named_so) or (values != np.rint(values)).any():
+        return False
+    distinct = len(pd.unique(values))
+    if is_named_so:
+        return distinct > 0.9 * rows
+    is_a_measure = by_name_too and (not (lowest in (0, 1) or lowest > 2200) or _NAMED_AS_MEASURE.search(name))
+    return distinct == rows and not is_a_measure
+
+
+def _with_range(meaning: Meaning, values: HostArray) -> Meaning:
+    lowest, highest = float(np.fmin.reduce(values, initial=np.inf)), float(np.fmax.reduce(values, initial=-np.inf))
+    return replace(meaning, lowest=lowest, highest=highest) if lowest <= highest else meaning
+
+
+def understand(cells: Cells, config: Data, marks: FileMarks, given: Meaning | None = None) -> Understood:
+    """The column's meaning, and its values by that meaning. `given` is the kind that the config asks for, if any."""
+    base = replace(given or Meaning("number"), also_missing=config.missing or ())
+    found = guess_numbers.plain_numbers(cells, base, marks) if base.kind == "number" else None
+    meaning = found[0] if found else _kind(cells, base, bool(given)) if base.kind == "number" else base
+    if meaning.kind == "number":
+        meaning, unchecked = found or guess_numbers.written_numbers(cells, meaning, marks)
+        values = columns.checked(unchecked, cells, meaning)
+        meaning = _with_range(meaning, values)
+        if meaning.lowest is None or meaning.highest is None:
+            return dropped(cells, "empty"), None
+        if given or not guess_numbers.are_codes(cells, values, max(-meaning.lowest, meaning.highest)):
+            return meaning, values
+        meaning = replace(base, kind="category")
+    if meaning.kind == "dropped":
+        return dropped(cells, meaning.reason), None
+    if meaning.kind == "category":
+        meaning = as_category(cells, base)
+        reason = None if given else _why_useless(cells, meaning)
+        return (dropped(cells, reason), None) if reason else (meaning, columns.read_levels(cells, meaning))
+    if meaning.kind == "date":
+        meaning = guess_dates.with_order_and_century(cells, meaning, config)
+    values = columns.read_floats(cells, meaning)
+    return meaning if meaning.kind == "boolean" else _with_range(meaning, values), values
+
+
+def _stand_in(values: HostArray, meaning: Meaning, distance: float) -> float | None:
+    """A negative number that is repeated far below all the others, in units of their range."""
+    lowest = meaning.lowest or 0
+    if lowest >= 0 or np.count_nonzero(values == lowest) < 3:
+        return None
+    rest = values[values > lowest]
+    return lowest if len(np.unique(rest[:_SAMPLE])) >= 10 and rest.min() - lowest > distance * np.ptp(rest) else None
+
+
+def check_for_stand_ins(
+    numbers: list[tuple[HostArray, Meaning]], target: tuple[HostArray, Meaning] | None, source: str
+) -> None:
+    """Instruments write -200 or -999 for a gap. In one input that is harmless, but not in the target or in many."""
+    found = Counter(filter(None, (_stand_in(values, meaning, 0.25) for values, meaning in numbers)))
+    suspects = [(value, f"{count} columns") for value, count in found.items() if count >= 3]
+    if target is not None and (value := _stand_in(*target, 1.0)):
+        suspects.insert(0, (value, "the target"))
+    for value, where in suspects:
+        raise InputError(
+            f"in {source}, {value:g} stands far below every other value of {where}.\n"
+            f"If it means missing, add 'data.missing=[{value:g}]'; if it is a real value, 'data.missing=[]'"
+        )

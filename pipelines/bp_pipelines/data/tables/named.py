@@ -1,0 +1,40 @@
+"""The columns that a config names, and the kinds that it gives them."""
+
+from collections.abc import Sequence
+
+from bp_pipelines.config.schema import Data
+from bp_pipelines.errors import InputError, suggest
+from bp_pipelines.inference.meaning import Meaning, loosely
+
+IGNORED = Meaning("dropped", reason="in data.ignore")
+
+
+def named_column(name: str | None, names: Sequence[str], key: str, source: str) -> str:
+    """By its name, exactly or but for case and spacing, or by its position from 1."""
+    if name is not None:
+        alike = [name] if name in names else [each for each in names if loosely(each) == loosely(name)]
+        if len(alike) == 1:
+            return alike[0]
+        if name.isdecimal() and 1 <= int(name) <= len(names):
+            return names[int(name) - 1]
+    hint = suggest(name or "", names)
+    if key == "--target" and not hint.endswith("?"):
+        hint += f". If the file has no header, give a position, such as --target {len(names)}"
+    raise InputError(f"{source} has no column {name} for {key}: {hint}" if name else f"{key} is needed: {hint}")
+
+
+def given_meanings(config: Data, names: list[str], target: str, source: str) -> dict[str, Meaning]:
+    groups = [config.split_by_group] if config.split_by_group else []
+    asked = [
+        *(("categorical", name, Meaning("category")) for name in config.categorical),
+        *(("numeric", name, Meaning("number")) for name in config.numeric),
+        *(("dates", name, Meaning("date", format=pattern)) for name, pattern in config.dates),
+        *(("split_by_group", name, Meaning("dropped", reason="groups the split")) for name in groups),
+        *(("ignore", name, IGNORED) for name in config.ignore),
+    ]
+    meanings = {}
+    for key, name, meaning in asked:
+        if (column := named_column(name, names, f"data.{key}", source)) == target:
+            raise InputError(f"data.{key} names the target, {target}: data.task says what kind it is")
+        meanings[column] = meaning
+    return meanings

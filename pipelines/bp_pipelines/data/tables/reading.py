@@ -1,0 +1,59 @@
+"""All that was decided in reading a table's files, as it is stored with a job and with each of its runs."""
+
+from dataclasses import asdict, dataclass, field
+
+from bp_pipelines.data.tables.layout import Layout
+from bp_pipelines.data.targets import TargetReader
+from bp_pipelines.inference.meaning import Meaning
+from bp_pipelines.storage import Json
+
+
+def _meanings_to_json(meanings: dict[str, Meaning]) -> Json:
+    return {name: meaning.to_json() for name, meaning in meanings.items()}
+
+
+def _meanings_from_json(stored: Json) -> dict[str, Meaning]:
+    return {name: Meaning.from_json(meaning) for name, meaning in stored.items()}
+
+
+@dataclass(frozen=True)
+class FileReading:
+    layout: Layout
+    headers: list[int]  # these two are the numbers of rows that are not data
+    totals: list[int]
+    columns: dict[str, Meaning] = field(default_factory=dict)  # those that it writes otherwise than the main file
+
+    def to_json(self) -> Json:
+        return vars(self) | {"layout": asdict(self.layout), "columns": _meanings_to_json(self.columns)}
+
+    @staticmethod
+    def from_json(stored: Json) -> "FileReading":
+        layout, columns = Layout(**stored["layout"]), _meanings_from_json(stored["columns"])
+        return FileReading(layout, stored["headers"], stored["totals"], columns)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """None is what has yet to be decided. A run of format 1 stored only the meanings of the columns that it used."""
+
+    main: FileReading | None = None
+    target: TargetReader | None = None
+    columns: dict[str, Meaning] | None = None
+    others: dict[str, FileReading] = field(default_factory=dict)  # by part
+
+    def to_json(self) -> Json:
+        return {
+            "main": self.main and self.main.to_json(),
+            "target": self.target and self.target.to_json(),
+            "columns": self.columns and _meanings_to_json(self.columns),
+            "others": {part: each.to_json() for part, each in self.others.items()},
+        }
+
+    @staticmethod
+    def from_json(stored: Json) -> "Reading":
+        return Reading(
+            stored["main"] and FileReading.from_json(stored["main"]),
+            stored["target"] and TargetReader.from_json(stored["target"]),
+            stored["columns"] and _meanings_from_json(stored["columns"]),
+            {part: FileReading.from_json(each) for part, each in stored["others"].items()},
+        )

@@ -1,0 +1,75 @@
+"""What a column's cells mean. Training decides it once, and after that a cell is read by it alone."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+_MISSING_WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "nil", "#n/a", "<na>", "\\n")
+# Stored meanings say how they differ from this set, so it must never change.
+MISSING = frozenset(
+    {"", "?", "-", "--", "\u2014", ".", "NaN", "NaT"}
+    | {spelling for word in _MISSING_WORDS for spelling in (word, word.upper(), word.title())}
+)
+
+
+def loosely(name: object) -> str:
+    """A name without its case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("\0", "").casefold().split())
+
+
+@dataclass(frozen=True)
+class Meaning:
+    kind: str  # number, boolean, date, time, duration, category or dropped
+    also_missing: tuple[str, ...] = ()  # beside the usual words for a gap
+    not_missing: tuple[str, ...] = ()  # those of the usual words that are values here
+    lowest: float | None = None  # these two are the range that training saw
+    highest: float | None = None
+
+    # A number. A mark is None if training gave no sign of it.
+    decimal: str | None = "."
+    thousands: str | None = None
+    unit: str = ""  # which may follow the number
+    currency: str = ""
+    has_multipliers: bool = False  # K for thousands and M for millions
+
+    # A date.
+    order: str | None = None  # dmy, mdy or ymd; None if training had no date that needed one
+    earliest_year: int = 1940  # a year of two digits is this one or within 99 years after it
+    format: str | None = None
+
+    # A time or a duration.
+    counts_minutes: bool = False  # whether 45:30 is minutes and seconds, and not hours and minutes
+
+    # A category. `text` keeps levels as they are written. `numbers` takes 1 and 1.0 for one level. `loose` is how
+    # format 1 read every category: it also ignores case and a final full stop.
+    levels: str = "text"
+
+    # A dropped column.
+    reason: str = ""
+    sample: str = ""
+
+    @cached_property
+    def missing(self) -> frozenset[str]:
+        return MISSING.difference(self.not_missing).union(self.also_missing)
+
+    def level_key(self, level: str) -> str:
+        """The same for two spellings of one level. The two ways of composing an accent always are one."""
+        level = unicodedata.normalize("NFC", level)
+        if self.levels != "text":
+            level = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", level)
+        return loosely(level).removesuffix(".") if self.levels == "loose" and len(level) > 2 else level
+
+    def to_json(self) -> dict[str, Any]:
+        """Only the fields that differ from their defaults, which therefore must never change."""
+        values = ((name, getattr(self, name), default) for name, default in _DEFAULTS.items())
+        return {name: list(each) if type(each) is tuple else each for name, each, usual in values if each != usual}
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "Meaning":
+        values: dict[str, Any] = {name: tuple(each) if type(each) is list else each for name, each in stored.items()}
+        return Meaning(**values)
+
+
+_DEFAULTS = {field.name: field.default for field in fields(Meaning)}
