@@ -30,7 +30,7 @@ _JOBS = {
     "Ready to train": "data = Loader().prepare(config, 'float32'); list(describe(data)), data.dataset()",
 }
 # (rows, columns of numbers, columns of categories), beside a target
-TABLES = [(1_000_000, 49, 0), (1_000_000, 39, 10), (2_000, 4_999, 0)]
+TABLES = [(1_000_000, 49, 0), (1_000_000, 39, 10), (10_000, 4_999, 0), (2_000, 4_999, 0)]
 
 
 def write(path: Path, rows: int, numbers: int, categories: int) -> None:

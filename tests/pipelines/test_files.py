@@ -167,7 +167,7 @@ def test_a_row_with_gaps_is_predicted_even_if_it_is_the_last(save):
 
 
 def test_rows_keep_their_numbers_across_blocks_blank_lines_and_cells_of_several_lines(save, monkeypatch):
-    monkeypatch.setattr("bp_pipelines.data.tables.delimited._BLOCK_CHARACTERS", 900)
+    monkeypatch.setattr("bp_pipelines.data.tables.delimited._BLOCK_BYTES", 900)
     rows = [
         f'{n}.5,"two\nlines",a\n' if n % 170 == 0 else "\n" if n % 99 == 0 else f"{n}.5,one,b\n" for n in range(1, 900)
     ]

@@ -125,9 +125,9 @@ def test_a_mark_that_training_never_showed_goes_by_size_or_stops(echo):
 
 
 def test_a_files_dialect_is_decided_once_for_all_of_it_and_said(echo, save, monkeypatch):
-    monkeypatch.setattr("bp_pipelines.data.tables.delimited._BLOCK_CHARACTERS", 500)
-    predicted, said = predict_file(echo([0, *RENTS], [0, *RENTS]), save("x;z\n" + "8,125;a\n" * 500 + "2,5;a\n"))
-    assert predicted == pytest.approx([8.125] * 500 + [2.5])
+    monkeypatch.setattr("bp_pipelines.data.tables.delimited._BLOCK_BYTES", 500)
+    predicted, said = predict_file(echo([0, *RENTS], [0, *RENTS]), save("x;z\n" + "8,125;a\n" * 2000 + "2,5;a\n"))
+    assert predicted == pytest.approx([8.125] * 2000 + [2.5])
     assert "is read with decimal commas in x" in said
 
 

@@ -17,8 +17,9 @@ import pyarrow as pa
 from bp_pipelines.errors import InputError
 
 # A file may expand to this size whatever its own, and beyond that to this many times its own.
-_ANY_FILE_MAY_EXPAND_TO, _MOST_EXPANSION = 1 << 27, 500
+_ANY_FILE_MAY_EXPAND_TO, _MOST_EXPANSION = 1 << 26, 500
 _MOST_LAYERS = 3
+LONGEST_LINE = 1 << 24
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d1AY": bz2.open,
@@ -32,6 +33,11 @@ def check_expansion(expanded: int, stored: int, name: str) -> None:
         raise InputError(
             f"{name} expands to over {_MOST_EXPANSION} times its size, which is the limit: save it uncompressed"
         )
+
+
+def check_line(length: int, name: str) -> None:
+    if length >= LONGEST_LINE:
+        raise InputError(f"{name} has a line of over {LONGEST_LINE:,} characters, which is the limit")
 
 
 def check_archive(archive: zipfile.ZipFile, name: str) -> None:

@@ -37,12 +37,13 @@ def is_text(values: pa.Array) -> bool:
 
 
 def flags(values: pa.Array) -> HostArray:
-    return np.asarray(values.fill_null(False).to_numpy(zero_copy_only=False), bool)
+    return np.asarray((values.fill_null(False) if values.null_count else values).to_numpy(zero_copy_only=False), bool)
 
 
 def floats(values: pa.Array) -> HostArray:
     """With NaN for null. Arrow parses text to the nearest float, which pandas does not always do."""
-    return np.asarray(values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    as_floats = values if pa.types.is_float64(values.type) else values.cast(pa.float64(), safe=False)
+    return np.asarray(as_floats.to_numpy(zero_copy_only=False))
 
 
 def from_pandas(column: pd.Series) -> pa.Array:
@@ -70,8 +71,8 @@ class Distinct:
 
 
 def _encode(values: pa.Array) -> tuple[pa.Array, HostArray]:
-    whole = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-    encoded = whole.dictionary_encode(null_encoding="encode")
+    encoded = values.dictionary_encode(null_encoding="encode")
+    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
     return encoded.dictionary, encoded.indices.to_numpy()
 
 
@@ -105,7 +106,7 @@ class Cells:
 
     @cached_property
     def distinct(self) -> Distinct:
-        raw, codes = _encode(self.values.cast(pa.large_string()) if is_text(self.values) else self.values)
+        raw, codes = _encode(self.values)
         marked, merged = _encode(pc.utf8_trim_whitespace((raw if is_text(raw) else _typed_as_text(raw)).fill_null("")))
         is_number = flags(pc.starts_with(marked, NUMBER_MARK))
         text = pc.utf8_ltrim(marked, NUMBER_MARK) if is_number.any() else marked

@@ -63,8 +63,8 @@ class Meaning:
 
     def to_json(self) -> dict[str, Any]:
         """Only the fields that differ from their defaults, which therefore must never change."""
-        values = ((name, getattr(self, name), default) for name, default in _DEFAULTS.items())
-        return {name: list(each) if type(each) is tuple else each for name, each, usual in values if each != usual}
+        changed = {name: each for name, each in vars(self).items() if each != _DEFAULTS.get(name, each)}
+        return {name: list(each) if type(each) is tuple else each for name, each in changed.items()}
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Meaning":

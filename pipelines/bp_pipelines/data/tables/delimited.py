@@ -1,43 +1,48 @@
 """Delimited text. Arrow splits each stretch of regular lines, and Python's reader takes whatever is not regular."""
 
+import codecs
 import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import chardetng_py
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import webencodings
 
-from bp_pipelines.data.opening import opened
+from bp_pipelines.data.opening import LONGEST_LINE, check_line, opened
 from bp_pipelines.errors import InputError
 
 Record = tuple[int, list[str]]  # a row's number in its file, and its cells
 Block = tuple[int, pa.Table]  # the number of the first of some rows that follow each other, and their cells
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
-LONGEST_LINE = 1 << 24
-_SAMPLE_BYTES, _BLOCK_CHARACTERS = 1 << 22, 1 << 24
-_EMPTY_IS_NULL = {"null_values": [""], "strings_can_be_null": True, "check_utf8": False}
-_LAST_LINES = 30  # may be footnotes, so they go through Python's reader
+MOST_FOOTNOTES = 30
+_SAMPLE_BYTES, _BLOCK_BYTES, _BLOCKS_AHEAD = 1 << 22, 1 << 21, 2
+
+
+@dataclass(frozen=True)
+class Regular:
+    """What regular lines look like."""
+
+    first_row: int
+    width: int
+    conversion: pyarrow.csv.ConvertOptions  # with a type for each column
+    may_be_a_note: Callable[[list[str]], bool]
 
 
 def detect_encoding(path: Path) -> str:
     with opened(path) as (file, _, _):
         sample = file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES)
     return str(webencodings.decode(sample, chardetng_py.detect(sample, allow_utf8=True))[1].codec_info.name)
-
-
-def lines(file: IO[str], name: str) -> Iterator[str]:
-    while line := file.readline(LONGEST_LINE):
-        if len(line) == LONGEST_LINE:
-            raise InputError(f"{name} has a line of over {LONGEST_LINE:,} characters, which is the limit")
-        yield line
 
 
 def _check_quotes(name: str, row: int, cells: list[str], above: list[str], delimiter: str) -> None:
@@ -51,61 +56,105 @@ def _check_quotes(name: str, row: int, cells: list[str], above: list[str], delim
         raise InputError(f"{name}, row {row}, column {column}: a quote opens here and runs into the next row")
 
 
-def _split(text: str, delimiter: str, width: int) -> pa.Table | None:
-    """None unless each line is one row of `width` cells, and Python's reader would find the same cells."""
-    if ' "' in text and re.search(f'(^|[\n{delimiter}]) +"', text):  # Arrow takes a quote after a space for text
+def _stretches(path: Path, encoding: str, size: int) -> Iterator[bytes]:
+    """The file as UTF-8, in pieces that end where a line does."""
+    with opened(path) as (file, _, _):
+        text = None if codecs.lookup(encoding).name == "utf-8" else io.TextIOWrapper(file, encoding, newline="")
+        rest = b""
+        while content := text.read(size).encode() if text else file.read(size):
+            end = content.rfind(b"\n") + 1 or content.rfind(b"\r", 0, -1) + 1
+            if end:
+                yield b"".join([rest, memoryview(content)[:end]])
+            rest = content[end:] if end else rest + content
+            check_line(len(rest), path.name)
+        yield rest
+
+
+def _with_ends_apart(stretches: Iterator[bytes], delimiter: str, regular: Regular) -> Iterator[tuple[bytes, bool]]:
+    """Each stretch, and whether Arrow may have it. It gets neither the lines above the data nor notes below it."""
+    first = next(stretches)
+    cut = sum(
+        len(line[0]) for line in itertools.islice(re.finditer(rb"[^\r\n]*(\r\n?|\n)", first), regular.first_row - 1)
+    )
+    yield first[:cut], False
+    held = first[cut:]
+    for stretch in stretches:
+        if len(stretch) > len(held) // 8:
+            yield held, True
+        held = stretch if len(stretch) > len(held) // 8 else held + stretch
+    lines = held.rstrip(f"\r\n {delimiter}".encode()).rsplit(b"\n", MOST_FOOTNOTES)
+    may_have_notes = regular.may_be_a_note(lines[-1].decode(errors="replace").split(delimiter))
+    cut = len(held) if not may_have_notes else len(lines[0]) + 1 if len(lines) > MOST_FOOTNOTES else 0
+    yield held[:cut], True
+    yield held[cut:], False
+
+
+def _split(content: bytes, delimiter: str, regular: Regular) -> pa.Table | None:
+    """None unless each line is one regular row, and Python's reader would find the same cells."""
+    if not content:
         return None
-    names = list(map(str, range(width)))
-    content = text.encode() + b"\n"  # a quote that is still open swallows this empty line, and so is noticed
+    characters = np.frombuffer(content, np.uint8)
+    if b'"' in content:
+        is_left_open = content.count(b'"', content.rfind(b"\n", 0, -1) + 1) % 2
+        follows_a_space = (characters[np.flatnonzero(characters == ord('"')) - 1] == ord(" ")).any()
+        if is_left_open or (follows_a_space and re.search(f'(^|[\n{delimiter}]) +"'.encode(), content)):
+            return None  # Arrow takes a quote after a space for text
+    names = list(map(str, range(regular.width)))
     with suppress(pa.ArrowInvalid):
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 21, 2048 * width)),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), **_EMPTY_IS_NULL),
-        )
-        if table.num_rows == content.count(b"\n"):
-            return table.slice(0, table.num_rows - 1)
+        reading = pyarrow.csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False)
+        parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False)
+        table = pyarrow.csv.read_csv(pa.BufferReader(content), reading, parsing, regular.conversion)
+        if table.num_rows == np.count_nonzero(characters[:-1] == ord("\n")) + 1:
+            return table
     return None
 
 
-def read(path: Path, encoding: str, delimiter: str, width: int = 0, first_row: int = 1) -> Iterator[Record | Block]:
-    """Given the usual number of cells in a row, it returns stretches of such rows from `first_row` on as blocks."""
+def _split_ahead(
+    stretches: Iterable[tuple[bytes, bool]], delimiter: str, regular: Regular
+) -> Iterator[tuple[bytes, pa.Table | None]]:
+    with ThreadPoolExecutor(_BLOCKS_AHEAD) as threads:
+        waiting = deque[tuple[bytes, Future[pa.Table | None]]]()
+        for content, is_for_arrow in stretches:
+            waiting.append((content, threads.submit(_split, content if is_for_arrow else b"", delimiter, regular)))
+            if len(waiting) > _BLOCKS_AHEAD:
+                yield waiting[0][0], waiting.popleft()[1].result()
+        yield from ((content, split.result()) for content, split in waiting)
+
+
+def read(
+    path: Path, encoding: str, delimiter: str, regular: Regular | None = None, in_blocks: bool = False
+) -> Iterator[Record | Block]:
+    """Without `regular`, it lets pass quotes that make no sense with this delimiter."""
     csv.field_size_limit(LONGEST_LINE)
-    with opened(path) as (binary, _, _), io.TextIOWrapper(binary, encoding, newline="") as file:
-        rest, row, above = lines(file, path.name), 1, [""] * width
-        text = "".join(itertools.islice(rest, first_row)).removeprefix("\ufeff")
-        while text:
-            more = file.read(_BLOCK_CHARACTERS if width else 1 << 12) + next(rest, "")
-            if row > first_row and width > 1 and delimiter != " ":
-                cut = len(text)
-                for _ in range(0 if more.count("\n", 0, 1 << 22) > _LAST_LINES else _LAST_LINES):
-                    cut = text.rfind("\n", 0, max(0, cut - 1)) + 1
-                if cut and (table := _split(text[:cut], delimiter, width)):
-                    yield row, table
-                    text, row = text[cut:], row + table.num_rows
-            # A row of several lines may run on into what follows.
-            start, own, following = row, io.StringIO(text, newline="").readlines(), _Following(more, rest)
-            reader = csv.reader(itertools.chain(own, following), delimiter=delimiter, skipinitialspace=True)
-            while reader.line_num < len(own):
-                cells = next(reader)
-                if width and start + reader.line_num > row + 1:
-                    _check_quotes(path.name, row, cells, above, delimiter)
-                yield row, cells
-                row, above = start + reader.line_num, cells or above
-            text = following.unread() or next(rest, "")
+    width = regular.width if regular else 0
+    stretches = _stretches(path, encoding, max(_BLOCK_BYTES, min(2048 * width, 1 << 25)) if in_blocks else 1 << 16)
+    pieces: Iterator[tuple[bytes, pa.Table | None]] = ((content, None) for content in stretches)
+    if regular and in_blocks and width > 1 and delimiter != " ":
+        stretches = itertools.chain([next(stretches).removeprefix(codecs.BOM_UTF8)], stretches)
+        pieces = _split_ahead(_with_ends_apart(stretches, delimiter, regular), delimiter, regular)
+    queued, row, above = deque[str](), 1, [""] * width
 
+    def queue(content: bytes) -> None:
+        queued.extend(io.StringIO(content.decode("utf-8-sig" if row == 1 else "utf-8"), newline=""))
 
-class _Following:
-    """The lines after a stretch of text, of which some may be used."""
+    def lines() -> Iterator[str]:
+        """A row of several lines may run on into the next stretch."""
+        while queued or (piece := next(pieces, None)):
+            if queued:
+                yield queued.popleft()
+            elif piece:
+                queue(piece[0])
 
-    def __init__(self, text: str, rest: Iterator[str]) -> None:
-        self._text, self._rest, self._used = text, rest, 0
-
-    def __iter__(self) -> Iterator[str]:
-        for line in itertools.chain(io.StringIO(self._text, newline=""), self._rest):
-            self._used += len(line)
-            yield line
-
-    def unread(self) -> str:
-        return self._text[self._used :]
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
+    for content, table in pieces:
+        if table and regular and row >= regular.first_row:
+            yield row, table
+            row += table.num_rows
+            continue
+        queue(content)
+        while queued:
+            before, cells = reader.line_num, next(reader)
+            if regular and reader.line_num > before + 1:
+                _check_quotes(path.name, row, cells, above, delimiter)
+            yield row, cells
+            row, above = row + reader.line_num - before, cells or above

@@ -53,12 +53,9 @@ def file_marks(columns: Sequence[pa.Array], config: Data, delimiter: str | None)
     return FileMarks(shown.pop() if len(shown) == 1 else None, points_may_group=delimiter == ";")
 
 
-def _shows_its_mark(text: pa.Array, values: HostArray, mark: str) -> bool:
-    """Whether some cell's mark cannot be one that groups thousands. The values often tell, which is quicker."""
-    sizes = np.abs(values[:_HEAD])
-    if ((sizes > 0) & (sizes < 1)).any():
-        return True
-    return bool(numerals.matches(text[: 16 * _HEAD], rf"\{mark}([0-9]{{0,2}}\s*$|[0-9]{{4}})|[0-9]{{4}}\{mark}").any())
+def shows_decimal_mark(text: pa.Array, mark: str) -> HostArray:
+    """Of plain numbers, those whose mark cannot be one that groups thousands."""
+    return numerals.matches(text, rf"\{mark}([0-9]{{0,2}}\s*$|[0-9]{{4}}|.*[eE])|([0-9]{{4}}|^\s*-?0?)\{mark}")
 
 
 def plain_numbers(cells: Cells, base: Meaning, marks: FileMarks) -> tuple[Meaning, HostArray] | None:
@@ -73,9 +70,10 @@ def plain_numbers(cells: Cells, base: Meaning, marks: FileMarks) -> tuple[Meanin
             continue  # failing is slow, so a long column is tried on its first rows
         if (values := numerals.plain(cells.values, mark, base.missing)) is None:
             continue
-        if marks.is_given or _shows_its_mark(cells.values, values, mark):
-            return replace(base, decimal=mark), values
-        return None if numerals.contains(cells.values, mark) else (replace(base, decimal=marks.usual), values)
+        if not numerals.contains(cells.values, mark):
+            return replace(base, decimal=marks.usual), values
+        is_certain = marks.is_given or shows_decimal_mark(cells.values[: 16 * _HEAD], mark).any()
+        return (replace(base, decimal=mark), values) if is_certain else None
     return None
 
 
@@ -149,7 +147,9 @@ def written_numbers(cells: Cells, base: Meaning, marks: FileMarks) -> tuple[Mean
 def are_codes(cells: Cells, values: HostArray, largest: float) -> bool:
     """Whether reading these cells as numbers would merge some that differ, as with 1.1 and 1.10, or very long ids."""
     is_long = largest >= 2**53
-    may_be_few = len({each for each in values[:_HEAD].tolist() if not math.isnan(each)}) <= FEW
+    may_be_few = (
+        is_text(cells.values) and len({each for each in values[:_HEAD].tolist() if not math.isnan(each)}) <= FEW
+    )
     if pa.types.is_floating(cells.values.type) or not (is_long or may_be_few):
         return False
     as_numbers = len(pd.unique(values[~np.isnan(values)]))

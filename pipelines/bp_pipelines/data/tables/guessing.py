@@ -31,7 +31,8 @@ Understood = tuple[Meaning, Values | None]  # a column that is dropped has no va
 def _sample(cells: Cells, meaning: Meaning) -> Distinct:
     """Of the cells that are not gaps, from all over the column."""
     distinct = cells.distinct
-    present = distinct.codes[~distinct.among(meaning.missing)[distinct.codes]]
+    is_gap = distinct.among(meaning.missing)
+    present = distinct.codes[~is_gap[distinct.codes]] if is_gap.any() else distinct.codes
     chosen, codes = np.unique(present[:: len(present) // _SAMPLE + 1], return_inverse=True)
     return Distinct(distinct.text.take(pa.array(chosen)), distinct.is_number[chosen], codes)
 
@@ -97,7 +98,7 @@ def dropped(cells: Cells, reason: str) -> Meaning:
 def _why_useless(cells: Cells, meaning: Meaning) -> str | None:
     """Why a text column cannot help, if it cannot: nearly every cell is its own level."""
     present = ~cells.distinct.among(meaning.missing)
-    rows = cells.distinct.counts[present].sum()
+    rows = len(cells) if present.all() else cells.distinct.counts[present].sum()
     if rows < FEW or present.sum() <= 0.8 * rows:
         return None
     spaces = [text.count(" ") for text in cells.distinct.text[:100].to_pylist() if text]

@@ -10,8 +10,8 @@ from bp_pipelines.errors import InputError
 from bp_pipelines.inference.meaning import MISSING, loosely
 
 HEAD_ROWS = 200
-_VOTING_COLUMNS, _MOST_EXTRA_HEADERS = 200, 2
-_VALUE = re.compile(r"[-+$(]?[.,]?\d[\d.,:/ eE+T-]*[%)]?")
+_VOTING_COLUMNS, _MOST_EXTRA_HEADERS = 100, 2
+_VALUE = re.compile(r"[-+$(]?[.,]?\d[\d.,:/ eE+T-]{0,60}[%)]?")
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,10 @@ def _votes(first: list[str], below: list[list[str]]) -> list[bool]:
     votes = []
     for place, cell in enumerate(first[:_VOTING_COLUMNS]):
         column = [row[place] for row in below if place < len(row) and row[place]]
+        sample = column[:30]
         if _VALUE.fullmatch(cell) or cell in column:
             votes.append(False)
-        elif cell not in MISSING and 2 * sum(bool(_VALUE.fullmatch(each)) for each in column) > len(column):
+        elif cell not in MISSING and 2 * sum(bool(_VALUE.fullmatch(each)) for each in sample) > len(sample):
             votes.append(True)
     return votes
 
@@ -156,7 +157,7 @@ def is_footnote(cells: list[str], width: int, follows_a_gap: bool) -> bool:
     if width == 1 or (len(cells) == width and cells[-1] and not follows_a_gap):
         return False
     filled = [cell.strip() for cell in cells if cell.strip()]
-    if not re.search(r"[^\W\d]{2}", filled[0]) or _VALUE.fullmatch(filled[0]):
+    if not filled or not re.search(r"[^\W\d]{2}", filled[0]) or _VALUE.fullmatch(filled[0]):
         return False
     is_prose = bool(re.search(r"\w.* \S+ |: |^[*#(]", filled[0]))
     if len(filled) == 1:

@@ -12,7 +12,7 @@ from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import NUMBER_MARK
 
 MAX_COLUMNS = 50_000
-_HEAD_CELLS = 50_000
+_HEAD_CHARACTERS = 400_000
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _head(records: Iterable[delimited.Record | delimited.Block]) -> list[delimit
     head: list[delimited.Record] = []
     for row, cells in itertools.islice(records, header.HEAD_ROWS):
         head.append((row, [cell.removeprefix(NUMBER_MARK) for cell in cells[: MAX_COLUMNS + 1]]))
-        if len(head) >= 10 and len(head) * len(cells) > _HEAD_CELLS:
+        if len(head) >= 10 and len(head) * sum(map(len, cells)) > _HEAD_CHARACTERS:
             break
     return head
 

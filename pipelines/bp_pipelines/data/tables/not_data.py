@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from bp.arrays import HostArray
 from bp_pipelines.data.tables.guess_numbers import FEW, FileMarks
 from bp_pipelines.inference import numerals
-from bp_pipelines.inference.cells import NUMBER_MARK, Cells, flags, is_text
+from bp_pipelines.inference.cells import NUMBER_MARK, Cells, as_text, flags, is_text
 from bp_pipelines.inference.meaning import MISSING, Meaning, loosely
 
 _TOTAL = "totals?|totaal|total[et]|sum|summe|gesamt|ergebnis|suma|soma|razem|toplam|итого|всего|[合总總総小][计計]"
@@ -20,7 +20,7 @@ _LABEL_COLUMNS, _SUMMED_COLUMNS, _MOST_COLUMNS, _HEAD = 4, 8, 60, 200
 
 
 def _cell(cells: Cells, place: int) -> str:
-    return str(cells.values[place].as_py() or "").removeprefix(NUMBER_MARK).strip()
+    return as_text(cells.values[place].as_py()).removeprefix(NUMBER_MARK).strip()
 
 
 def _numbers(columns: Sequence[Cells], marks: FileMarks) -> Iterator[HostArray]:

@@ -15,6 +15,7 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from bp.arrays import HostArray
 from bp_pipelines.data.opening import check_expansion
@@ -22,11 +23,12 @@ from bp_pipelines.data.tables import delimited, typed, workbook
 from bp_pipelines.data.tables.delimited import Block, Record
 from bp_pipelines.data.tables.header import is_footnote, trimmed
 from bp_pipelines.data.tables.layout import Layout
+from bp_pipelines.data.tables.plain_numbers import PlainNumbers
 from bp_pipelines.errors import InputError, brief
-from bp_pipelines.inference.cells import Cells, flags
+from bp_pipelines.inference.cells import Cells, flags, is_text
 from bp_pipelines.storage import files_under
 
-_CHUNK_CELLS, _MOST_FOOTNOTES = 1 << 19, 30
+_CHUNK_CELLS = 1 << 19
 _UNREADABLE = (OSError, EOFError, KeyError, ValueError, csv.Error, ParseError, pa.ArrowException)
 _UNREADABLE_ARCHIVE = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, RuntimeError)
 
@@ -75,24 +77,45 @@ class Table:
             notes.append(f"left out the notes below the table in {name}: row {', '.join(map(str, self.footnotes))}")
         return notes
 
-    def chunks(self) -> Iterator[Chunk]:
+    def _regular_lines(self, numbers: PlainNumbers | None) -> delimited.Regular:
+        width, types = max(self.layout.usual_width, len(self.names)), numbers.types if numbers else {}
+        conversion = pyarrow.csv.ConvertOptions(
+            column_types={str(place): types.get(place, pa.string()) for place in range(width)},
+            decimal_point=numbers.decimal if numbers else ".",
+            null_values=numbers.gaps_seen if numbers else [""],
+            strings_can_be_null=not numbers,
+        )
+        return delimited.Regular(
+            self.layout.first_row, width, conversion, lambda cells: is_footnote(cells, width, True)
+        )
+
+    def _pieces(self, numbers: PlainNumbers | None, in_blocks: bool) -> Iterator[Record | Block]:
+        path, layout = self.path, self.layout
+        if layout.format == "parquet":
+            return typed.parquet_blocks(path, layout.names, max(1024, _CHUNK_CELLS // len(self.names)))
+        if layout.format == "jsonl":
+            return typed.json_records(path, layout.names)
+        if layout.format == "workbook":
+            return workbook.read(path, str(layout.key))
+        return delimited.read(path, str(layout.encoding), str(layout.key), self._regular_lines(numbers), in_blocks)
+
+    def head(self, rows: int) -> Chunk | None:
+        """About this many of the first rows. None if they are all empty."""
+        count = 1 if self.layout.format == "parquet" else self.layout.first_row + rows
+        with explained(self.path):
+            return next(self._gathered(self._regular(itertools.islice(self._pieces(None, False), count))), None)
+
+    def chunks(self, numbers: PlainNumbers | None = None) -> Iterator[Chunk]:
+        """Of delimited text, `numbers` are converted wherever they can be. Any other column stays text."""
         path, layout, size = self.path, self.layout, 0
         self.empty_rows, on_disk = 0, sum(each.stat().st_size for each in files_under(path))
-        pieces: Iterable[Record | Block]
-        if layout.format == "parquet":
-            pieces = typed.parquet_blocks(path, layout.names, max(1024, _CHUNK_CELLS // len(self.names)))
-        elif layout.format == "jsonl":
-            pieces = typed.json_records(path, layout.names)
-        elif layout.format == "workbook":
-            pieces = workbook.read(path, str(layout.key))
-        else:
-            width = max(layout.usual_width, len(self.names))
-            pieces = delimited.read(path, str(layout.encoding), str(layout.key), width, layout.first_row)
         with explained(path):
-            for chunk in self._gathered(self._regular(pieces)):
-                check_expansion(size := size + chunk.table.get_total_buffer_size(), on_disk, path.name)
+            for chunk in self._gathered(self._regular(self._pieces(numbers, True))):
+                if layout.format != "delimited":  # which is watched as it is decompressed
+                    check_expansion(size := size + chunk.table.get_total_buffer_size(), on_disk, path.name)
                 if layout.legacy_encoding and not self._accented:
-                    accented = (each.filter(pc.invert(pc.string_is_ascii(each))) for each in chunk.table.columns)
+                    text = filter(is_text, chunk.table.columns)
+                    accented = (each.filter(pc.invert(pc.string_is_ascii(each))) for each in text)
                     self._accented = next((each[0].as_py() for each in accented if len(each)), "")
                 yield chunk
 
@@ -105,12 +128,15 @@ class Table:
         for place in reversed(range(table.num_columns)):
             if place < len(self.names) and not is_empty.any():
                 break
-            is_filled = flags(pc.not_equal(pc.utf8_trim_whitespace(table.column(place)), ""))
+            column = table.column(place)
+            is_filled = flags(
+                pc.not_equal(pc.utf8_trim_whitespace(column), "") if is_text(column) else column.is_valid()
+            )
             if place >= len(self.names) and is_filled.any():
                 raise self._ragged(int(rows[is_filled.argmax()]), place + 1)
             is_empty &= ~is_filled
         self.empty_rows += int(is_empty.sum())
-        table = table.select(range(len(self.names)))
+        table = table.select(range(len(self.names))) if table.num_columns > len(self.names) else table
         return Chunk(table.filter(pa.array(~is_empty)), rows[~is_empty]) if is_empty.any() else Chunk(table, rows)
 
     def _ragged(self, row: int, count: int) -> InputError:
@@ -126,7 +152,11 @@ class Table:
             is_block = not isinstance(cells, list)
             if not is_block and (row < self.layout.first_row or not any(map(str.strip, cells))):
                 continue
-            if not is_block and len(held) < _MOST_FOOTNOTES and is_footnote(cells, width, row > last + len(held) + 1):
+            if (
+                not is_block
+                and len(held) < delimited.MOST_FOOTNOTES
+                and is_footnote(cells, width, row > last + len(held) + 1)
+            ):
                 held.append((row, cells))
                 continue
             for number, each in [*held, (row, cells)]:
@@ -161,5 +191,5 @@ class Table:
                 columns = [by_column.slice(place * len(rows), len(rows)) for place in range(width)]
                 yield Chunk(pa.table(columns, list(map(str, range(width)))), np.array(rows))
                 rows, cells, size = [], [], 0
-            if isinstance(piece, Chunk):
+            if isinstance(piece, Chunk) and len(piece.rows):
                 yield piece

@@ -1,7 +1,7 @@
 """Loading a table: finding its rows, and deciding what each column means, or loading what was decided before."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,15 +18,17 @@ from bp_pipelines.data.tables import dialect, guessing, not_data
 from bp_pipelines.data.tables.guess_numbers import FileMarks, file_marks
 from bp_pipelines.data.tables.layout import Layout, find_layout
 from bp_pipelines.data.tables.named import IGNORED, given_meanings, named_column
-from bp_pipelines.data.tables.reader import Chunk, Table, explained
+from bp_pipelines.data.tables.plain_numbers import GrowingColumns, PlainNumbers, find_plain_numbers
+from bp_pipelines.data.tables.reader import Table, explained
 from bp_pipelines.data.tables.reading import FileReading, Reading
 from bp_pipelines.data.targets import TargetReader
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference import columns
 from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.columns import Columns, find_columns
-from bp_pipelines.inference.meaning import Meaning
+from bp_pipelines.inference.meaning import MISSING, Meaning
 
+_HEAD_CELLS = 100_000
 _ROWS_FOR_THREADS = 20_000  # on shorter columns, threads mostly wait for each other
 
 
@@ -36,6 +38,7 @@ class _File:
 
     table: Table
     cells: dict[str, Cells]
+    marks: FileMarks
     notes: list[str]
     rows_read: int  # before any were left out
 
@@ -57,32 +60,63 @@ def _rows(count: int) -> str:
     return f"{count:,} {'row' if count == 1 else 'rows'}"
 
 
-def _open(path: Path, config: Data, layout: Layout, wanted: Sequence[str] | None = None) -> _File:
-    table, chunks, rows, size = Table(path, layout), list[Chunk](), 0, 0
-    places = find_columns(table.names if wanted is None else wanted, table.names, path.name)
-    for chunk in table.chunks():
-        chunks.append(chunk)
-        rows, size = rows + len(chunk.rows), size + chunk.table.get_total_buffer_size()
-        check_size(max(rows, layout.known_rows), len(table.names), 4, config, f"in {path.name}, at least")
-        if size > 4e9 * config.max_gigabytes:
-            raise InputError(
-                f"{path.name} holds over {4 * config.max_gigabytes:g} GB of text: raise data.max_gigabytes"
-            )
-    if not rows:
-        raise InputError(f"{path.name} has no rows below its header")
-    numbered = [chunk.table.rename_columns(chunks[0].table.column_names) for chunk in chunks]
-    whole = Chunk(pa.concat_tables(numbered), np.concatenate([chunk.rows for chunk in chunks]))
-    return _File(table, {name: table.cells(whole, place, name) for name, place in places.items()}, table.notes(), rows)
+def _whole(table: Table, config: Data, numbers: PlainNumbers | None) -> tuple[dict[int, pa.Array], HostArray] | None:
+    """Each column by its place, and the rows' numbers. None if one of `numbers` turns out to be something else."""
+    plain, name = list(numbers.types) if numbers else [], table.path.name
+    others = [place for place in range(len(table.names)) if not numbers or place not in numbers.types]
+    # A number and its delimiter seldom take under six bytes.
+    converted = GrowingColumns(len(plain), min(table.path.stat().st_size, 1 << 33) // (6 * len(table.names)))
+    tables, rows, count, size = [], [], 0, 0
+    for chunk in table.chunks(numbers):
+        count += len(chunk.rows)
+        check_size(
+            max(count, table.layout.known_rows),
+            len(table.names),
+            4,
+            config,
+            f"in {name}, at least",
+        )
+        if numbers:
+            if (values := numbers.values(chunk.table)) is None:
+                return None
+            converted.add(values)
+        tables.append(chunk.table.select(others))
+        rows.append(chunk.rows)
+        if (size := size + tables[-1].get_total_buffer_size()) > 4e9 * config.max_gigabytes:
+            raise InputError(f"{name} holds over {4 * config.max_gigabytes:g} GB of text: raise data.max_gigabytes")
+    if not count:
+        raise InputError(f"{name} has no rows below its header")
+    found = zip([*plain, *others], [*converted.columns(), *pa.concat_tables(tables).columns], strict=True)
+    return dict(found), np.concatenate(rows)
 
 
-def _leave_out_other_rows(file: _File, target: str, marks: FileMarks, known: FileReading | None) -> FileReading:
+def _open(path: Path, config: Data, layout: Layout, wanted: Sequence[str], may_convert: Container[str] = ()) -> _File:
+    table = Table(path, layout)
+    places, head = (
+        find_columns(wanted, table.names, path.name),
+        table.head(max(32, min(1000, _HEAD_CELLS // len(table.names)))),
+    )
+    marks, numbers = file_marks(head.table.columns if head else [], config, layout.delimiter), None
+    if head and layout.delimiter:
+        convertible = [place for name, place in places.items() if name in may_convert]
+        numbers = find_plain_numbers(head.table, convertible, marks.usual or ".", MISSING.union(config.missing or ()))
+    whole = (numbers and _whole(table, config, numbers)) or _whole(table, config, None)
+    assert whole
+    by_place, rows = whole
+    cells = {name: Cells(by_place[place], name, path.name, rows) for name, place in places.items()}
+    return _File(table, cells, marks, table.notes(), len(rows))
+
+
+def _leave_out_other_rows(file: _File, target: str, known: FileReading | None) -> FileReading:
     def numbers(places: HostArray) -> list[int]:
         return [int(row) for row in file.cells[target].rows[places]]
 
     headers = known.headers if known else numbers(not_data.headers(list(file.cells.values()), file.cells[target]))
     file.leave_out(headers, "another header")
     has_rows = len(file.cells[target]) > 1
-    totals = known.totals if known else numbers(not_data.totals(list(file.cells.values()), marks)) if has_rows else []
+    totals = (
+        known.totals if known else numbers(not_data.totals(list(file.cells.values()), file.marks)) if has_rows else []
+    )
     file.leave_out(totals, "totals")
     return FileReading(file.table.layout, headers, totals)
 
@@ -107,14 +141,14 @@ def _each_column(file: _File, understand: Callable[[Cells], guessing.Understood]
         return dict(zip(names, threads.map(take, names), strict=True))
 
 
-def _split_keys(file: _File, config: Data, marks: FileMarks, given: dict[str, Meaning]) -> HostArray | None:
+def _split_keys(file: _File, config: Data, given: dict[str, Meaning]) -> HostArray | None:
     key = "split_by_time" if config.split_by_time else "split_by_group"
     if not getattr(config, key):
         return None
     cells = file.cells[named_column(getattr(config, key), list(file.cells), f"data.{key}", file.table.path.name)]
     is_dated = cells.name in given and given[cells.name].kind == "date"
     wanted = Meaning("category") if config.split_by_group else given[cells.name] if is_dated else None
-    meaning, values = guessing.understand(cells, config, marks, wanted)
+    meaning, values = guessing.understand(cells, config, file.marks, wanted)
     if config.split_by_time and meaning.kind not in ("date", "number"):
         raise InputError(f"data.split_by_time needs a column of dates or numbers, and {cells.name} is neither")
     cells.refuse_distinct(cells.distinct.among(meaning.missing), f"is a gap, and data.{key} needs a value in every row")
@@ -137,10 +171,10 @@ def _drop_counters(
 
 
 def _guess_columns(
-    file: _File, config: Data, marks: FileMarks, given: dict[str, Meaning], like_format_1: bool
+    file: _File, config: Data, given: dict[str, Meaning], like_format_1: bool
 ) -> dict[str, guessing.Understood]:
     def understand(cells: Cells) -> guessing.Understood:
-        meaning, values = guessing.understand(cells, config, marks, given.get(cells.name))
+        meaning, values = guessing.understand(cells, config, file.marks, given.get(cells.name))
         if like_format_1 and meaning.kind == "category":
             meaning = Meaning("category", meaning.also_missing, levels="loose")
             values = columns.read_levels(cells, meaning)
@@ -170,18 +204,19 @@ def _load_main(path: Path, config: Data, known: Reading, like_format_1: bool) ->
         layout = known.main.layout if known.main else find_layout(path, config, wanted, None if wanted else True)
     names = layout.column_names
     name = named_column(config.target, names, "--target", path.name)
-    given, file = given_meanings(config, names, name, path.name), _open(path, config, layout)
-    marks = file_marks([each.values for each in file.cells.values()], config, layout.delimiter)
-    main = _leave_out_other_rows(file, name, marks, known.main)
+    given = given_meanings(config, names, name, path.name)
+    may_be_numbers = {each for each, meaning in (known.columns or {}).items() if meaning.kind == "number"} or set(names)
+    file = _open(path, config, layout, names, may_be_numbers - {name, *given})
+    main = _leave_out_other_rows(file, name, known.main)
     for cells in file.cells.values():
         if given.get(cells.name) != IGNORED:
             file.table.check_formulas(cells)
-    target = known.target or targets.fit_target(targets.renamed(file.cells[name], config), config, marks)
+    target = known.target or targets.fit_target(targets.renamed(file.cells[name], config), config, file.marks)
     y = _keep_labelled_rows(file, target, config)
-    split_keys = _split_keys(file, config, marks, given)
+    split_keys = _split_keys(file, config, given)
     del file.cells[name]
     if known.columns is None:
-        found = _guess_columns(file, config, marks, given, like_format_1)
+        found = _guess_columns(file, config, given, like_format_1)
         if config.missing is None:
             numbers = [(np.asarray(values), each) for each, values in found.values() if each.kind == "number"]
             guessing.check_for_stand_ins(numbers, None if target.labels else (y.ravel(), target.meaning), path.name)
@@ -207,8 +242,7 @@ def _load_other(path: Path, config: Data, reading: Reading, known: FileReading |
     file = _open(path, config, layout, list(meanings))
     for cells in file.cells.values():
         file.table.check_formulas(cells)
-    marks = file_marks([each.values for each in file.cells.values()], config, layout.delimiter)
-    found = _leave_out_other_rows(file, target.name, marks, known)
+    found = _leave_out_other_rows(file, target.name, known)
     adapted, notes = (
         (meanings | known.columns, []) if known else dialect.adapt(meanings, lambda: [file.cells], config, path.name)
     )

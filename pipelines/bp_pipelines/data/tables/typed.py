@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bp_pipelines.data.opening import check_expansion, opened, seekable
-from bp_pipelines.data.tables.delimited import Block, Record, lines
+from bp_pipelines.data.opening import LONGEST_LINE, check_expansion, check_line, opened, seekable
+from bp_pipelines.data.tables.delimited import Block, Record
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import NUMBER_MARK, as_text, is_text
 
@@ -63,7 +63,8 @@ def json_objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Numbers stay as they were written, so that a long one loses no digit."""
     decoder = json.JSONDecoder(parse_int=NUMBER_MARK.__add__, parse_float=NUMBER_MARK.__add__)
     with opened(path) as (binary, _, _), io.TextIOWrapper(binary, "utf-8-sig") as file:
-        for row, line in enumerate(lines(file, path.name), 1):
+        for row, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
+            check_line(len(line), path.name)
             try:
                 value = decoder.decode(line) if line.strip() else {}
             except (ValueError, RecursionError):
