@@ -125,12 +125,17 @@ def test_an_encoding_is_said_and_stored_and_unicode_still_predicts(save, encodin
         assert predict_file(least_squares_model(data), new)[0] == pytest.approx([2.5])
 
 
+def test_unicode_that_nothing_announces_is_refused_with_the_key(save):
+    with pytest.raises(InputError, match=r"set data\.encoding"):
+        load(save(SALES.to_csv(index=False).encode("utf-16-le")), "y")
+
+
 def test_a_stray_byte_in_unicode_shows_in_the_cell_that_is_printed(save):
     content = "town,y\nMünchen,1.5\n".encode() + "Köln,2.5\n".encode("cp1252") + "Zürich,3\n".encode() * 30
     assert "MÃ¼nchen" in said(load(save(content), "y"))
 
 
-@pytest.mark.parametrize("label", ["{} Total", "Summe {}", "{}小計", "Subtotal"])
+@pytest.mark.parametrize("label", ["{} Total", "Summe {}", "{}小計", "Subtotal", "", "All"])
 @pytest.mark.parametrize("above", [False, True])
 def test_subtotals_are_left_out_and_counted(save, label, above):
     parts = []
@@ -143,10 +148,29 @@ def test_subtotals_are_left_out_and_counted(save, label, above):
     assert arrays(data) == arrays(load(save(SALES), "y"))
 
 
+ADS, Y = SALES.ads, SALES.y
+
+
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [
+        ([], [("All", ADS.sum(), Y.sum())]),
+        ([("United Kingdom", ADS.sum(), Y.sum())], []),
+        ([], [("Yhteensä", "", Y.sum()), ("VAT", "", Y.sum() / 5)]),
+        ([], [("Total", ADS.sum(), Y.sum()), ("Mean", ADS.mean(), Y.mean()), ("Max", ADS.max(), Y.max())]),
+        ([], [("Median", ADS.median(), Y.median())]),
+    ],
+)
+def test_a_grand_total_is_known_by_its_numbers_whatever_it_is_called(save, above, below):
+    rows = pd.DataFrame([*above, *SALES.itertuples(index=False), *below], columns=list(SALES))
+    assert arrays(load(save(rows), "y")) == arrays(load(save(SALES), "y"))
+
+
 def test_a_level_that_only_sounds_like_a_total_is_data(save):
     for rows in (3, 30):
         claims = SALES.assign(area=np.where(SALES.index % rows == 2, "Total loss", "Average"))
         assert rows_of(load(save(claims), "y")) == 90
+    assert rows_of(load(save(SALES.to_csv(index=False) + "Total,3.5,20000\n"), "y")) == 91
 
 
 def test_a_second_header_above_text_is_no_class(save):

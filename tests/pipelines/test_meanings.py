@@ -171,6 +171,7 @@ def test_a_date_that_may_have_its_year_first_stops_and_a_format_settles_it(save)
     ("cells", "override"),
     [
         (DAYS.strftime("%Y%m%d"), "x"),
+        (list(map(int, DAYS.strftime("%d%m%Y"))), "{x:%d%m%Y}"),
         (DAYS.strftime("day %j of %Y"), "{x:'day %j of %Y'}"),
         ([days + 25569 for days in NUMBER_OF.values()], "[[x,excel]]"),
         ([days * 86400 for days in NUMBER_OF.values()], "{x:unix}"),
@@ -204,7 +205,9 @@ SOME = [str(number) for number in range(100, 160, 2)]
         (["950", "950K", "1.2K", "3M"], [950, 950_000, 1200, 3_000_000]),
         (["49,93,498", "7,52,460.5"], [4_993_498, 752_460.5]),
         ([" $-   ", "$1,754.68", "($12.50)", "$ (3.00)"], [0, 1754.68, -12.5, -3]),
-        (["₹5", "₹ 6"], [5, 6]),
+        (["₹5", "₹ 6", '="652"'], [5, 6, 652]),
+        (["836,-", "€ 1.299,-", "584,50", "70-"], [836, 1299, 584.5, -70]),
+        (["$265.4K", "$7M", "$1.5B"], [265_400, 7e6, 1.5e9]),
     ],
 )
 def test_numbers_in_any_dress(save, cells, values):

@@ -84,6 +84,7 @@ def test_a_file_without_a_header_does_too(save, clean):
     [
         (TEXT + "C9,2021-01-01,5\n", "row 402, column 4: the row has 3 cells"),
         (with_cell("income", "twelve"), "row 7, column income: 'twelve' is not a number"),
+        ("a;churn\n1,5;x\n2,5;y\n3.25;x\n", "row 4, column a: '3.25' is not a number"),
         (with_cell("income", "inf"), "row 7, column income: 'inf' is infinite"),
         (with_cell("joined", "soon"), "row 7, column joined: 'soon' is not a date"),
         (TEXT.replace(",yes\n", ',"yes\n', 1), "a quote opens here"),

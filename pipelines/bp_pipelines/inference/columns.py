@@ -108,6 +108,7 @@ def checked(values: HostArray, cells: Cells, meaning: Meaning) -> HostArray:
         if stray.any():
             is_infinite = np.isinf(values[unread][stray][0]) or "inf" in gaps.text_at(int(stray.argmax())).lower()[:4]
             unit = f" in {meaning.unit}" if meaning.unit else ""
+            unit = " that bp can read without a format in data.dates" if meaning.kind == "date" else unit
             raise gaps.error(stray, f"{'is infinite' if is_infinite else f'is not a {meaning.kind}{unit}'}.\n{_FIXES}")
         values = np.where(unread, np.nan, values)
     if meaning.also_missing and meaning.kind != "number":

@@ -21,13 +21,13 @@ _COUNTED = {"excel": (1, 25569), "unix": (86400, 0)}  # formats that are a numbe
 
 _CLOCK = (
     r"(?P<hour>[01]?[0-9]|2[0-3])[:.](?P<minute>[0-5][0-9])(?:[:.](?P<second>[0-5][0-9](?:\.[0-9]+)?))?"
-    r"[ \x{202f}]?(?P<half>[AaPp][Mm])?"
+    r"[ \x{202f}]?(?P<half>[AaPp]\.?[Mm]\.?)?"
 )
 _ZONE = r" ?(?:Z|UTC|GMT|(?P<sign>[+-])(?P<zone_hour>[0-9]{2})(?::?(?P<zone_minute>[0-9]{2}))?)?"
 _MOMENT = rf"^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?(?P<date>[^:]*?)(?:(?:[T :]+|, ){_CLOCK}{_ZONE})?$"
 _YEAR, _SMALL, _NAME = r"(?P<y>\d{4}|\d\d)", r"\d\d?", r"(?P<m>[A-Za-z]{3,9})\.?"
 _PLAIN_DATES = [
-    rf"(?P<y>\d{{4}})[-/.年] ?(?P<m>{_SMALL})[-/.月] ?(?P<d>{_SMALL})日?",
+    rf"(?P<y>\d{{4}})[-/.年] ?(?P<m>{_SMALL})[-/.月] ?(?P<d>{_SMALL})[日.]?",
     rf"(?P<y>\d{{4}})-(?P<m>{_SMALL})",
     r"(?P<y>\d{4})(?P<m>\d\d)(?P<d>\d\d)",
     rf"(?P<d>{_SMALL})(?:st|nd|rd|th|\.)?[ /-]?{_NAME},?[ /-]?{_YEAR}",
@@ -101,6 +101,8 @@ def _by_format(text: pa.Array, meaning: Meaning) -> HostArray:
     if meaning.format in _COUNTED:
         per_day, before_1970 = _COUNTED[meaning.format]
         return floats(pc.if_else(pa.array(matches(text, r"^-?[0-9]+(\.[0-9]+)?$")), text, None)) / per_day - before_1970
+    if re.fullmatch("(%[dmyYHMS])+", pattern := str(meaning.format)):  # as a number, it has lost its leading zero
+        text = pc.utf8_lpad(text, len(pattern) + 2 * pattern.count("%Y"), "0")
     moments = pd.to_datetime(text.to_pandas(), format=meaning.format, errors="coerce", utc=True).dt.tz_localize(None)
     if "%y" in str(meaning.format):
         years = moments.dt.year

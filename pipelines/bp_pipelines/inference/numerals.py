@@ -13,7 +13,7 @@ from bp_pipelines.inference.meaning import Meaning
 
 WHICH_MARK = "may have a decimal point or comma: set data.decimal=point or comma"
 OTHER_MARK = {".": ",", ",": "."}
-MULTIPLIERS = {"K": "e3", "k": "e3", "M": "e6"}
+MULTIPLIERS = {"K": "e3", "k": "e3", "M": "e6", "B": "e9"}
 CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?)"
 
 
@@ -28,8 +28,10 @@ NUMBER = {mark: _pattern(mark) for mark in ".,"}
 _UNDRESSING = [
     ("[\u2212\u2013]", "-"),
     ("\u2019", "'"),
+    ('^="(.*)"$', r"\1"),  # how exports keep a spreadsheet from changing a number
     (rf"^{CURRENCY} *-$|^- *{CURRENCY}$", "0"),  # how an accountant's format shows zero
     (rf"^([-+(]?) *{CURRENCY} *| *{CURRENCY}(\)?)$", r"\1\2"),
+    ("([0-9])[.,]--?$", r"\1"),  # 836,- is a price with no cents
     (" ?%$", "e-2"),  # a fraction, as a spreadsheet holds it
     (r"^\( *([0-9., ]*[0-9](?:e-2)?) *\)$|^([0-9.,]+)-$", r"-\1\2"),
 ]
@@ -48,7 +50,7 @@ def undressed(text: pa.Array, meaning: Meaning) -> pa.Array:
     if not meaning.unit and not matches(text, "[^0-9.,-]|.-").any():
         return text
     if meaning.unit:
-        text = pc.replace_substring_regex(text, rf"\s*\Q{meaning.unit}\E$", "")
+        text = pc.replace_substring_regex(text, rf"\s*{re.escape(meaning.unit)}$", "")
     text = pc.utf8_normalize(text, "NFKC")
     for pattern, replacement in _UNDRESSING:
         text = pc.replace_substring_regex(text, pattern, replacement)

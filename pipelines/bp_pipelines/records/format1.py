@@ -159,7 +159,9 @@ def data_document(old_encoder: Json) -> Json:
     if "columns" not in inputs:
         return {"reading": None, "split": None}
     meanings = {column["name"]: column["meaning"] for column in inputs["columns"]}
-    return {"reading": {"main": None, "target": None, "columns": meanings, "others": {}}, "split": None}
+    task = "classification" if old_encoder["target"]["labels"] else "regression"
+    reading = {"main": None, "target": None, "columns": meanings, "others": {}, "task": task}
+    return {"reading": reading, "split": None}
 
 
 def _lines(journal: Path) -> Iterator[Json]:

@@ -62,6 +62,8 @@ def _stretches(path: Path, encoding: str, size: int) -> Iterator[bytes]:
         text = None if codecs.lookup(encoding).name == "utf-8" else io.TextIOWrapper(file, encoding, newline="")
         rest = b""
         while content := text.read(size).encode() if text else file.read(size):
+            if content.count(b"\0", 0, 400) > len(content[:400]) // 4:
+                raise InputError(f"{path.name} is not text in {encoding}: set data.encoding, perhaps to utf-16-le")
             end = content.rfind(b"\n") + 1 or content.rfind(b"\r", 0, -1) + 1
             if end:
                 yield b"".join([rest, memoryview(content)[:end]])

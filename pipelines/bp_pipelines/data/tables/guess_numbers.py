@@ -21,7 +21,7 @@ from bp_pipelines.inference.numerals import OTHER_MARK, WHICH_MARK
 FEW = 20  # distinct values, up to which a column may well be levels
 GIVEN_MARKS = {"point": ".", "comma": ","}
 _HEAD, _MOST_UNITS = 64, 3
-_ENDING = re.compile(r"[-+]?[\d.,' ]*\d ?([^\d\s.,:+/-][^\d,]{0,11}[23]?)")
+_ENDING = re.compile(r"[-+]?[$€£¥₹]?[\d.,' ]*\d ?([^\d\s.,:+/-][^\d,]{0,11}[23]?)")
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,8 @@ def with_suffix(sample: Distinct, base: Meaning) -> Meaning | None:
         return None
     ((unit, count),) = endings.most_common(1)
     is_a_unit = words.all() and all(text.endswith(f" {unit}") for text in cells)  # as in 300 K
-    if endings.keys() <= numerals.MULTIPLIERS.keys() and not is_a_unit:
+    may_be_bytes = "B" in endings and not any(re.search("[$€£¥₹]", text) for text in cells)
+    if endings.keys() <= numerals.MULTIPLIERS.keys() and not is_a_unit and not may_be_bytes:
         return replace(base, has_multipliers=True)
     is_common = 2 * count >= len(sample.codes) or (len(endings) <= _MOST_UNITS and 10 * count >= len(sample.codes))
     return replace(base, unit=unit) if is_common else None
@@ -130,11 +131,14 @@ def written_numbers(cells: Cells, base: Meaning, marks: FileMarks) -> tuple[Mean
     meaning = replace(base, decimal=_decimal_mark(cells, ways, marks))
     if meaning.decimal:
         other = OTHER_MARK[meaning.decimal]
-        ways[other][numerals.needs(ways, other)] = np.nan  # so that they are reported as not being numbers
+        # Cells that need the other mark are then reported as not being numbers.
+        ways[other] = np.where(numerals.needs(ways, other), np.nan, ways[other])
         groups = numerals.matches(distinct.text, rf"[0-9]\{other}[0-9]{{3}}") & ~distinct.is_number
         meaning = replace(meaning, thousands=other if groups.any() else None)
     if meaning.unit:
-        lacks_it = ~numerals.matches(distinct.text, rf"\Q{meaning.unit}\E$") & (np.abs(np.fmax(*ways.values())) > 0)
+        lacks_it = ~numerals.matches(distinct.text, f"{re.escape(meaning.unit)}$") & (
+            np.abs(np.fmax(*ways.values())) > 0
+        )
         problem = (
             f"has no unit, and other cells are in {meaning.unit}.\nCorrect it, or see data.categorical and data.ignore"
         )

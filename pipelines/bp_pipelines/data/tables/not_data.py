@@ -1,7 +1,9 @@
 """Finding the rows among a table's data that are not data: totals, and more headers."""
 
 import re
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,8 +17,9 @@ from bp_pipelines.inference.meaning import MISSING, Meaning, loosely
 _TOTAL = "totals?|totaal|total[et]|sum|summe|gesamt|ergebnis|suma|soma|razem|toplam|итого|всего|[合总總総小][计計]"
 _AVERAGE = "average|mean|avg|mittelwert|durchschnitt|moyenne|平均"
 _MENTIONS_A_TOTAL = rf"(?i)(^|\PL|sub|zwischen|ins|gesamt)({_TOTAL}|{_AVERAGE})($|\PL)|[合总總総小][计計]"
-_IS_A_TOTAL = re.compile(f"(grand |sub)?({_TOTAL}):?")
-_LABEL_COLUMNS, _SUMMED_COLUMNS, _MOST_COLUMNS, _HEAD = 4, 8, 60, 200
+_IS_A_STATISTIC = re.compile(rf"(grand |sub)?({_TOTAL}|{_AVERAGE}|median|(max|min)(imum)?|count|std|stdev):?")
+_LABEL_COLUMNS, _SUMMED_COLUMNS, _MOST_COLUMNS, _HEAD, _FOOTER_ROWS = 4, 8, 60, 200, 10
+_ROUNDING = 2e-3
 
 
 def _cell(cells: Cells, place: int) -> str:
@@ -32,54 +35,115 @@ def _numbers(columns: Sequence[Cells], marks: FileMarks) -> Iterator[HostArray]:
             values = numerals.plain(cells.values, str(meaning.decimal), MISSING)
             if values is None:
                 values = numerals.choose(numerals.both_ways(cells.distinct, meaning), meaning)[0][cells.distinct.codes]
-        if values is not None and np.isfinite(values).mean() > 0.5 and (found := found + 1) <= _SUMMED_COLUMNS:
-            yield np.where(np.isfinite(values), values, np.nan)
+        if values is not None and np.isfinite(values).mean() > 0.5:
+            yield values
+            if (found := found + 1) == _SUMMED_COLUMNS:
+                return
 
 
-def _adds_up(candidates: HostArray, columns: list[HostArray], needed: float) -> HostArray:
-    """For each candidate row, whether this share of its numbers are the sum or the mean of a run of other rows.
+def _is_close(values: HostArray, others: HostArray) -> HostArray:
+    return np.asarray(np.isclose(values, others, rtol=_ROUNDING, atol=0) & (values != 0))
 
-    The run is the rows just above it, those just below it, or all of them.
+
+def _adds_up(candidates: HostArray, columns: list[HostArray], is_named_so: bool) -> HostArray:
+    """For each candidate row, whether its numbers are the sums of the other rows above it, below it, or everywhere.
+
+    For a row that is called a total, half of its numbers are enough, and means will do as well as sums.
     """
-    bounds, rows = np.concatenate([[-1], candidates, [len(columns[0])]]), len(columns[0])
+    rows = len(columns[0])
+    bounds = np.concatenate([[-1], candidates, [rows]])
     agreeing, filled = np.zeros(len(candidates)), np.zeros(len(candidates))
     starts = np.array([bounds[:-2] + 1, candidates + 1, np.zeros_like(candidates)])
     stops = np.array([candidates, bounds[2:], np.full_like(candidates, rows)])
     for values in columns:
         own, others = values[candidates], values.copy()
         others[candidates] = np.nan
-        with np.errstate(all="ignore"):
-            running = [np.concatenate([[0], np.cumsum(each)]) for each in (np.nan_to_num(others), ~np.isnan(others))]
-            sums, counts = (each[stops] - each[starts] for each in running)
-            is_close = np.isclose(own, sums, rtol=2e-3, atol=0) | np.isclose(own, sums / counts, rtol=2e-3, atol=0)
-        agreeing += is_close.any(axis=0) & (own != 0)
-        filled += np.abs(own) > 0
-    return (agreeing > 0) & (agreeing >= needed * filled)
+        running = [np.concatenate([[0], np.cumsum(each)]) for each in (np.nan_to_num(others), ~np.isnan(others))]
+        sums, counts = (each[stops] - each[starts] for each in running)
+        fits = (
+            _is_close(own, sums) | _is_close(own, sums / counts) if is_named_so else _is_close(own, sums) & (counts > 1)
+        )
+        agreeing, filled = agreeing + fits.any(axis=0), filled + (np.abs(own) > 0)
+    return np.asarray((agreeing > 0) & (agreeing >= (0.5 if is_named_so else 1) * filled))
+
+
+def _subtotals(labels: Cells, numbers: Callable[[], list[HostArray]]) -> Iterator[int]:
+    """Rows that mention a total, or have All or nothing for a label. Most of them must add up for any to count."""
+    text, codes = labels.distinct.text, labels.distinct.codes
+    named, unnamed = (
+        np.flatnonzero(found[codes]) if (found := numerals.matches(text, pattern)).any() else codes[:0]
+        for pattern in (_MENTIONS_A_TOTAL, "(?i)^(all|overall)?$")
+    )
+    if 0 < len(named) <= len(labels) // 2 and numbers():
+        confirmed = _adds_up(named, numbers(), is_named_so=True)
+        yield from named[confirmed] if confirmed.mean() >= 2 / 3 else ()
+    if 1 < len(unnamed) <= len(labels) // 2 and numbers():
+        is_named = np.isin(np.arange(len(labels)), named)
+        confirmed = _adds_up(unnamed, [np.where(is_named, np.nan, each) for each in numbers()], is_named_so=False)
+        yield from unnamed[confirmed] if confirmed.mean() >= 2 / 3 else ()
+
+
+def _stands_out(numbers: list[HostArray], place: int) -> bool:
+    """A quick test that nearly every ordinary row fails."""
+    return any(abs(values[place]) > 3 * np.nanquantile(np.abs(values[:_HEAD]), 0.7) for values in numbers)
+
+
+def _is_grand_total(own: list[float], others: list[HostArray]) -> bool:
+    """Whatever it is called: half of its numbers are their columns' sums, and one of those dwarfs every other row."""
+    is_sum = [bool(_is_close(np.array(value), np.nansum(rest))) for value, rest in zip(own, others, strict=True)]
+    dwarfs = [abs(value) > 3 * np.fmax.reduce(np.abs(rest), initial=0) for value, rest in zip(own, others, strict=True)]
+    return any(np.logical_and(is_sum, dwarfs)) and 2 * sum(is_sum) >= sum(abs(value) > 0 for value in own)
+
+
+def _is_statistic(own: list[float], above: list[HostArray]) -> bool:
+    agreeing = 0
+    for value, rest in zip(own, (each[~np.isnan(each)] for each in above), strict=True):
+        if len(rest) > 1:
+            known = [rest.sum(), rest.mean(), np.median(rest), rest.max(), rest.min(), len(rest), rest.std(ddof=1)]
+            agreeing += bool(_is_close(np.array(value), np.array(known)).any())
+    return 2 * agreeing >= max(1, sum(abs(value) > 0 for value in own))
+
+
+def _footer(columns: Sequence[Cells], numbers: Callable[[], list[HostArray]], counted: HostArray) -> Iterator[int]:
+    """A grand total near the end with all that follows it, or else last rows that are named as statistics."""
+    rows = len(counted)
+
+    def split_at(place: int) -> tuple[list[float], list[HostArray]]:
+        return [values[place] for values in numbers()], [values[:place][counted[:place]] for values in numbers()]
+
+    for place in range(max(FEW // 2, rows - _FOOTER_ROWS), rows):
+        if _stands_out(numbers(), place) and _is_grand_total(*split_at(place)):
+            yield from range(place, rows)
+            return
+    first = rows
+    while first > max(1, rows - _FOOTER_ROWS) and _is_named_as_a_statistic(columns, first - 1):
+        first -= 1
+    for place in range(first, rows):
+        has_gaps = not all(_cell(cells, place) for cells in columns[:_MOST_COLUMNS])
+        if has_gaps or _is_statistic(split_at(place)[0], split_at(first)[1]):
+            yield place
+
+
+def _is_named_as_a_statistic(columns: Sequence[Cells], place: int) -> bool:
+    """Its first cell is such a word, and is the only one in its column."""
+    label = next((cells for cells in columns[:_MOST_COLUMNS] if _cell(cells, place)), None)
+    if label is None or not _IS_A_STATISTIC.fullmatch(loosely(_cell(label, place))):
+        return False
+    return bool(label.distinct.counts[label.distinct.codes[place]] == 1)
 
 
 def totals(columns: Sequence[Cells], marks: FileMarks) -> HostArray:
     """Their places. A word such as Total can be a real value, so the row's numbers must bear it out."""
-    rows, labels = len(columns[0]), [cells for cells in columns[:_LABEL_COLUMNS] if is_text(cells.values)]
-    found = []
-    for cells in labels:
-        is_numeric = (
-            numerals.plain(cells.values[:_HEAD], ".", MISSING) is not None and cells.values[:_HEAD].null_count < 1
-        )
-        if is_numeric and re.search(r"\d", _cell(cells, -1)):
-            continue
-        candidates = np.flatnonzero(numerals.matches(cells.distinct.text, _MENTIONS_A_TOTAL)[cells.distinct.codes])
-        if 0 < len(candidates) <= rows // 2 and (numbers := list(_numbers(columns, marks))):
-            confirmed = _adds_up(candidates, numbers, needed=0.5)
-            found += list(candidates[confirmed]) if confirmed.mean() >= 2 / 3 else []
-    last = [_cell(cells, -1) for cells in columns[:_MOST_COLUMNS]]
-    place = next((place for place, text in enumerate(last) if text), 0)
-    if _IS_A_TOTAL.fullmatch(loosely(last[place])):
-        distinct = columns[place].distinct
-        found += [rows - 1] * int(distinct.counts[distinct.codes[-1]] == 1)
-    elif not last[0] and rows > FEW and not found and (numbers := list(_numbers(columns, marks))):
-        is_largest = all(not abs(values[-1]) < np.nanmax(np.abs(values[:-1])) for values in numbers)
-        found += [rows - 1] * int(is_largest and _adds_up(np.array([rows - 1]), numbers, needed=1)[0])
-    return np.unique(np.array(found, np.int64))
+    numbers, counted = cache(lambda: list(_numbers(columns, marks))), np.ones(len(columns[0]), bool)
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        for labels in columns[:_LABEL_COLUMNS]:
+            if is_text(labels.values):
+                counted[list(_subtotals(labels, numbers))] = False
+        counted[list(_footer(columns, numbers, counted))] = False
+        if len(counted) > FEW // 2 and _stands_out(numbers(), 0):
+            below = [values[1:][counted[1:]] for values in numbers()]
+            counted[0] &= not _is_grand_total([values[0] for values in numbers()], below)
+    return np.flatnonzero(~counted)
 
 
 def _is_second_header(columns: Sequence[Cells], target: Cells) -> bool:

@@ -70,7 +70,8 @@ def find_plain_numbers(
     values = floats(pc.replace_substring(pc.if_else(pa.array(is_number), cells, None), decimal, "."))
     is_fraction = ~flags(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-"))) & is_number
     shape = len(places), -1
-    is_varied = (np.diff(np.sort(values.reshape(shape))) > 0).sum(axis=1) >= FEW
+    in_order = np.sort(values.reshape(shape))
+    is_varied = (in_order[:, 1:] > in_order[:, :-1]).sum(axis=1) >= FEW
     is_plain = is_varied & (is_number | is_gap).reshape(shape).all(axis=1)
     is_whole = np.asarray(~is_fraction.reshape(shape).any(axis=1))
     shows_mark = shows_decimal_mark(cells, decimal).reshape(shape).any(axis=1)

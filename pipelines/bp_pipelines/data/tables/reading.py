@@ -40,6 +40,7 @@ class Reading:
     target: TargetReader | None = None
     columns: dict[str, Meaning] | None = None
     others: dict[str, FileReading] = field(default_factory=dict)  # by part
+    task: str | None = None  # all that format 1 knew of the target, beside its labels
 
     def to_json(self) -> Json:
         return {
@@ -56,4 +57,5 @@ class Reading:
             stored["target"] and TargetReader.from_json(stored["target"]),
             stored["columns"] and _meanings_from_json(stored["columns"]),
             {part: FileReading.from_json(each) for part, each in stored["others"].items()},
+            stored.get("task"),
         )

@@ -211,7 +211,8 @@ def _load_main(path: Path, config: Data, known: Reading, like_format_1: bool) ->
     for cells in file.cells.values():
         if given.get(cells.name) != IGNORED:
             file.table.check_formulas(cells)
-    target = known.target or targets.fit_target(targets.renamed(file.cells[name], config), config, file.marks)
+    told = config.model_copy(update={"task": known.task, "missing": config.missing or ()}) if known.task else config
+    target = known.target or targets.fit_target(targets.renamed(file.cells[name], config), told, file.marks)
     y = _keep_labelled_rows(file, target, config)
     split_keys = _split_keys(file, config, given)
     del file.cells[name]

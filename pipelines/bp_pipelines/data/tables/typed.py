@@ -55,6 +55,7 @@ def parquet_blocks(path: Path, names: list[str], rows: int) -> Iterator[Block]:
         for file in files:
             as_stored = schema if path.is_dir() else None
             for batch in file.to_batches(as_stored, names, batch_size=rows, use_threads=False):
+                batch.validate(full=True)
                 yield first, pa.table([_plain(column, path) for column in batch.columns], names)
                 first += batch.num_rows
 
@@ -74,6 +75,10 @@ def json_objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             yield row, value
 
 
+def _json_cell(value: Any) -> str:
+    return str(value).replace(repr(NUMBER_MARK)[1:-1], "") if isinstance(value, dict | list) else as_text(value)
+
+
 def json_records(path: Path, names: list[str]) -> Iterator[Record]:
     for row, value in json_objects(path):
-        yield row, [as_text(value.get(name)) for name in names]
+        yield row, [_json_cell(value.get(name)) for name in names]
