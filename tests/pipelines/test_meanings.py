@@ -183,6 +183,13 @@ def test_data_dates_makes_a_column_dates(save, cells, override):
     assert read(["2024-01-01"], meaning) == [days[0]]
 
 
+@pytest.mark.parametrize("count", ["9" * 25, "1704067200000", "-99999999999"])
+@pytest.mark.parametrize("counted", ["excel", "unix"])
+def test_a_count_beyond_the_calendar_is_no_date(save, counted, count):
+    with pytest.raises(InputError, match=f"row 61, column x: '{count}' is not a date in the format {counted}"):
+        meaning_of(save, [*map(str, range(40_000, 40_059)), count], dates={"x": counted})
+
+
 def test_a_duration_is_the_same_in_any_unit(tmp_path):
     waits = pd.to_timedelta(RNG.integers(200_000, size=60), "s")
     pd.DataFrame({"x": waits.as_unit("us"), "y": waits.total_seconds()}).to_parquet(tmp_path / "train.parquet")

@@ -108,7 +108,8 @@ def checked(values: HostArray, cells: Cells, meaning: Meaning) -> HostArray:
         if stray.any():
             is_infinite = np.isinf(values[unread][stray][0]) or "inf" in gaps.text_at(int(stray.argmax())).lower()[:4]
             unit = f" in {meaning.unit}" if meaning.unit else ""
-            unit = " that bp can read without a format in data.dates" if meaning.kind == "date" else unit
+            if meaning.kind == "date":
+                unit = f" in the format {meaning.format}" if meaning.format else " that bp can read without data.dates"
             raise gaps.error(stray, f"{'is infinite' if is_infinite else f'is not a {meaning.kind}{unit}'}.\n{_FIXES}")
         values = np.where(unread, np.nan, values)
     if meaning.also_missing and meaning.kind != "number":

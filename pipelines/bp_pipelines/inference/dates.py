@@ -16,7 +16,7 @@ from bp_pipelines.inference.numerals import matches
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: month for month, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
-_EPOCH = datetime.date(1970, 1, 1).toordinal()
+_EPOCH, _LAST_DAY = datetime.date(1970, 1, 1).toordinal(), datetime.date.max.toordinal()
 _COUNTED = {"excel": (1, 25569), "unix": (86400, 0)}  # formats that are a number: (units in a day, days before 1970)
 
 _CLOCK = (
@@ -100,7 +100,8 @@ def _in_each_order(date: str, earliest: int) -> tuple[float, float, float]:
 def _by_format(text: pa.Array, meaning: Meaning) -> HostArray:
     if meaning.format in _COUNTED:
         per_day, before_1970 = _COUNTED[meaning.format]
-        return floats(pc.if_else(pa.array(matches(text, r"^-?[0-9]+(\.[0-9]+)?$")), text, None)) / per_day - before_1970
+        days = floats(pc.if_else(pa.array(matches(text, r"^-?[0-9]+(\.[0-9]+)?$")), text, None)) / per_day - before_1970
+        return np.where((days + _EPOCH >= 1) & (days + _EPOCH < _LAST_DAY + 1), days, np.nan)
     if re.fullmatch("(%[dmyYHMS])+", pattern := str(meaning.format)):  # as a number, it has lost its leading zero
         text = pc.utf8_lpad(text, len(pattern) + 2 * pattern.count("%Y"), "0")
     moments = pd.to_datetime(text.to_pandas(), format=meaning.format, errors="coerce", utc=True).dt.tz_localize(None)
