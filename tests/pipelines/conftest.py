@@ -54,3 +54,13 @@ def ray_cluster():
     """The environment that joins a real Ray of six CPUs on loopback. Tests share it, since it is slow to start."""
     with private_ray(cpus=6, OPENBLAS_NUM_THREADS="4") as cluster:
         yield cluster
+
+
+@pytest.fixture
+def other_defaults(monkeypatch):
+    """Stored work must not follow today's defaults."""
+    from bp_pipelines import api
+
+    regularisation = api.DEFAULTS.strong.model_copy(update={"dropout": 0.05, "most_decay": 0.5})
+    for name, value in {"strong": regularisation, "mild": regularisation, "batch_sizes": ((0, 7),), "knots": 3}.items():
+        monkeypatch.setitem(vars(api.DEFAULTS), name, value)

@@ -11,22 +11,13 @@ import pytest
 import bp_pipelines
 from bp_pipelines import api
 from bp_pipelines.records import checkpoints
+from tests.stored_work import fingerprints
 
 FORMAT1 = Path(__file__).parents[1] / "fixtures" / "format1"
 EXPECTED = json.loads((FORMAT1 / "expected.json").read_text())
 
 
-@pytest.fixture(autouse=True)
-def other_defaults(monkeypatch):
-    """Stored work must not follow today's defaults."""
-    regularisation = api.DEFAULTS.strong.model_copy(update={"dropout": 0.05, "most_decay": 0.5})
-    for name, value in {"strong": regularisation, "mild": regularisation, "batch_sizes": ((0, 7),), "knots": 3}.items():
-        monkeypatch.setitem(vars(api.DEFAULTS), name, value)
-
-
-def fingerprints(trials):
-    return [(each["status"], each["weights_sha256"], each["params"]["model.dropout"]) for each in trials]
-
+pytestmark = pytest.mark.usefixtures("other_defaults")
 
 SEARCHED = fingerprints(json.loads((FORMAT1 / "search/sweep/sweep.json").read_text())["trials"])
 
