@@ -1,15 +1,22 @@
-"""Activations, each beside its derivative. A slope is written in terms of the unit's output, a = f(z)."""
+"""Activations, each beside its derivative. A slope is given both the unit's z and its output, a = f(z)."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from bp.arrays import Array, ArrayModule
 
+# GELU is z·Φ(z). Its usual approximation by tanh is the same as z·sigmoid(_LINEAR·z + _CUBIC·z³).
+_LINEAR = math.sqrt(8 / math.pi)
+_CUBIC = 0.044715 * _LINEAR
+
 
 @dataclass(frozen=True)
 class Activation:
     value: Callable[[ArrayModule, Array], Array]
-    slope: Callable[[ArrayModule, Array], Array]
+    slope: Callable[[ArrayModule, Array, Array], Array]
+    is_like_relu: bool = False  # it lets about half of its inputs through, so it starts from larger weights
+    never_falls: bool = True  # only then can it be an output, since the largest z must be the largest output
 
 
 def sigmoid(xp: ArrayModule, z: Array) -> Array:
@@ -17,12 +24,29 @@ def sigmoid(xp: ArrayModule, z: Array) -> Array:
     return xp.where(z < 0.0, small, 1.0) / (1.0 + small)
 
 
+def _gated(opening: Callable[[Array], Array], opening_slope: Callable[[Array], Array]) -> Activation:
+    """z·sigmoid(opening(z))."""
+
+    def gate(xp: ArrayModule, z: Array) -> Array:
+        u = opening(z)
+        return xp.where(u < -40.0, 0.0, sigmoid(xp, u))  # below 1e-17 it shuts, or it would reach denormal numbers
+
+    def slope(xp: ArrayModule, z: Array, a: Array) -> Array:
+        share = gate(xp, z)
+        return share + a * (1.0 - share) * opening_slope(z)
+
+    return Activation(lambda xp, z: z * gate(xp, z), slope, is_like_relu=True, never_falls=False)
+
+
 ACTIVATIONS = {
-    "relu": Activation(lambda xp, z: xp.maximum(z, 0.0), lambda xp, a: xp.sign(a)),
-    "sigmoid": Activation(sigmoid, lambda xp, a: a * (1.0 - a)),
-    "tanh": Activation(lambda xp, z: xp.tanh(z), lambda xp, a: 1.0 - a * a),
-    "identity": Activation(lambda xp, z: z, lambda xp, a: 0.0 * a + 1.0),
+    "relu": Activation(lambda xp, z: xp.maximum(z, 0.0), lambda xp, z, a: xp.sign(a), is_like_relu=True),
+    "sigmoid": Activation(sigmoid, lambda xp, z, a: a * (1.0 - a)),
+    "tanh": Activation(lambda xp, z: xp.tanh(z), lambda xp, z, a: 1.0 - a * a),
+    "identity": Activation(lambda xp, z: z, lambda xp, z, a: 0.0 * a + 1.0),
+    "silu": _gated(lambda z: z, lambda z: 1.0),
+    "gelu": _gated(lambda z: z * (_LINEAR + _CUBIC * z * z), lambda z: _LINEAR + 3 * _CUBIC * z * z),
 }
+OUTPUTS = {name: f for name, f in ACTIVATIONS.items() if f.never_falls}
 
 
 def softmax(xp: ArrayModule, z: Array) -> Array:

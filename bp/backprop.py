@@ -12,8 +12,9 @@ from bp.network import Layers
 
 def activate(xp: ArrayModule, f: Activation, product: Array, b: Array, mask: Array) -> tuple[Array, Array]:
     """A hidden layer's a = f(z) and f'(z), both through its dropout mask."""
-    a = f.value(xp, product + b)  # (1)
-    return a * mask, f.slope(xp, a) * mask
+    z = product + b  # (1)
+    a = f.value(xp, z)
+    return a * mask, f.slope(xp, z, a) * mask
 
 
 def forward(

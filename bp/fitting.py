@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bp import prediction, weights
+from bp.activations import ACTIVATIONS
 from bp.arrays import HostArray
 from bp.network import Network, choose_output, class_units
 from bp.problem import Dataset, Plan, Rows
@@ -103,7 +104,7 @@ def fit(
     output, loss = choose_output(output, loss, classes)
     units = class_units(output, loss, classes) if classes else train.y.shape[1]
     network = Network((x.shape[1], *hidden, units), activation, output, loss, dropout)
-    training.setdefault("init", "he" if activation == "relu" else "glorot")
+    training.setdefault("init", "he" if ACTIVATIONS[activation].is_like_relu else "glorot")
     training.setdefault("shards", default_shards(training.get("batch_size", Plan.batch_size)))
     plan = Plan(network, **training)
 

@@ -6,7 +6,7 @@ Both results are shaped (rows, units); a row's loss is the sum over its units.
 from collections.abc import Callable
 from functools import partial
 
-from bp.activations import ACTIVATIONS, Activation, sigmoid, softmax
+from bp.activations import OUTPUTS, Activation, sigmoid, softmax
 from bp.arrays import Array, ArrayModule, fused
 
 Loss = Callable[[ArrayModule, Array, Array], tuple[Array, Array]]
@@ -15,7 +15,13 @@ Loss = Callable[[ArrayModule, Array, Array], tuple[Array, Array]]
 def squared(f: Activation, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
     a = f.value(xp, z)
     error = a - y
-    return 0.5 * error * error, error * f.slope(xp, a)  # (2), (3)
+    return 0.5 * error * error, error * f.slope(xp, z, a)  # (2), (3)
+
+
+def huber(xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
+    error = z - y
+    clipped = xp.where(error > 1.0, 1.0, xp.maximum(error, -1.0))
+    return clipped * (error - 0.5 * clipped), clipped
 
 
 def sigmoid_cross_entropy(xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
@@ -42,9 +48,10 @@ def softmax_squared(xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
 
 # Keyed by (loss, output). A pair that is not here is refused.
 ELEMENTWISE: dict[tuple[str, str], Loss] = {
-    **{("squared", name): partial(squared, f) for name, f in ACTIVATIONS.items()},
+    **{("squared", name): partial(squared, f) for name, f in OUTPUTS.items()},
     ("cross_entropy", "sigmoid"): sigmoid_cross_entropy,
     ("perceptron", "identity"): perceptron,
+    ("huber", "identity"): huber,
 }
 LOSSES: dict[tuple[str, str], Loss] = {
     **ELEMENTWISE,

@@ -24,6 +24,7 @@ class Optimizer:
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float = 1e-8
+    l1: float = 0.0
 
     @property
     def rule(self) -> str:
@@ -43,6 +44,7 @@ class Step(NamedTuple):
     unbias1: Array
     unbias2: Array
     epsilon: Array
+    shrinkage: Array  # rate * l1
 
 
 Moments = Sequence[Array]
@@ -69,11 +71,23 @@ def _adam(xp: ArrayModule, g: Array, moments: Moments, step: Step) -> tuple[Arra
 
 @dataclass(frozen=True)
 class Rule:
-    moments: int
+    moments: int  # at most two
     direction: Callable[[ArrayModule, Array, Moments, Step], tuple[Array, Moments]]
+    settings: tuple[str, ...]  # the fields of `Optimizer` that matter to it, beside those that matter to all
 
 
-RULES = {"sgd": Rule(0, _sgd), "momentum": Rule(1, _momentum), "adam": Rule(2, _adam)}
+RULES = {
+    "sgd": Rule(0, _sgd, ("momentum",)),
+    "momentum": Rule(1, _momentum, ("momentum",)),
+    "adam": Rule(2, _adam, ("beta1", "beta2", "epsilon")),
+}
+NAMES = tuple(sorted(RULES.keys() - {"momentum"}))  # which is asked for as sgd with a momentum
+
+
+def unused_settings(name: str) -> dict[str, float]:
+    """Those that have no effect on this optimizer, at their defaults."""
+    unused = [each for rule in RULES.values() for each in rule.settings if each not in RULES[name].settings]
+    return {each: getattr(Optimizer(), each) for each in unused}
 
 
 def update(
@@ -82,6 +96,11 @@ def update(
     """Equations (6) and (7). `gradient` is summed over the batch; `is_weight` is 1, or 0 for a bias."""
     direction, moments = rule.direction(xp, gradient * step.scale + is_weight * step.l2 * w, moments, step)
     return _flush(xp, w - is_weight * step.decay * w - step.rate * direction), moments
+
+
+def shrink(xp: ArrayModule, w: Array, amount: Array) -> Array:
+    """What `l1` does to the first layer's weights after each update: towards 0, and never past it."""
+    return xp.where(xp.abs(w) < amount, 0.0, w - xp.where(w < 0.0, -amount, amount))
 
 
 # From the share of training that is done, to the share of the learning rate.
@@ -107,5 +126,6 @@ def steps(optimizer: Optimizer, updates: HostArray, total_updates: int, scale: H
         unbias1=1.0 / bias1,
         unbias2=1.0 / np.sqrt(bias2),
         epsilon=optimizer.epsilon,
+        shrinkage=rate * optimizer.l1,
     )
     return np.stack(np.broadcast_arrays(*step), axis=1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bp import exact
-from bp.activations import ACTIVATIONS
+from bp.activations import OUTPUTS
 from bp.arrays import HostArray
 from bp.backprop import forward
 from bp.network import Network
@@ -23,7 +23,7 @@ def last_z(network: Network, weights: HostArray, x: HostArray) -> HostArray:
 def outputs(network: Network, z: HostArray) -> HostArray:
     """The output units' values. The same z gives the same bits on every processor."""
     if network.output != "softmax":
-        return np.asarray(ACTIVATIONS[network.output].value(exact.PORTABLE, z))
+        return np.asarray(OUTPUTS[network.output].value(exact.PORTABLE, z))
     powers = exact.exp(np, z - z.max(axis=1, keepdims=True))
     return np.asarray(powers / exact.row_sums(powers))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bp.arrays import HostArray
 from bp.network import INITS, Network
-from bp.optimizers import SCHEDULES, Optimizer
+from bp.optimizers import NAMES, SCHEDULES, Optimizer
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         choices = {
-            "optimizer": (self.optimizer.name, ("adam", "sgd")),
+            "optimizer": (self.optimizer.name, NAMES),
             "schedule": (self.optimizer.schedule, tuple(SCHEDULES)),
             "init": (self.init, tuple(INITS)),
             "dtype": (self.dtype, ("float32", "float64")),

@@ -32,6 +32,7 @@ OPTIMIZERS = {
     "momentum": bp.Optimizer("sgd", 0.02, momentum=0.9, weight_decay=0.1, schedule="cosine"),
     "adam": bp.Optimizer("adam", 0.003),
     "adam with everything": bp.Optimizer("adam", 0.01, 0.01, 0, 0.3, "cosine", 0.8, 0.99, 1e-6),
+    "adam with l1": bp.Optimizer("adam", 0.01, schedule="cosine", l1=0.5),
 }
 
 

@@ -73,6 +73,9 @@ class VectorisedEngine:
                 batch = order[number * plan.batch_size : (number + 1) * plan.batch_size]
                 gradient = self._batch_gradient(batch, epoch.dropout_keys[number], losses[number])
                 update(self.weights, gradient, self.is_weight, *moments, *step, out=(self.weights, *moments))
+                if plan.optimizer.l1:
+                    first = self.layers[0][0]
+                    first[...] = fused(xp, optimizers.shrink)(first, optimizers.Step(*step).shrinkage)
             return self._tally(losses)
 
     def _batch_gradient(self, batch: Array, keys: HostArray, losses: Array) -> Array:

@@ -1,5 +1,6 @@
 name: adam
 lr: 0.003
+l1: 0
 l2: 0
 weight_decay: auto
 schedule: cosine

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from sklearn import metrics as peer
 
 from bp import Network, exact, metrics, randomness, shards, weights
-from bp.losses import LOSSES
+from bp.activations import ACTIVATIONS
+from bp.losses import LOSSES, loss_and_delta
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -93,3 +94,15 @@ def test_the_hash_covers_the_named_tensors_in_order():
 def test_the_core_imports_none_of_the_pipelines_libraries():
     code = "import sys, bp; print({'ray', 'mlflow', 'hydra', 'pandas', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@given(z=st.floats(-60, 60))
+def test_silu_and_gelu_are_their_published_formulas(z):
+    gelu = 0.5 * z * (1 + np.tanh(np.sqrt(2 / np.pi) * (z + 0.044715 * z**3)))
+    for name, expected in {"silu": z / (1 + np.exp(-z)), "gelu": gelu}.items():
+        assert ACTIVATIONS[name].value(np, np.array(z)) == pytest.approx(expected, rel=1e-12, abs=1e-14)
+
+
+def test_huber_is_squared_up_to_an_error_of_one_and_straight_beyond():
+    losses, delta = loss_and_delta(np, "huber", "identity", np.array([[-3.0], [-0.5], [1.0], [9.0]]), np.zeros((4, 1)))
+    assert (losses.tolist(), delta.ravel().tolist()) == ([2.5, 0.125, 0.5, 8.5], [-1, -0.5, 1, 1])

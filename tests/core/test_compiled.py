@@ -26,6 +26,7 @@ OPTIMIZERS = [
     bp.Optimizer("sgd", 0.01, l2=0.01),
     bp.Optimizer("sgd", 0.01, momentum=0.8, weight_decay=0.1),
     bp.Optimizer("adam", 0.001, weight_decay=0.1, schedule="cosine", epsilon=1e-3),
+    bp.Optimizer("sgd", 0.01, schedule="cosine", l1=2.0),
 ]
 
 

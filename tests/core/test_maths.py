@@ -63,7 +63,7 @@ def test_gradient_matches_central_differences(engine, activation, loss, output):
     assert scores["train_loss"] == pytest.approx(cost(start) / 7, rel=1e-12)
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", ["relu", "sigmoid", "tanh", "identity"])
 @pytest.mark.parametrize("solver", ["sgd", "adam"])
 @pytest.mark.parametrize("peer_class", [MLPClassifier, MLPRegressor])
 def test_agrees_with_scikit_learn_from_the_same_start(engine, activation, solver, peer_class):
@@ -84,6 +84,16 @@ def test_agrees_with_scikit_learn_from_the_same_start(engine, activation, solver
     for n, (w, b) in enumerate(zip(peer.coefs_, peer.intercepts_, strict=True), 1):
         np.testing.assert_allclose(model.weights[f"W{n}"], w.T, atol=1e-8)
         np.testing.assert_allclose(model.weights[f"b{n}"], b, atol=1e-8)
+
+
+@given(inputs=st.integers(1, 40), width=st.integers(1, 80), l1=st.floats(0.1, 5))
+def test_l1_moves_only_the_first_layers_weights_towards_zero_and_never_past_it(engine, inputs, width, l1):
+    x, y, _ = table(columns=inputs)
+    run = {"hidden": (width, 3), "epochs": 1, "batch_size": 23, "dtype": "float64", "engine": engine}
+    plain, shrunk = (bp.fit(x, y, optimizer=sgd(0.1, l1=each), **run).weights for each in (0, l1))
+    expected = plain | {"W1": np.sign(plain["W1"]) * np.maximum(np.abs(plain["W1"]) - 0.1 * l1, 0)}
+    for name, values in shrunk.items():
+        np.testing.assert_array_equal(values, expected[name])
 
 
 @given(rows=st.integers(1, 12), shards=st.integers(1, 9), reduction=st.sampled_from(["sum", "mean"]))

@@ -113,7 +113,7 @@ class CompiledEngine:
             self._layers, pairwise(widths), pairwise(activations), strict=True
         ):
             self._set(layer, fan_in=fan_in, fan_out=fan_out, columns=padded(fan_out), panel_rows=1 + padded(fan_in))
-            self._set(layer, weights=self._state[0, start:], sent_at=sent)
+            self._set(layer, weights=self._state[0, start:], sent_at=sent, is_first=start == 0)
             self._set(layer, inputs=below[:, PAD - 1 :], input_stride=below.shape[1])
             self._set(layer, outputs=above[:, PAD:], stride=above.shape[1])
             self._set(layer, slopes=_aligned(dtype, *above.shape), deltas=_aligned(dtype, *above.shape))

@@ -19,6 +19,7 @@ LOSS_CODES = [*ELEMENTWISE, ("cross_entropy", "softmax"), ("squared", "softmax")
 
 # What each field holds: `int`, `double`, or a pointer to numbers of some type. `real` is the run's dtype.
 LAYER_FIELDS = {
+    "is_first": "int",
     "fan_in": "int",
     "fan_out": "int",
     "columns": "int",  # fan_out, padded

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from bp.activations import ACTIVATIONS
+from bp.activations import ACTIVATIONS, OUTPUTS
 from bp.engines import ENGINES
 from bp.losses import LOSSES
 from bp.network import INITS, choose_output
-from bp.optimizers import SCHEDULES
+from bp.optimizers import NAMES, SCHEDULES
 from bp_pipelines.errors import InputError, suggest
 
 MAX_TRIALS = 100_000
@@ -127,7 +127,7 @@ class Model(Section):
     depth: Annotated[Natural, Field(le=1000)] | None = None
     width: Count | None = None
     activation: Annotated[str, one_of(*ACTIVATIONS)] = "relu"
-    output: Annotated[str, one_of("auto", "softmax", *ACTIVATIONS)] = "auto"
+    output: Annotated[str, one_of("auto", "softmax", *OUTPUTS)] = "auto"
     loss: Annotated[str, one_of("auto", *dict(LOSSES.keys()))] = "auto"
     dropout: Fraction | Auto = "auto"
     init: Annotated[str, one_of("auto", *INITS)] = "auto"
@@ -135,8 +135,9 @@ class Model(Section):
 
 
 class Optimizer(Section):
-    name: Annotated[str, one_of("adam", "sgd")] = "adam"
+    name: Annotated[str, one_of(*NAMES)] = "adam"
     lr: Positive = 0.003
+    l1: NonNegative = 0.0
     l2: NonNegative = 0.0
     momentum: Fraction = 0.0
     weight_decay: NonNegative | Auto = "auto"

@@ -2,14 +2,15 @@
 
 from typing import Any
 
+from bp.activations import ACTIVATIONS
 from bp.network import choose_output
+from bp.optimizers import unused_settings
 from bp.shards import default_shards
 from bp_pipelines.config.defaults import Defaults, Regularisation
 from bp_pipelines.config.schema import Data, Model, RunConfig
 from bp_pipelines.errors import InputError
 
 # A setting without effect is given these values, so that equal runs have equal configs.
-_UNUSED_BY = {"adam": {"momentum": 0.0}, "sgd": {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8}}
 _WITHOUT_HIDDEN_LAYERS = {"dropout": 0.0, "activation": "relu"}
 _WIDTH_IF_NONE_IS_GIVEN = 128
 
@@ -37,7 +38,8 @@ def _model(model: Model, regularisation: Regularisation, classes: int) -> dict[s
     except ValueError as error:
         raise InputError(f"model.loss and model.output do not fit the data: {error}") from None
     hidden = _hidden(model)
-    init = regularisation.relu_init if hidden and model.activation == "relu" else regularisation.other_init
+    is_like_relu = bool(hidden) and ACTIVATIONS[model.activation].is_like_relu
+    init = regularisation.relu_init if is_like_relu else regularisation.other_init
     settled = {"hidden": hidden, "depth": None, "width": None, "output": output, "loss": loss}
     settled |= {"dropout": _or(model.dropout, regularisation.dropout), "init": _or(model.init, init)}
     return settled if hidden else settled | _WITHOUT_HIDDEN_LAYERS
@@ -59,7 +61,7 @@ def settle(config: RunConfig, defaults: Defaults, rows: int, classes: int) -> Ru
         "model": _model(config.model, regularisation, classes),
         "optimizer": {
             "weight_decay": _or(optimizer.weight_decay, _weight_decay(regularisation, batch_size, rows)),
-            **_UNUSED_BY[optimizer.name],
+            **unused_settings(optimizer.name),
         },
         "train": {
             "batch_size": batch_size,

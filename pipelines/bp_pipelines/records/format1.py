@@ -66,6 +66,7 @@ _KEYS = {
     "optimizer": {
         "name": "adam",
         "lr": 0.003,
+        "l1": 0.0,
         "l2": 0.0,
         "momentum": 0.0,
         "weight_decay": "auto",

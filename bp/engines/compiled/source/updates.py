@@ -33,6 +33,11 @@ def _step(xp: Lanes, code: Any, step: list[Symbol], is_weight: Symbol, gradient:
             cell.set(value)
 
 
+@on_one_vector
+def _shrink(xp: Lanes, w: Cell, amount: Symbol) -> None:
+    w.set(optimizers.shrink(xp, w.get(), amount))
+
+
 @compiled
 def _copy_block(target: Pointer, target_row: int, source: Pointer, source_row: int, rows: int, width: int) -> None:
     for i in range(rows):
@@ -42,9 +47,10 @@ def _copy_block(target: Pointer, target_row: int, source: Pointer, source_row: i
 
 
 @compiled
-def _descend(run: Run, s: Pointer, w: Pointer, gradient: Pointer, biases: int, count: int) -> None:
+def _descend(run: Run, layer: Layer, s: Pointer, w: Pointer, gradient: Pointer, biases: int, count: int) -> None:
     """Moves a tile of `count` parameters, of which the first `biases` are biases."""
-    rule, gap, step = run.rule, run.moment_stride, (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9])
+    rule, gap, shrinkage = run.rule, run.moment_stride, s[10]
+    step = (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9], shrinkage)
     for at in range(0, biases, LANES):
         _step(rule, step, REAL(0), gradient + at, w + at, w + (at + gap), w + (at + 2 * gap))
     for at in range(biases, count, LANES):
@@ -52,6 +58,9 @@ def _descend(run: Run, s: Pointer, w: Pointer, gradient: Pointer, biases: int, c
             for moment in range(3):  # the next tile's, which arrive while its gradient is worked out
                 prefetch(w + (at + TILE_SIZE + moment * gap))
         _step(rule, step, REAL(1), gradient + at, w + at, w + (at + gap), w + (at + 2 * gap))
+    if layer.is_first and shrinkage > 0:
+        for at in range(biases, count, LANES):
+            _shrink(w + at, shrinkage)
 
 
 @compiled
@@ -95,7 +104,7 @@ def _update_rows(
                 if ends_shard and ends_span and mode == SUM:
                     _copy_block(run.outbox + (sent + row * layer.columns), layer.columns, sums, width, rows, width)
                 elif ends_shard and ends_span:
-                    _descend(run, step, weights + row * width, sums, width if row == 0 else 0, rows * width)
+                    _descend(run, layer, step, weights + row * width, sums, width if row == 0 else 0, rows * width)
                 sums = sums + run.stack_size
         height += 1 - additions
         if ends_span:
@@ -111,7 +120,7 @@ def apply_total(run: Run, layer: Layer, thread: int, step: Pointer) -> None:
             width, total = min(PANEL, columns - column), run.total + (layer.sent_at + row * columns + column)
             prefetch_block(total + 4 * TILE_SIZE, 0, 1, width)
             w = layer.weights + (column * layer.panel_rows + row * width)
-            _descend(run, step, w, total, width if row == 0 else 0, width)
+            _descend(run, layer, step, w, total, width if row == 0 else 0, width)
 
 
 @compiled
