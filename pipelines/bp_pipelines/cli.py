@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from bp.version import __version__
-from bp_pipelines.errors import InputError, JobError, suggest
+from bp_pipelines.errors import InputError, JobError, interrupts_unwrapped, suggest
 
 _COMMANDS = {
     "train": "train one network",
@@ -97,9 +97,10 @@ def run(argv: Sequence[str]) -> int:
         if argv[0] not in _COMMANDS:
             raise InputError(f"unknown command {argv[0]}: {suggest(argv[0], _COMMANDS)}")
         arguments = _arguments(argv)
-        from bp_pipelines import commands
+        with interrupts_unwrapped():
+            from bp_pipelines import commands
 
-        return int(getattr(commands, argv[0])(arguments))
+            return int(getattr(commands, argv[0])(arguments))
     except (InputError, JobError) as error:
         from bp_pipelines.reporting.terminal import say
 

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class _Readable(Exception):
@@ -20,6 +21,20 @@ class JobError(_Readable):
 
 class Damaged(JobError):
     """A file that bp stored no longer holds what was written to it."""
+
+
+@contextmanager
+def interrupts_unwrapped() -> Iterator[None]:
+    """Python and libraries may turn a KeyboardInterrupt into another error, above all in the middle of an import."""
+    try:
+        yield
+    except Exception as error:
+        earlier = error.__context__
+        while earlier and not isinstance(earlier, KeyboardInterrupt):
+            earlier = earlier.__context__
+        if earlier:
+            raise KeyboardInterrupt from None
+        raise
 
 
 def suggest(wrong: object, right: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -225,3 +226,23 @@ def test_a_full_disk_is_named_and_leaves_the_last_good_checkpoint(project, run):
 def test_a_request_that_the_cluster_can_never_meet_is_refused_with_the_numbers(project, ray_cluster):
     said = project.run("train", "cluster.threads=64", env=ray_cluster, status=2).stderr
     assert "1 workers of 64 CPUs each, and the cluster (1 worker nodes, 6 CPUs" in said
+
+
+INTERRUPTED_IN_AN_IMPORT = """
+import signal
+from bp_pipelines import cli
+from bp_pipelines.reporting import pictures
+
+class Interrupting:
+    def __set_name__(self, owner, name):  # Python 3.11 raises a RuntimeError in place of what this raises
+        signal.raise_signal(signal.SIGTERM)
+
+pictures.convergence = lambda *_: type("Imported", (), {"member": Interrupting()})
+cli.main()
+"""
+
+
+def test_an_interrupt_that_is_wrapped_in_another_error_is_still_an_interrupt(project):
+    program = [sys.executable, "-P", "-c", INTERRUPTED_IN_AN_IMPORT]
+    stopped = project.run("train", "train.epochs=1", program=program, status=143)
+    assert "To finish it: bp resume" in stopped.stderr

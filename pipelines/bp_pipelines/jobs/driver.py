@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from bp_pipelines.cluster.demand import Demand
 from bp_pipelines.cluster.executor import Executor
 from bp_pipelines.cluster.placement import open_executor
-from bp_pipelines.errors import JobError, brief
+from bp_pipelines.errors import JobError, brief, interrupts_unwrapped
 from bp_pipelines.jobs import inputs
 from bp_pipelines.jobs.conclusion import conclude, outcome
 from bp_pipelines.jobs.dispatcher import SharedFault
@@ -67,11 +67,13 @@ def drive(job: Job, tracker: Tracker, observer: Observer, illustrator: Illustrat
     """Closes the job and stops the tracker, whatever happens."""
     error, interrupted, delivered, history = None, False, False, job.history
     try:
-        if history.conclusion:
-            tracker.wait_until_open()
-        else:
-            work(job, _once_the_store_is_open(job, tracker, observer), observer, illustrator)
-        if failure := tracker.deliver(job.journal.size, observer.say):
+        with interrupts_unwrapped():
+            if history.conclusion:
+                tracker.wait_until_open()
+            else:
+                work(job, _once_the_store_is_open(job, tracker, observer), observer, illustrator)
+            failure = tracker.deliver(job.journal.size, observer.say)
+        if failure:
             error = f"MLflow does not hold everything yet ({failure}). The results are safe in {job.folder.path}"
         delivered = not failure
     except KeyboardInterrupt:
