@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from bp.version import __version__
-from bp_pipelines.errors import InputError, JobError, interrupts_unwrapped, suggest
+from bp_pipelines.errors import InputError, JobError, interrupts_unwrapped, paths_explained, suggest
 
 _COMMANDS = {
     "train": "train one network",
@@ -97,7 +97,7 @@ def run(argv: Sequence[str]) -> int:
         if argv[0] not in _COMMANDS:
             raise InputError(f"unknown command {argv[0]}: {suggest(argv[0], _COMMANDS)}")
         arguments = _arguments(argv)
-        with interrupts_unwrapped():
+        with interrupts_unwrapped(), paths_explained():
             from bp_pipelines import commands
 
             return int(getattr(commands, argv[0])(arguments))

@@ -37,6 +37,17 @@ def interrupts_unwrapped() -> Iterator[None]:
         raise
 
 
+@contextmanager
+def paths_explained() -> Iterator[None]:
+    """Even asking whether a path exists fails if its name is too long, or if a folder on the way is closed."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise InputError(f"cannot use {str(error.filename)[:200]}: {error.strerror}") from None
+
+
 def suggest(wrong: object, right: Iterable[str]) -> str:
     """The rest of a sentence that names `wrong`: the nearest right value, or else the first few."""
     right = list(right)

@@ -14,7 +14,7 @@ from bp_pipelines.config.composition import Composer, check_key, filled_in, reso
 from bp_pipelines.config.overrides import literal, parse, render
 from bp_pipelines.config.schema import MAX_TRIALS, Config, RunConfig, Sweep, flatten, holds_arrays, validate
 from bp_pipelines.config.space import Axis, Space
-from bp_pipelines.errors import InputError
+from bp_pipelines.errors import InputError, paths_explained
 from bp_pipelines.storage import Json
 
 DEFAULT_SPACE = {
@@ -119,6 +119,7 @@ def _settled(sweep: Sweep, space: Space) -> Sweep:
     return sweep.model_copy(update={"space": {}, "method": method, "trials": trials, "halving": halving})
 
 
+@paths_explained()
 def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
     """The config at the space's first point, with its sweep settled, and the space."""
     composer, overrides = Composer(request.config_dir, request.config_name), request.parsed()

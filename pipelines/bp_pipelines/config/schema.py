@@ -63,6 +63,10 @@ def _rising(shares: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(sorted(set(shares)))
 
 
+def with_home(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (Path's own raises on a file named ~copy.csv)
+
+
 Auto = Literal["auto"]
 Flag = Annotated[bool, Field(strict=True)]
 Natural = Annotated[int, Field(strict=True, ge=0)]
@@ -73,7 +77,7 @@ Fraction = Annotated[float, Field(strict=True, ge=0, lt=1)]
 Text = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[tuple[Text, ...], BeforeValidator(lambda one: [one] if isinstance(one, str | int | float) else one)]
 DateFormat = Annotated[str, AfterValidator(_date_format)]
-FilePath = Annotated[Text, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
+FilePath = Annotated[Text, AfterValidator(lambda path: str(with_home(path).absolute()))]
 
 
 class Section(BaseModel):
@@ -165,7 +169,7 @@ def _from_environment(name: str, fallback: str) -> BeforeValidator:
 
 def _absolute_sqlite(uri: str) -> str:
     path = uri.removeprefix("sqlite:///")
-    return uri if path == uri else f"sqlite:///{Path(path).expanduser().absolute()}"
+    return uri if path == uri else f"sqlite:///{with_home(path).absolute()}"
 
 
 class Cluster(Section):

@@ -4,12 +4,11 @@ import itertools
 import json
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from bp_pipelines.config.composition import resolve, with_values
 from bp_pipelines.config.overrides import render
-from bp_pipelines.config.schema import PATH_KEYS, RunConfig, Section, check_combinations, flatten, validate
+from bp_pipelines.config.schema import PATH_KEYS, RunConfig, Section, check_combinations, flatten, validate, with_home
 from bp_pipelines.storage import Json
 
 Point = dict[str, Any]
@@ -74,7 +73,7 @@ class Space(Section):
         base = self.bases[json.dumps([point[key] for key in groups])]
         tree = resolve(with_values(base, {key: value for key, value in point.items() if key not in groups}))
         paths = {key: value for key, value in flatten(tree, depth=2) if key in PATH_KEYS and isinstance(value, str)}
-        tree = with_values(tree, {key: str(self.folder / Path(path).expanduser()) for key, path in paths.items()})
+        tree = with_values(tree, {key: str(self.folder / with_home(path)) for key, path in paths.items()})
         config = validate(RunConfig, tree)
         check_combinations(config)
         return config
