@@ -16,6 +16,7 @@ class Activation:
     value: Callable[[ArrayModule, Array], Array]
     slope: Callable[[ArrayModule, Array, Array], Array]
     is_like_relu: bool = False  # it lets about half of its inputs through, so it starts from larger weights
+    is_often_zero: bool = False  # and its slope with it, so the cpu engine skips those units
     never_falls: bool = True  # only then can it be an output, since the largest z must be the largest output
 
 
@@ -39,7 +40,9 @@ def _gated(opening: Callable[[Array], Array], opening_slope: Callable[[Array], A
 
 
 ACTIVATIONS = {
-    "relu": Activation(lambda xp, z: xp.maximum(z, 0.0), lambda xp, z, a: xp.sign(a), is_like_relu=True),
+    "relu": Activation(
+        lambda xp, z: xp.maximum(z, 0.0), lambda xp, z, a: xp.sign(a), is_like_relu=True, is_often_zero=True
+    ),
     "sigmoid": Activation(sigmoid, lambda xp, z, a: a * (1.0 - a)),
     "tanh": Activation(lambda xp, z: xp.tanh(z), lambda xp, z, a: 1.0 - a * a),
     "identity": Activation(lambda xp, z: z, lambda xp, z, a: 0.0 * a + 1.0),

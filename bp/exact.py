@@ -74,8 +74,11 @@ def total(values: HostArray) -> float:
     return float(np.cumsum(values, dtype=np.float64)[-1]) if values.size else 0.0
 
 
-def mean(values: HostArray) -> float:
-    return total(values) / values.size
+def mean(values: HostArray, weights: HostArray | None = None) -> float:
+    """`weights` has one for each row."""
+    if weights is None:
+        return total(values) / values.size
+    return mean(column_means(values.reshape(len(values), -1), weights))
 
 
 def row_sums(values: HostArray) -> HostArray:
@@ -83,7 +86,9 @@ def row_sums(values: HostArray) -> HostArray:
     return np.cumsum(values, axis=1)[:, -1:]
 
 
-def column_means(values: HostArray) -> HostArray:
+def column_means(values: HostArray, weights: HostArray | None = None) -> HostArray:
+    if weights is not None:
+        return np.asarray(np.cumsum(values * weights[:, None], axis=0)[-1] / total(weights))
     return np.asarray(np.cumsum(values, axis=0, dtype=np.float64)[-1] / len(values))
 
 

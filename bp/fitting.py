@@ -63,16 +63,24 @@ def _inputs(x: ArrayLike, width: int | None = None) -> HostArray:
     return array
 
 
-def _rows(x: HostArray, y: HostArray, labels: HostArray | None) -> Rows:
+def _row_weights(given: ArrayLike | None, rows: int) -> HostArray | None:
+    if given is None:
+        return None
+    values = np.asarray(given, np.float64)
+    if values.shape != (rows,) or not (np.isfinite(values) & (values >= 0)).all() or not values.any():
+        raise ValueError(f"sample weights must be {rows} finite numbers, none negative and not all 0")
+    return values
+
+
+def _rows(labels: HostArray | None, x: HostArray, y: HostArray, sample_weight: ArrayLike | None = None) -> Rows:
     if len(x) != len(y) or not len(x):
         raise ValueError(f"x has {len(x)} rows and y has {len(y)}: they must be equal, and not 0")
-    if labels is None:
-        if not np.isfinite(y).all():
-            raise ValueError("y holds a value that is not finite")
-        return Rows(x, y.reshape(len(y), -1).astype(np.float64))
-    if not np.isin(y, labels).all():
+    if labels is None and not np.isfinite(y).all():
+        raise ValueError("y holds a value that is not finite")
+    if labels is not None and not np.isin(y, labels).all():
         raise ValueError(f"validation labels {np.setdiff1d(y, labels)} are not among the training labels")
-    return Rows(x, np.searchsorted(labels, y))
+    encoded = y.reshape(len(y), -1).astype(np.float64) if labels is None else np.searchsorted(labels, y)
+    return Rows(x, encoded, _row_weights(sample_weight, len(x)))
 
 
 def fit(
@@ -84,22 +92,24 @@ def fit(
     output: str = "auto",
     loss: str = "auto",
     dropout: float = 0.0,
-    valid: tuple[ArrayLike, ArrayLike] | None = None,
+    sample_weight: ArrayLike | None = None,
+    valid: tuple[ArrayLike, ...] | None = None,
     init_weights: Mapping[str, HostArray] | None = None,
     threads: int = 1,
     **training: Any,
 ) -> Model:
     """Trains a network. Floats or a 2-D `y` are numbers to regress on; any other `y` holds class labels.
 
-    `training` takes the fields of `bp.Plan`: `optimizer`, `epochs`, `batch_size`, `seed`, `patience` and so on.
+    `valid` is (x, y) or (x, y, sample weights). `training` takes the fields of `bp.Plan`: `optimizer`, `epochs`,
+    `batch_size`, `seed`, `patience` and so on.
     """
     x, y = _inputs(x), np.asarray(y)
     labels = np.unique(y) if y.ndim == 1 and y.dtype.kind != "f" else None
     classes = 0 if labels is None else len(labels)
     if classes == 1:
         raise ValueError("y has only one class")
-    train = _rows(x, y, labels)
-    held_out = _rows(_inputs(valid[0], x.shape[1]), np.asarray(valid[1]), labels) if valid else Rows(x[:0], train.y[:0])
+    train = _rows(labels, x, y, sample_weight)
+    held_out = _rows(labels, _inputs(valid[0], x.shape[1]), np.asarray(valid[1]), *valid[2:]) if valid else train[:0]
 
     output, loss = choose_output(output, loss, classes)
     units = class_units(output, loss, classes) if classes else train.y.shape[1]

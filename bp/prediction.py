@@ -3,21 +3,58 @@
 import numpy as np
 
 from bp import exact
-from bp.activations import OUTPUTS
+from bp.activations import ACTIVATIONS, OUTPUTS
 from bp.arrays import HostArray
-from bp.backprop import forward
 from bp.network import Network
+from bp.tables import Expansion, Inputs, Table, as_table
 
-_BLOCK = 2048
+_BLOCK = 2048  # rows
+_GATHERED = 1 << 16  # numbers taken from the table of sums at a time, so that they stay in cache
 
 
-def last_z(network: Network, weights: HostArray, x: HostArray) -> HostArray:
-    layers = network.layers(weights.astype(np.float64, copy=False))
-    z = np.empty((len(x), network.widths[-1]))
-    for start in range(0, len(x), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        z[block] = forward(np, network.activation, layers, x[block].astype(np.float64))[0]
-    return z
+class Forward:
+    """Equation (1) up to the last layer's z, made ready for any number of calls.
+
+    Ramps and levels are looked up in one table. It holds the running sums of a number's weights, between two of which
+    a position is interpolated, and the weights of a category's levels.
+    """
+
+    def __init__(self, network: Network, weights: HostArray, expansion: Expansion) -> None:
+        (w, b), *self._later = network.layers(weights.astype(np.float64, copy=False))
+        self._activation, self._numbers = ACTIVATIONS[network.activation].value, len(expansion.ramps)
+        self._units, zeros = network.widths[-1], np.zeros((1, len(b)))
+        self._w, self._b = w[:, expansion.plain] if len(expansion.looked_up) else w, b - w @ expansion.centres
+        tables = [np.cumsum(np.vstack([zeros, w.T[inputs], zeros]), axis=0) for inputs in expansion.ramps]
+        tables += [np.vstack([w.T[inputs], zeros]) for inputs in expansion.levels]
+        self._table = np.vstack([*tables, zeros])
+        self._starts = np.cumsum([0, *map(len, tables)])[:-1]
+
+    def _add_looked_up(self, cells: HostArray, z: HostArray) -> None:
+        whole = cells.astype(np.int64)
+        places, fractions = whole + self._starts, cells - whole
+        places = np.concatenate([places, places[:, : self._numbers] + 1], axis=1)
+        shares = np.concatenate([1 - fractions, fractions[:, : self._numbers]], axis=1)[:, None]
+        for start in range(0, len(z), step := _GATHERED // (places.shape[1] * z.shape[1]) + 1):
+            rows = slice(start, start + step)
+            z[rows] += (shares[rows] @ self._table.take(places[rows], axis=0))[:, 0]
+
+    def __call__(self, x: Inputs) -> HostArray:
+        every_cell, plain = x.cells if isinstance(x, Table) else x, self._w.shape[1]
+        last = np.empty((len(x), self._units))
+        for start in range(0, len(x), _BLOCK):
+            cells = every_cell[start : start + _BLOCK].astype(np.float64)
+            z = cells[:, :plain] @ self._w.T + self._b
+            if len(self._starts):
+                self._add_looked_up(cells[:, plain:], z)
+            for w, b in self._later:
+                z = self._activation(np, z) @ w.T
+                z += b
+            last[start : start + _BLOCK] = z
+        return last
+
+
+def last_z(network: Network, weights: HostArray, x: Inputs) -> HostArray:
+    return Forward(network, weights, as_table(x).expansion)(x)
 
 
 def outputs(network: Network, z: HostArray) -> HostArray:

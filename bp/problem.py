@@ -4,18 +4,24 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bp import exact
 from bp.arrays import HostArray
 from bp.network import INITS, Network
-from bp.optimizers import NAMES, SCHEDULES, Optimizer
+from bp.optimizers import NAMES, RULES, SCHEDULES, Optimizer
+from bp.tables import Inputs
 
 
 @dataclass(frozen=True)
 class Rows:
-    x: HostArray  # (rows, inputs)
+    x: Inputs  # (rows, inputs), or a table that stands for that
     y: HostArray  # class numbers (rows,), or numbers (rows, outputs)
+    weights: HostArray | None = None  # how much each row counts, beside the others
 
     def __len__(self) -> int:
         return len(self.x)
+
+    def __getitem__(self, rows: slice | HostArray) -> "Rows":
+        return Rows(self.x[rows], self.y[rows], None if self.weights is None else self.weights[rows])
 
 
 @dataclass(frozen=True)
@@ -60,17 +66,30 @@ class Plan:
     def updates_per_epoch(self, rows: int) -> int:
         return -(-rows // self.batch_size)
 
+    def bytes_needed(self, rows: int, cells: int) -> int:
+        """Roughly, for one worker with its data. `cells` is the numbers in each row of that."""
+        widths, batch = self.network.widths, min(self.batch_size, rows)
+        copies = 4 + 3 * RULES[self.optimizer.rule].moments + 2 * self.shards.bit_length()
+        activations = 4 * batch * ((cells if self.engine == "cpu" else widths[0]) + sum(widths[1:]))
+        return (copies * self.network.size + activations + rows * (cells + widths[-1])) * np.dtype(self.dtype).itemsize
 
-def row_weights(plan: Plan, data: Dataset) -> HostArray:
-    """Each training row's class weight. They average 1."""
-    y = data.train.y
-    if plan.class_weight is None:
-        return np.ones(len(y), plan.dtype)
+
+def _class_weights(plan: Plan, data: Dataset) -> HostArray:
+    """They average 1 over the training rows."""
     if not data.classes:
         raise ValueError("class weights need classes, and the target is a number")
-    counts = np.bincount(y, minlength=data.classes)
-    weights = 1 / np.maximum(counts, 1) if plan.class_weight == "balanced" else np.array(plan.class_weight, float)
+    counts = np.bincount(data.train.y, data.train.weights, data.classes)
+    is_balanced = plan.class_weight == "balanced"
+    weights = 1 / np.where(counts > 0, counts, 1) if is_balanced else np.array(plan.class_weight, float)
     if weights.shape != counts.shape:
         raise ValueError(f"{weights.size} class weights were given for {data.classes} classes")
-    scaled: HostArray = (weights * (len(y) / np.cumsum(weights * counts)[-1])).astype(plan.dtype)[y]
-    return scaled
+    return np.asarray(weights * (exact.total(counts) / exact.total(weights * counts)))
+
+
+def row_weights(plan: Plan, data: Dataset) -> HostArray:
+    """Each training row's own weight times its class's. They average 1."""
+    own = data.train.weights
+    weights = np.ones(len(data.train)) if own is None else own / exact.mean(own)
+    if plan.class_weight is not None:
+        weights = weights * _class_weights(plan, data)[data.train.y]
+    return weights.astype(plan.dtype)

@@ -23,7 +23,10 @@ def uniform(seed: int, purpose: str, count: int) -> HostArray:
 
 def permutation(seed: int, purpose: str, count: int) -> HostArray:
     # The mix is a bijection, so no two draws tie and every sorting algorithm agrees.
-    return np.argsort(bits(seed, purpose, count))
+    draws, low = bits(seed, purpose, count), np.uint64((1 << int(count).bit_length()) - 1)
+    # Sorting the draws with their places in the low bits is much faster, and the same unless two high parts tie.
+    marked = np.sort(draws & ~low | np.arange(count, dtype=np.uint64))
+    return np.argsort(draws) if ((marked[1:] ^ marked[:-1]) <= low).any() else (marked & low).view(np.int64)
 
 
 def dropout_keys(seed: int, first_update: int, updates: int, layers: int) -> HostArray:

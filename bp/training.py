@@ -107,10 +107,11 @@ class Trainer:
             # Each shard's loss is zero for all but one worker, so adding the workers' tables rounds nothing.
             losses = np.sum([each.train_losses for each in tallies], axis=0)
             scores = {"train_loss": exact.total(losses) / len(self.data.train)}
-            if len(self.data.valid):
-                scores["valid_loss"] = exact.mean(np.concatenate([each.valid_losses for each in tallies]))
+            if len(valid := self.data.valid):
+                losses = np.concatenate([each.valid_losses for each in tallies])
+                scores["valid_loss"] = exact.mean(losses, valid.weights)
                 z = np.concatenate([each.valid_z for each in tallies])
-                others = metrics.scores(self.plan.network, z, self.data.valid.y, self.data.target_scale)
+                others = metrics.scores(self.plan.network, z, valid.y, self.data.target_scale, valid.weights)
                 scores |= {f"valid_{name}": value for name, value in others.items()}
         return scores if tally.finite and all(map(math.isfinite, scores.values())) else {}
 

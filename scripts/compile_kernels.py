@@ -45,13 +45,16 @@ def _recording_kernel(*definition: str) -> Callable[..., None]:
 
 
 class RecordingNumPy:
-    asnumpy = staticmethod(np.array)
+    asnumpy = upload = staticmethod(np.array)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)
 
     def platform(self) -> str:
         return "NumPy"
+
+    def check_memory(self, needed: int) -> None:
+        """There is no GPU to run out of it."""
 
     def compile_formula(self, name: str, formula: Callable[..., Any]) -> Callable[..., Any]:
         record = Gpu(SimpleNamespace(ElementwiseKernel=_recording_kernel)).compile_formula(name, formula)
@@ -67,9 +70,7 @@ def main() -> None:
     xp = RecordingNumPy()
     vars(bp.engines)["gpu"] = lambda: xp
     for dtype in ("float32", "float64"):
-        for _, target, settings in golden.cases():
-            rows = golden.X, golden.TARGETS[target]
-            bp.fit(*rows, valid=rows, dtype=dtype, engine="gpu", **golden.USUAL | settings | {"epochs": 1})
+        list(golden.models(dtype=dtype, engine="gpu", epochs=1))
     headers = "".join(f"#include <{header}>\n" for header in core._cupy_header_list)
     options = ("-ftz=true", "--device-as-default-execution-space", *core.assemble_cupy_compiler_options(()))
     options += (*core._get_cccl_include_options(), f"-I{core._get_header_dir_path()}")

@@ -13,6 +13,9 @@ import bp
 from bp import randomness
 from bp.activations import ACTIVATIONS
 from bp.losses import LOSSES
+from bp.problem import Dataset, Rows
+from bp.training import Trainer, initial_state
+from tests import compact
 
 PINNED_FILE = Path(__file__).parent / "fixtures" / "golden.json"
 X = randomness.uniform(0, "x", 120 * 37).reshape(120, 37) * 6 - 3
@@ -33,6 +36,12 @@ OPTIMIZERS = {
     "adam": bp.Optimizer("adam", 0.003),
     "adam with everything": bp.Optimizer("adam", 0.01, 0.01, 0, 0.3, "cosine", 0.8, 0.99, 1e-6),
     "adam with l1": bp.Optimizer("adam", 0.01, schedule="cosine", l1=0.5),
+}
+WEIGHTS = X[:90, 0] ** 2
+TABLES = {
+    "ramps and levels": ((3, [7, 130, 140, 1], [5, 40]), (70, 19)),
+    "ramps alone": ((0, [9, 4], []), (150,)),
+    "levels alone, with no hidden layer": ((0, [], [3, 20]), ()),
 }
 
 
@@ -56,6 +65,24 @@ def cases():
     yield "one logistic unit", "two classes", {"output": "sigmoid"}
     yield "one perceptron", "two classes", {"loss": "perceptron"}
     yield "regression", "numbers", {}
+    yield "wide enough to skip zeros", "classes", {"hidden": (150, 140), "batch_size": 90, "shards": 1}
+    yield "row weights", "classes", {"sample_weight": WEIGHTS, "valid": (X[:40], CLASSES[:40], WEIGHTS[:40])}
+    yield "row and class weights", "classes", {"sample_weight": WEIGHTS, "class_weight": "balanced"}
+
+
+def models(**more):
+    """Each case's name, its weights and its history. The last few train on a table by lookup."""
+    for name, target, settings in cases():
+        y = TARGETS[target]
+        model = bp.fit(X[:90], y[:90], **USUAL | {"valid": (X[:40], y[:40])} | settings | more)
+        yield name, model.parameters, model.history
+    for name, (shape, hidden) in TABLES.items():
+        rows = Rows(compact.table(120, *shape), CLASSES % 3)
+        network = bp.Network((rows.x.expansion.width, *hidden, 3), dropout=0.2)
+        plan = bp.Plan(network, OPTIMIZERS["adam with l1"], **{"epochs": 3, "shards": 3} | more)
+        trainer = Trainer(plan, Dataset(rows[:90], rows[80:], 3), initial_state(plan))
+        history = list(trainer.run())
+        yield f"lookup of {name}", trainer.state().kept, history
 
 
 def digest(*arrays):
@@ -66,11 +93,9 @@ def hashes(dtypes=("float32", "float64")):
     """Of each case's weights and loss curves."""
     found = {}
     for dtype in dtypes:
-        for name, target, settings in cases():
-            y = TARGETS[target]
-            model = bp.fit(X[:90], y[:90], valid=(X[:40], y[:40]), dtype=dtype, **USUAL | settings)
-            curves = [[scores["train_loss"], scores["valid_loss"]] for scores in model.history]
-            found[f"{dtype}, {name}"] = digest(model.parameters, curves)
+        for name, weights, history in models(dtype=dtype):
+            curves = [[scores["train_loss"], scores["valid_loss"]] for scores in history]
+            found[f"{dtype}, {name}"] = digest(weights, curves)
     return found
 
 

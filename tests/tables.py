@@ -10,6 +10,7 @@ from bp_pipelines.data.loader import Loader
 from bp_pipelines.data.tables.layout import find_layout
 from bp_pipelines.data.tables.reader import Table
 from bp_pipelines.inference.predictor import Member, Predictor
+from tests.compact import expanded
 
 
 def customers(rows=400):
@@ -35,7 +36,8 @@ def load(path, target="churn", **settings):
 
 
 def arrays(data):
-    return [array.tobytes() for part in ("train", "valid", "test") for array in vars(data.rows(part)).values()]
+    parts = [data.rows(part) for part in ("train", "valid", "test")]
+    return [array.tobytes() for rows in parts for array in (expanded(rows.x), rows.y)]
 
 
 def read_text(path, wanted):
@@ -48,8 +50,8 @@ def read_text(path, wanted):
 def least_squares_model(data):
     """A predictor of a numeric target, with bp's encoder and no training to wait for."""
     rows = data.rows("train")
-    weights = np.linalg.lstsq(np.c_[rows.x, np.ones(len(rows))], rows.y[:, 0])[0]
-    network = Network((rows.x.shape[1], 1), "relu", "identity", "squared")
+    weights = np.linalg.lstsq(np.c_[expanded(rows.x), np.ones(len(rows))], rows.y[:, 0])[0]
+    network = Network((data.encoder.inputs.width, 1), "relu", "identity", "squared")
     return Predictor([Member(1.0, data.encoder, network, weights, "float64")])
 
 

@@ -1,14 +1,16 @@
 """CuPy as the vectorised engine's array module, with each formula compiled to one CUDA kernel."""
 
+import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from bp.arrays import Array, ArrayModule
+from bp.arrays import Array, ArrayModule, HostArray
 from bp.engines.tracing import Symbol, Tracer
 
+_PIECE = 1 << 22  # numbers
 _C_TYPES = {"float32": "float", "float64": "double", "uint32": "unsigned int", "bool": "bool"}
 _C = {
     "add": "{} + {}",
@@ -51,7 +53,30 @@ class Gpu:
         return getattr(self._cupy, name)
 
     def platform(self) -> str:
-        return f"CuPy {self._cupy.__version__} on {self._cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}"
+        cuda = self._cupy.cuda
+        name, blas = (
+            cuda.runtime.getDeviceProperties(0)["name"],
+            cuda.cublas.getVersion(cuda.device.get_cublas_handle()),
+        )
+        # TF32 keeps ten bits of each factor. CuPy's variable turns it on, and NVIDIA's overrules that either way.
+        uses_tf32 = (os.environ.get("NVIDIA_TF32_OVERRIDE") or os.environ.get("CUPY_TF32") or "0") != "0"
+        return f"CuPy {self._cupy.__version__} on {name.decode()}, cuBLAS {blas}, TF32 {'on' if uses_tf32 else 'off'}"
+
+    def check_memory(self, needed: int) -> None:
+        """What an earlier trial left in CuPy's pool is free too."""
+        free = self._cupy.cuda.runtime.memGetInfo()[0] + self._cupy.get_default_memory_pool().free_bytes()
+        if needed > free:
+            raise MemoryError(
+                f"the network and its data need about {needed / 1e9:,.1f} GB of GPU memory, and {free / 1e9:,.1f} GB "
+                "is free: lower model.hidden or train.batch_size, or raise cluster.gpus"
+            )
+
+    def upload(self, host: HostArray, dtype: str) -> Array:
+        """In pieces, since CuPy first copies whatever it is given to pinned memory on the host, and keeps that."""
+        device = self._cupy.empty(host.shape, dtype)
+        for start in range(0, len(host), step := max(1, _PIECE // max(1, host[:1].size))):
+            device[start : start + step] = self._cupy.asarray(host[start : start + step], dtype)
+        return device
 
     def compile_formula(self, name: str, formula: Callable[..., Any]) -> Callable[..., Any]:
         @cache

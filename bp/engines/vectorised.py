@@ -13,6 +13,7 @@ from bp.engines.interface import VALID_BLOCK, AllReduce, Epoch, Tally, own_spans
 from bp.losses import loss_and_delta
 from bp.problem import Dataset, Plan, row_weights
 from bp.shards import Span, part, tree_sum
+from bp.tables import Expander, as_table
 
 _thread_pools = cache(ThreadpoolController)
 
@@ -36,12 +37,16 @@ class VectorisedEngine:
         self.xp, self.plan, self.all_reduce = xp, plan, all_reduce
         self.platform: str | None = _numpy_platform() if xp is np else xp.platform()
         network, dtype = plan.network, plan.dtype
-        self.x = xp.asarray(data.train.x, dtype)
-        self.y = xp.asarray(network.targets(data.train.y, dtype))
-        self.row_weights = None if plan.class_weight is None else xp.asarray(row_weights(plan, data))
-        mine = own_valid_rows(len(data.valid), all_reduce)
-        self.valid_x = xp.asarray(data.valid.x[mine], dtype)
-        self.valid_y = xp.asarray(network.targets(data.valid.y[mine], dtype))
+        table, mine = as_table(data.train.x), own_valid_rows(len(data.valid), all_reduce)
+        upload = np.asarray if xp is np else xp.upload
+        if xp is not np:
+            xp.check_memory(plan.bytes_needed(len(data.train) + mine.stop - mine.start, table.expansion.cells))
+        self.expand = Expander(xp, table.expansion, dtype)
+        self.x, self.y = upload(table.cells, dtype), upload(network.targets(data.train.y, dtype), dtype)
+        is_weighted = plan.class_weight is not None or data.train.weights is not None
+        self.row_weights = upload(row_weights(plan, data), dtype) if is_weighted else None
+        self.valid_x = upload(as_table(data.valid.x).cells[mine], dtype)
+        self.valid_y = upload(network.targets(data.valid.y[mine], dtype), dtype)
         self.is_weight = xp.zeros(network.size, dtype)
         for w, _ in network.layers(self.is_weight):
             w[...] = 1
@@ -100,7 +105,7 @@ class VectorisedEngine:
         chosen = batch[rows]
         dropout = randomness.dropout_threshold(network.dropout), self.x.dtype.type(1 / (1 - network.dropout))
         masks = [fused(xp, randomness.dropout_mask)(at[rows], *keys[n], *dropout) for n, at in enumerate(self.places)]
-        z, inputs, slopes = forward(xp, network.activation, self.layers, self.x[chosen], masks)
+        z, inputs, slopes = forward(xp, network.activation, self.layers, self.expand(self.x[chosen]), masks)
         losses, delta = loss_and_delta(xp, network.loss, network.output, z, self.y[chosen])
         if self.row_weights is not None:
             weights = self.row_weights[chosen]
@@ -116,7 +121,7 @@ class VectorisedEngine:
         losses = xp.empty(len(z), z.dtype)
         for start in range(0, len(z), VALID_BLOCK):
             block = slice(start, start + VALID_BLOCK)
-            z[block] = forward(xp, network.activation, self.layers, self.valid_x[block])[0]
+            z[block] = forward(xp, network.activation, self.layers, self.expand(self.valid_x[block]))[0]
             losses[block] = loss_and_delta(xp, network.loss, network.output, z[block], self.valid_y[block])[0]
         # One transfer, so that a GPU is waited for once an epoch.
         pieces = [train_losses, losses, z, xp.isfinite(self.weights).all()]

@@ -2,6 +2,7 @@
 name: file
 path: null
 target: null
+weight: null
 task: auto
 valid_fraction: 0.15
 test_fraction: 0.15

@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -44,10 +46,10 @@ def plans(draw):
     }
 
 
-def train(settings, threads=1, **more):
+def train(settings, threads=1, count=41, **more):
     plan = bp.Plan(**{"epochs": 2, "init": "fan_in"} | settings | more)
     rng, (inputs, *_, classes) = np.random.default_rng(0), plan.network.widths
-    rows, valid = (Rows(rng.normal(size=(count, inputs)), rng.integers(classes, size=count)) for count in (41, 150))
+    rows, valid = (Rows(rng.normal(size=(each, inputs)), rng.integers(classes, size=each)) for each in (count, 150))
     trainer = Trainer(plan, Dataset(rows, valid, classes), initial_state(plan), threads=threads)
     return list(trainer.run()), trainer.state()
 
@@ -68,6 +70,16 @@ def test_it_agrees_with_the_reference(settings, precision):
 def test_threads_do_not_change_a_bit(settings, threads):
     (curve, state), (alone_curve, alone) = train(settings, threads), train(settings)
     assert (curve, state.weights.tobytes()) == (alone_curve, alone.weights.tobytes())
+
+
+@settings(max_examples=40)
+@given(plans(), st.lists(st.sampled_from([64, 128, 131, 200, 270]), min_size=2, max_size=3), st.sampled_from([32, 150]))
+def test_skipping_zeros_does_not_change_a_bit(settings, widths, batch_size):
+    settings |= {"network": bp.Network((*widths, 3), dropout=0.3), "batch_size": batch_size}
+    curve, state = train(settings, count=150)
+    with mock.patch.dict(ACTIVATIONS, relu=replace(ACTIVATIONS["relu"], is_often_zero=False)):
+        dense_curve, dense = train(settings, count=150)
+    assert (curve, state.weights.tobytes()) == (dense_curve, dense.weights.tobytes())
 
 
 def test_moments_and_weights_of_dead_units_never_become_denormal():

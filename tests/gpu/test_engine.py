@@ -1,5 +1,8 @@
 """The GPU engine. `make gpu` runs these on a real GPU; otherwise they run on a stand-in for CuPy."""
 
+import re
+from importlib import import_module
+
 import numpy as np
 import pytest
 
@@ -8,8 +11,10 @@ from bp.activations import ACTIVATIONS
 from bp.losses import LOSSES
 from bp.problem import Dataset, Rows
 from bp.training import Trainer, initial_state
+from tests import compact
 
 pytestmark = pytest.mark.usefixtures("cupy")
+gpu = import_module("bp.engines.gpu")  # the package has a function of this name too
 X = np.random.default_rng(0).normal(size=(67, 11))
 Y = X[:, :3].argmax(axis=1)
 RUN = {"hidden": (13, 7), "dropout": 0.2, "epochs": 3, "batch_size": 16, "shards": 5, "valid": (X[:9], Y[:9])}
@@ -52,3 +57,27 @@ def test_the_host_waits_once_an_epoch(cupy, monkeypatch):
     plan = bp.Plan(bp.Network((11, 8, 3), dropout=0.1), engine="gpu", epochs=4, batch_size=8, shards=2)
     list(Trainer(plan, Dataset(Rows(X, Y), Rows(X, Y), 3), initial_state(plan)).run())
     assert len(copies) == 4
+
+
+def test_a_weighted_table_is_uploaded_in_pieces_and_agrees_with_the_cpu(monkeypatch):
+    monkeypatch.setattr(gpu, "_PIECE", 50)
+    rows, weights = Rows(compact.table(67, 2, [5, 9], [4]), Y, X[:, 0] ** 2), []
+    for engine in ("gpu", "cpu"):
+        plan = bp.Plan(bp.Network((20, 8, 3)), bp.Optimizer("sgd", 0.05, l1=0.1), engine=engine, epochs=3, shards=2)
+        trainer = Trainer(plan, Dataset(rows, rows[:9], 3), initial_state(plan))
+        list(trainer.run())
+        weights.append(trainer.state().weights)
+    np.testing.assert_allclose(*weights, rtol=0, atol=2e-6)
+
+
+def test_too_little_memory_is_noticed_before_training(cupy, monkeypatch):
+    monkeypatch.setattr(cupy.cuda.runtime, "memGetInfo", lambda: (0, 1 << 30))
+    with pytest.raises(MemoryError, match=r"need about 0.9 GB of GPU memory"):
+        bp.fit(X, Y, hidden=(4300, 4300), engine="gpu")
+
+
+def test_the_platform_names_cublas_and_tf32(monkeypatch):
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
+    for value, said in (("0", "off"), ("1", "on")):
+        monkeypatch.setenv("CUPY_TF32", value)
+        assert re.search(rf"cuBLAS \d+, TF32 {said}$", gpu.gpu().platform())

@@ -4,12 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from bp.tables import as_table
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.loader import Loader
 from tests import golden
 
 TABLE = Path(__file__).parents[1] / "fixtures" / "format1" / "rows.csv"
 USUAL = {"name": "file", "path": str(TABLE), "target": "churn", "scale": "quantile", "bins": 8, "scale_target": True}
+USUAL |= {"lookup": False}
 CASES = {
     "ramps": {},
     "no ramps": {"bins": 0},
@@ -20,6 +22,7 @@ CASES = {
     "another seed": {"seed": 3, "valid_fraction": 0.3},
     "split by time": {"split_by_time": "joined"},
     "split by group": {"split_by_group": "visits"},
+    "looked up": {"lookup": True, "categorical": ["visits"]},
     "arrays with one scale": {"name": "digits", "path": None, "target": None, "scale": "shared"},
     "standardised arrays": {"name": "digits", "path": None, "target": None, "scale": "standard"},
 }
@@ -28,7 +31,7 @@ CASES = {
 def encoded_hash(case, dtype):
     data = Loader().prepare(Data(**USUAL | CASES[case]), dtype)
     parts = [data.rows(part) for part in ("train", "valid", "test")]
-    return golden.digest(*(array for rows in parts for array in (rows.x, rows.y)))
+    return golden.digest(*(array for rows in parts for array in (as_table(rows.x).cells, rows.y)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

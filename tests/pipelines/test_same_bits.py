@@ -4,6 +4,7 @@ import pytest
 
 from bp.engines import ENGINES
 from tests.project import OLDER_PROCESSOR, needs_an_older_processor, outcome
+from tests.tables import customers
 
 # 257 training rows in batches of 128 leave a last batch of one row.
 RUN = "model.hidden=[300,70] model.dropout=0.2 train.batch_size=128 train.shards=5 train.epochs=3 data.test_fraction=0"
@@ -18,6 +19,12 @@ def test_one_two_and_three_workers_give_the_same_bits(project, ray_cluster, engi
     assert outcome(project.untracked(*run, "cluster.threads=2", env={"OPENBLAS_NUM_THREADS": "2"})) == outcome(alone)
     for workers in (2, 3):
         assert outcome(project.untracked(*run, f"cluster.workers={workers}", env=ray_cluster)) == outcome(alone)
+
+
+def test_a_table_by_lookup_gives_the_same_bits_on_three_workers(project, ray_cluster, save):
+    data = [f"data.path={save(customers(1000))}", "data.target=churn", "data.weight=visits", "data.bins=20"]
+    run = ["run", *data, "train.batch_size=128", "train.shards=5", "train.epochs=3"]
+    assert outcome(project.untracked(*run, "cluster.workers=3", env=ray_cluster)) == outcome(project.untracked(*run))
 
 
 def test_trials_side_by_side_each_on_two_workers_equal_their_runs_alone(project):

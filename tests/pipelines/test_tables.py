@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from bp_pipelines import InputError
 from bp_pipelines.data.split import PARTS
 from bp_pipelines.inference.encoder import Encoder
+from bp_pipelines.inference.intervals import Intervals
 from bp_pipelines.reporting.data_summary import describe
+from tests.compact import expanded
 from tests.tables import arrays, customers, load, read_text
 
 CLEAN = customers()
@@ -201,33 +203,65 @@ def test_the_encoding_is_fitted_on_training_rows_alone_and_survives_json(save):
     other = CLEAN.assign(income=1e9, city="Oslo")
     data, changed = (load(save(CLEAN), test_path=str(save(test, "t.csv"))) for test in (CLEAN, other))
     assert data.encoder == changed.encoder == Encoder.from_json(data.encoder.to_json())
-    assert np.abs(changed.rows("test").x).max() < 3.2
+    assert np.abs(expanded(changed.rows("test").x)).max() < 3.2
 
 
 def test_ramps_follow_their_formula_and_are_centred(save):
     data = load(save(CLEAN[["income", "churn"]]), bins=5)
-    (feature,), x = data.encoder.inputs.columns[0].features, data.part("train").x.by_name["income"][:, None]
+    (feature,), x = data.encoder.inputs.columns[0].features, data.sample("train", 999).x.by_name["income"][:, None]
     low, high = np.array(feature.edges[:-1]), np.array(feature.edges[1:])
     ramps = np.clip((x - low) / (high - low), 0, 1)
-    np.testing.assert_allclose(data.rows("train").x[:, 1:], ramps - ramps.mean(axis=0), atol=1e-12)
-    assert data.rows("train").x[:, 0].std() == pytest.approx(1, abs=0.03)
+    np.testing.assert_allclose(expanded(data.rows("train").x)[:, 1:], ramps - ramps.mean(axis=0), atol=1e-12)
+    assert expanded(data.rows("train").x)[:, 0].std() == pytest.approx(1, abs=0.03)
 
 
-def test_width_is_capped_and_size_is_limited(save):
-    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 40))).add_prefix("x").assign(churn=CLEAN.churn)
-    assert load(save(wide), bins=128).encoder.inputs.width == 40 + 40 * (2048 // 40)
-    with pytest.raises(InputError, match=r"400 rows of 2,082 numbers take 0.01 GB, over the limit of 0.001 GB"):
-        load(save(wide), bins=128, max_gigabytes=0.001)
+def numbers(rows, columns):
+    values = np.random.default_rng(0).normal(size=(rows, columns)).round(4)
+    return pd.DataFrame(values).add_prefix("x").assign(churn=np.arange(rows) % 2)
+
+
+def test_a_long_table_gets_its_full_bins_in_two_cells_for_each_number(save):
+    inputs = load(save(numbers(12_000, 50))).encoder.inputs
+    assert (inputs.width, inputs.expansion.cells) == (50 * 129, 100)
+
+
+def test_a_short_wide_table_gets_fewer_bins_unless_they_are_asked_for(save):
+    path = save(numbers(1000, 300))
+    assert load(path).encoder.inputs.width == 300 + 300 * (2048 // 300)
+    assert load(path, bins=128).encoder.inputs.width == 300 * 129
+    assert load(path, bins=500).config.bins == 65_536 // 300
+
+
+@pytest.mark.parametrize("bins", [0, 3, 9])
+def test_compact_rows_stand_for_the_dense_ones(save, bins):
+    path = save(CLEAN.assign(town=[f"town {n % 30}" for n in CLEAN.index]))
+    compact, dense = (load(path, bins=bins, lookup=lookup).rows("test").x for lookup in (True, False))
+    assert compact.cells.shape[1] < dense.shape[1]
+    np.testing.assert_array_equal(expanded(compact), dense)
+
+
+@given(st.lists(st.lists(st.integers(-40, 40), min_size=2, unique=True).map(sorted), min_size=1, max_size=4))
+def test_intervals_are_those_that_searchsorted_finds(edges):
+    values, intervals = np.arange(-45, 45, 0.5), Intervals(edges)
+    places, along = intervals.locate(np.tile(values, (len(edges), 1)))
+    for each, found, shares in zip(edges, places - intervals.starts, along, strict=True):
+        assert found.tolist() == np.clip(np.searchsorted(each, values, "right") - 1, 0, len(each) - 2).tolist()
+        np.testing.assert_allclose(found + shares, np.interp(values, each, range(len(each))), atol=1e-12)
+
+
+def test_size_and_levels_are_limited(save):
+    with pytest.raises(InputError, match=r"400 rows of 2,042 numbers take 0.01 GB, over the limit of 0.001 GB"):
+        load(save(numbers(400, 40)), bins=50, lookup=False, max_gigabytes=0.001)
     towns = CLEAN.assign(town=[f"town {n % 30}" for n in CLEAN.index])[["town", "churn"]]
     assert load(save(towns), max_categories=5).encoder.inputs.width == 6
 
 
 def test_splits_by_time_and_by_group(save):
     data = load(save(CLEAN), split_by_time="joined")
-    train, valid, test = (data.part(name).x.by_name["joined"] for name in PARTS)
+    train, valid, test = (data.sample(name, 999).x.by_name["joined"] for name in PARTS)
     assert train.max() < valid.min() < valid.max() < test.min()
     grouped = load(save(CLEAN.assign(family=CLEAN.index // 8, copy=CLEAN.index // 8)), split_by_group="family")
-    families = [set(part.x.by_name["copy"]) for part in map(grouped.part, PARTS)]
+    families = [set(grouped.sample(part, 999).x.by_name["copy"]) for part in PARTS]
     assert sum(map(len, families)) == len(set.union(*families)) == 50
     assert "family" not in grouped.encoder.inputs.names
 
@@ -239,4 +273,4 @@ def test_first_rows_with_gaps_are_not_taken_for_titles_when_there_is_no_header(s
 
 def test_a_target_with_a_unit_is_a_number(save):
     data = load(save(CLEAN.assign(churn=(CLEAN.index % 60).map("{} kg".format))))
-    assert (data.source.labels, data.part("train").y.max()) == ([], 59)
+    assert (data.source.labels, data.targets("train").max()) == ([], 59)

@@ -1,8 +1,7 @@
-"""The Python side of the compiled engine: it owns the memory, and converts weights to and from the packed layout."""
+"""The Python side of the compiled engine: it owns the memory and describes it to the compiled code."""
 
 import ctypes
 import math
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
@@ -13,17 +12,34 @@ from bp.activations import ACTIVATIONS
 from bp.arrays import HostArray
 from bp.engines.compiled import library
 from bp.engines.compiled.host import MAX_TILE_ROWS, host
-from bp.engines.compiled.layout import APPLY, EVALUATE, GROUP, LOSS_CODES, PAD, SUM, TRAIN, Layer, Run, padded
+from bp.engines.compiled.layout import (
+    APPLY,
+    BAND_VECTORS,
+    CHUNK,
+    EVALUATE,
+    GROUP,
+    LOSS_CODES,
+    PAD,
+    STRIP_VECTORS,
+    SUM,
+    TABLE_ROWS,
+    TRAIN,
+    Layer,
+    Run,
+    padded,
+)
+from bp.engines.compiled.packing import Packing
 from bp.engines.interface import AllReduce, Epoch, Tally, own_spans, own_valid_rows
 from bp.optimizers import RULES
 from bp.problem import Dataset, Plan, row_weights
 from bp.randomness import dropout_threshold
 from bp.shards import Span, halves
+from bp.tables import Expansion, as_table
 
 
 def _aligned(dtype: str, *shape: int) -> HostArray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(size + 64, np.uint8)
+    block = np.zeros(size + 64 + 8 * CHUNK, np.uint8)  # a mask is made from a whole chunk, even at a row's end
     return block[-block.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
@@ -46,16 +62,22 @@ class CompiledEngine:
     def __init__(self, plan: Plan, data: Dataset, all_reduce: AllReduce | None, threads: int) -> None:
         self.plan, self.all_reduce, self.threads = plan, all_reduce, threads
         self._work, self._panel = library.work(plan.dtype), host().panel(plan.dtype)
+        self._band = BAND_VECTORS * host().lanes(plan.dtype)
         self._helpers = ThreadPoolExecutor(threads) if threads > 1 else None
         self._run, self._arrays = Run(), dict[Any, HostArray]()
         network, dtype, batch = plan.network, plan.dtype, min(plan.batch_size, len(data.train))
         valid, spans = own_valid_rows(len(data.valid), all_reduce), own_spans(plan.shards, all_reduce)
+        table = as_table(data.train.x)
+        self._packing = Packing(network, table.expansion, self._panel, self._band)
         self._valid_z = np.empty((valid.stop - valid.start, network.widths[-1]), dtype)
         self._valid_losses = np.empty(len(self._valid_z))
         self._arrivals = _aligned("int64", 8)
         capacity = max(batch, 48 * threads)
         stack_size = (plan.shards.bit_length() + 1) * MAX_TILE_ROWS * self._panel + PAD
-        scratch_size = GROUP * stack_size + self._panel * max(capacity, *map(padded, network.widths[1:]))
+        strip, widest = STRIP_VECTORS * host().lanes(dtype), max(map(padded, network.widths[1:]))
+        strips_size = (plan.shards.bit_length() + 2) * CHUNK * strip
+        scratch_size = GROUP * stack_size + max(self._panel * capacity, strip * widest, strips_size)
+        masks_size = (capacity // CHUNK + plan.shards + 1) * (widest + CHUNK)
         tree = [(sums, at == span[1]) for span in spans for at, sums in enumerate(_completed_sums(span), span[0] + 1)]
         self._set(
             activation=list(ACTIVATIONS).index(network.activation),
@@ -63,7 +85,8 @@ class CompiledEngine:
             rule=list(RULES).index(plan.optimizer.rule),
             drop_below=int(dropout_threshold(network.dropout)),
             keep_scale=1 / (1 - network.dropout),
-            x=np.ascontiguousarray(data.train.x, dtype),
+            x=np.ascontiguousarray(table.cells, dtype),
+            cells=table.expansion.cells,
             y=network.targets(data.train.y, dtype),
             row_weights=row_weights(plan, data),
             rows=len(data.train),
@@ -71,8 +94,9 @@ class CompiledEngine:
             shards=plan.shards,
             first_shard=spans[0][0] if spans else 0,
             stop_shard=spans[-1][1] if spans else 0,
+            spans=len(spans),
             tree=np.array(tree, np.int64),
-            valid_x=np.ascontiguousarray(data.valid.x[valid], dtype),
+            valid_x=np.ascontiguousarray(as_table(data.valid.x).cells[valid], dtype),
             valid_y=network.targets(data.valid.y[valid], dtype),
             valid_rows=len(self._valid_z),
             valid_z=self._valid_z,
@@ -86,8 +110,12 @@ class CompiledEngine:
             scratch=_aligned(dtype, threads, scratch_size),
             scratch_size=scratch_size,
             stack_size=stack_size,
+            masks=_aligned("int64", threads, masks_size),
+            masks_size=masks_size,
         )
         self._lay_out_layers(capacity)
+        if len(table.expansion.looked_up):
+            self._lay_out_lookups(table.expansion)
         if all_reduce:
             self._set(outbox=all_reduce.open(plan.shards, self._run.sent_size, dtype))
 
@@ -100,51 +128,59 @@ class CompiledEngine:
             setattr(into, name, value)
 
     def _lay_out_layers(self, capacity: int) -> None:
-        widths, dtype = self.plan.network.widths, self.plan.dtype
-        size = sum((1 + padded(fan_in)) * padded(fan_out) for fan_in, fan_out in pairwise(widths))
-        self._state = _aligned(dtype, 1 + RULES[self.plan.optimizer.rule].moments, _stride(size))
+        dtype, packing = self.plan.dtype, self._packing
+        self._state = _aligned(dtype, 1 + RULES[self.plan.optimizer.rule].moments, _stride(packing.size))
         self._best = np.zeros_like(self._state[0])
-        self._layers = (Layer * (len(widths) - 1))()
+        self._layers = (Layer * len(packing.shapes))()
+        widths = self._run.cells, *self.plan.network.widths[1:]
         activations = [_aligned(dtype, capacity, _stride(width)) for width in widths]
         for buffer in activations:
             buffer[:, PAD - 1] = 1
-        start = sent = 0
-        for layer, (fan_in, fan_out), (below, above) in zip(
-            self._layers, pairwise(widths), pairwise(activations), strict=True
+        sent, has_zeros = 0, ACTIVATIONS[self.plan.network.activation].is_often_zero
+        for layer, start, (fan_in, fan_out), (below, above) in zip(
+            self._layers, packing.starts, packing.shapes, pairwise(activations), strict=True
         ):
             self._set(layer, fan_in=fan_in, fan_out=fan_out, columns=padded(fan_out), panel_rows=1 + padded(fan_in))
             self._set(layer, weights=self._state[0, start:], sent_at=sent, is_first=start == 0)
             self._set(layer, inputs=below[:, PAD - 1 :], input_stride=below.shape[1])
             self._set(layer, outputs=above[:, PAD:], stride=above.shape[1])
             self._set(layer, slopes=_aligned(dtype, *above.shape), deltas=_aligned(dtype, *above.shape))
-            start, sent = start + layer.panel_rows * layer.columns, sent + (1 + fan_in) * layer.columns
+            self._set(
+                layer, sparse_inputs=has_zeros and start > 0, sparse_deltas=has_zeros and above is not activations[-1]
+            )
+            sent += (1 + fan_in) * layer.columns
         self._set(layers=ctypes.addressof(self._layers), layer_count=len(self._layers))
         self._set(moment_stride=self._state.shape[1], sent_size=sent)
 
-    def _matching(self, packed: HostArray, flat: HostArray) -> Iterator[tuple[HostArray, HostArray]]:
-        """Pairs of views that hold the same parameters in the two layouts."""
-        start = 0
-        for layer, (w, b) in zip(self._layers, self.plan.network.layers(flat), strict=True):
-            for column in range(0, layer.columns, self._panel):
-                size = layer.panel_rows * min(self._panel, layer.columns - column)
-                panel, units = (
-                    packed[start : start + size].reshape(layer.panel_rows, -1),
-                    slice(column, column + self._panel),
-                )
-                yield panel[0, : len(b[units])], b[units]
-                yield panel[1 : 1 + layer.fan_in, : len(b[units])], w[units].T
-                start += size
+    def _lay_out_lookups(self, expansion: Expansion) -> None:
+        counts, dtype = [len(inputs) for inputs in (*expansion.ramps, *expansion.levels)], self.plan.dtype
+        places_size = max(counts) + 1 + self._run.capacity * len(counts)
+        table_size = max(max(counts) + 1, TABLE_ROWS) * self._band
+        scratch_size = self._layers[0].columns + padded(self._run.capacity * len(counts)) + table_size
+        row_size, gradients_size = self._layers[0].columns + padded(len(counts)), self._run.sent_size
+        self._set(
+            lookups=len(counts),
+            numbers=len(expansion.ramps),
+            starts=np.cumsum([0, *counts], dtype=np.int64),
+            centres=expansion.centres[expansion.looked_up].astype(dtype),
+            lookup_weights=self._state[0, self._packing.lookups_start :],
+            lookup_scratch=_aligned(dtype, self.threads, scratch_size),
+            lookup_scratch_size=scratch_size,
+            places=_aligned("int64", self.threads, places_size),
+            places_size=places_size,
+            rows_sent_at=gradients_size,
+            sent_row_size=row_size,
+            sent_size=gradients_size + self._run.batch * row_size,
+        )
 
     def load(self, weights: HostArray, moments: HostArray, best: HostArray) -> None:
         for packed, flat in zip((*self._state, self._best), (weights, *moments, best), strict=True):
-            for inside, outside in self._matching(packed, flat):
-                inside[...] = outside
+            self._packing.pack(flat, packed)
 
     def save(self) -> tuple[HostArray, HostArray, HostArray]:
         flats = np.empty((len(self._state) + 1, self.plan.network.size), self.plan.dtype)
         for packed, flat in zip((*self._state, self._best), flats, strict=True):
-            for inside, outside in self._matching(packed, flat):
-                outside[...] = inside
+            self._packing.unpack(packed, flat)
         return flats[0], flats[1:-1], flats[-1]
 
     def keep_as_best(self) -> None:

@@ -4,6 +4,9 @@ Widths are padded with zeros to a multiple of PAD. A layer's weights are kept tr
 panel a contiguous (1 + inputs, columns) block whose first row is the bias. A row of activations is preceded by a 1,
 so the bias is the first link of every chain and its gradient is one more row of the same product.
 
+The first layer's weights on a table's ramps and levels are kept apart, after all the layers, in panels that are one
+band wide and have no bias. Its row of activations holds the table's cells, of which it multiplies only the plain ones.
+
 Gradients that go to other workers use plain (1 + inputs, padded outputs) rows, which no processor's tile shapes.
 """
 
@@ -13,6 +16,10 @@ from typing import Any, ClassVar
 from bp.losses import ELEMENTWISE
 
 PAD = 16
+BAND_VECTORS = 4  # across a panel of weights that are looked up
+TABLE_ROWS = 256  # of running sums that are used together, unless one column needs more
+CHUNK = 64  # links of a sparse product that share a mask
+STRIP_VECTORS = 8  # its sums, which are enough to keep the processor busy
 GROUP = 16  # tiles of a gradient that are worked on together
 TRAIN, SUM, APPLY, EVALUATE = range(4)  # SUM and APPLY are the halves of TRAIN, before and after an all-reduce
 LOSS_CODES = [*ELEMENTWISE, ("cross_entropy", "softmax"), ("squared", "softmax")]
@@ -31,6 +38,8 @@ LAYER_FIELDS = {
     "slopes": "real*",
     "deltas": "real*",
     "stride": "int",  # of outputs, slopes and deltas
+    "sparse_inputs": "int",  # whether many of them are 0
+    "sparse_deltas": "int",
     "sent_at": "int",  # where this layer starts in a gradient that is exchanged
 }
 RUN_FIELDS = {
@@ -43,6 +52,7 @@ RUN_FIELDS = {
     "drop_below": "int",
     "keep_scale": "double",
     "x": "real*",
+    "cells": "int",  # in each row of x
     "y": "real*",
     "row_weights": "real*",
     "rows": "int",
@@ -72,6 +82,20 @@ RUN_FIELDS = {
     "scratch": "real*",
     "scratch_size": "int",  # for each thread: GROUP stacks of tiles, then a packed panel
     "stack_size": "int",
+    "masks": "int64*",
+    "masks_size": "int",  # for each thread
+    "lookups": "int",  # the columns that are looked up: binned numbers, then categories
+    "numbers": "int",
+    "starts": "int64*",  # the first row of each in a panel of lookup_weights, and the panel's end
+    "centres": "real*",  # for each of those rows
+    "lookup_weights": "real*",
+    "lookup_scratch": "real*",
+    "lookup_scratch_size": "int",  # for each thread, as are the places
+    "places": "int64*",
+    "places_size": "int",
+    "spans": "int",  # this worker's
+    "rows_sent_at": "int",  # where the batch's rows start in a gradient that is exchanged
+    "sent_row_size": "int",
 }
 
 

@@ -5,10 +5,8 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
 import psutil
 
-from bp.optimizers import RULES
 from bp.problem import Plan
 from bp_pipelines.config.schema import Cluster
 from bp_pipelines.errors import InputError
@@ -30,22 +28,17 @@ class Demand:
     parameters: int = 0
     memory: int = 0  # bytes for one worker, with its data
 
-    def including(self, plan: Plan, rows: int) -> "Demand":
+    def including(self, plan: Plan, rows: int, cells: int) -> "Demand":
         network, batch = plan.network, min(plan.batch_size, rows)
-        copies = 4 + 3 * RULES[plan.optimizer.rule].moments + 2 * plan.shards.bit_length()
-        numbers = (
-            copies * network.size + 4 * batch * sum(network.widths) + rows * (network.widths[0] + network.widths[-1])
-        )
+        multiplied = network.size - (network.widths[0] - cells) * network.widths[1]
         return replace(
             self,
             shards=max(self.shards, plan.shards),
             gpu=self.gpu or plan.engine == "gpu",
             compiled=self.compiled | ({plan.dtype} if plan.engine == "cpu" else set()),
-            useful_threads=max(
-                self.useful_threads, batch * network.size // _WORK_FOR_A_THREAD * (plan.engine == "cpu")
-            ),
+            useful_threads=max(self.useful_threads, batch * multiplied // _WORK_FOR_A_THREAD * (plan.engine == "cpu")),
             parameters=max(self.parameters, network.size),
-            memory=max(self.memory, numbers * np.dtype(plan.dtype).itemsize),
+            memory=max(self.memory, plan.bytes_needed(rows, cells)),
         )
 
     def too_large(self, available: float, where: str) -> InputError:

@@ -1,7 +1,8 @@
 """The numbers behind every `auto`.
 
 A job stores them when it starts, and settles all its trials by that copy. So a later bp may change them, and a job
-that it resumes still goes on as it began. A new field needs a migration that gives older jobs their old behaviour.
+that it resumes still goes on as it began. A new field's own default is what jobs did before it existed, since older
+jobs have not stored it.
 """
 
 from bp.shards import SHARDS_BY_BATCH_SIZE
@@ -33,9 +34,11 @@ class Defaults(Section):
     rows_per_bin: int
     fewest_rows_for_bins: int
     most_bins: int
-    # Ramps multiply a table's width, so the ramps of all its columns together are held to both of these.
+    # These bound the ramps of all the columns together, since every update goes through all their weights.
     most_ramps: int
-    most_ramp_cells: int
+    most_ramp_cells: int | None  # ramps times training rows
+    ramps_for_any_table: int = 2048  # beyond these, `auto` gives a table no more ramps than it has training rows
+    fewest_looked_up: int | None = None  # a column with fewer ramps or levels is faster as dense inputs
 
 
 DEFAULTS = Defaults(
@@ -52,6 +55,8 @@ DEFAULTS = Defaults(
     rows_per_bin=64,
     fewest_rows_for_bins=256,
     most_bins=128,
-    most_ramps=2048,
-    most_ramp_cells=200_000_000,
+    most_ramps=65_536,
+    most_ramp_cells=None,
+    ramps_for_any_table=2048,
+    fewest_looked_up=5,
 )

@@ -88,6 +88,7 @@ class Data(Section):
     name: Annotated[str, one_of("digits", "xor", "fashion_mnist", "file")] = "digits"
     path: FilePath | None = None
     target: Text | None = None
+    weight: Text | None = None
     task: Annotated[str, one_of("auto", "classification", "regression")] = "auto"
     valid_fraction: Fraction = 0.15
     test_fraction: Fraction = 0.15
@@ -99,7 +100,8 @@ class Data(Section):
     scale: Annotated[str, one_of("auto", "quantile", "standard", "shared", "none")] = "auto"
     scale_target: Flag | Auto = "auto"
     bins: Natural | Auto = "auto"
-    max_categories: Count = 100
+    max_categories: Count = 10_000
+    lookup: Flag | Auto = "auto"
     max_gigabytes: Positive = 8.0
     ignore: Names = ()
     categorical: Names = ()

@@ -1,11 +1,15 @@
 """What a constant and a linear model score on the same held-out rows, to set beside a result."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import bp
 from bp import exact, metrics, prediction
 from bp.arrays import HostArray
+from bp.engines.compiled import library
 from bp.losses import loss_and_delta
+from bp.network import choose_output
 from bp.problem import Dataset, Rows
 from bp.training import Scores, Trainer, initial_state
 from bp_pipelines.data.prepared import Prepared
@@ -15,18 +19,19 @@ _MOST_CELLS = 10_000_000
 _UPDATES = 600
 
 
-def held_out_scores(network: bp.Network, z: HostArray, y: HostArray, data: Prepared) -> Scores:
-    losses, _ = loss_and_delta(np, network.loss, network.output, z, network.targets(y, "float64"))
-    scores = {"loss": exact.mean(losses)} | metrics.scores(network, z, y, tuple(data.encoder.target.scale))
+def held_out_scores(network: bp.Network, z: HostArray, rows: Rows, data: Prepared) -> Scores:
+    losses, _ = loss_and_delta(np, network.loss, network.output, z, network.targets(rows.y, "float64"))
+    others = metrics.scores(network, z, rows.y, tuple(data.encoder.target.scale), rows.weights)
+    scores = {"loss": exact.mean(losses, rows.weights)} | others
     return {name: value for name, value in scores.items() if np.isfinite(value)}
 
 
-def _without_ramps(data: Prepared, part: str, most_rows: int) -> Rows:
-    inputs, raw = data.encoder.inputs, data.part(part)
-    raw = raw.take(np.arange(0, len(raw.y), len(raw.y) // most_rows + 1))
-    if isinstance(inputs, TableInputs):
-        inputs = inputs.without_ramps()
-    return Rows(inputs.encode(raw.x, "float32"), data.encoder.target.encode(raw.y))
+def _constant(train: Rows, classes: int) -> HostArray:
+    """The last layer's z that is best for all these rows."""
+    weights = None if train.weights is None or not train.weights.any() else train.weights / train.weights.mean()
+    if classes:
+        return np.asarray(np.log(np.bincount(train.y, weights, classes) + 1e-3))
+    return np.asarray(np.average(train.y, axis=0, weights=weights))
 
 
 def baselines(data: Prepared) -> dict[str, Scores]:
@@ -34,20 +39,22 @@ def baselines(data: Prepared) -> dict[str, Scores]:
     part = next((part for part in ("test", "valid") if data.count(part)), None)
     if part is None:
         return {}
-    train = _without_ramps(data, "train", max(2000, min(30_000, _MOST_CELLS // data.encoder.inputs.width * 4)))
-    held_out, classes = _without_ramps(data, part, data.count(part) + 1), len(data.source.labels)
-    units = classes or train.y.shape[1]
-    network = bp.Network(
-        (train.x.shape[1], units), "relu", *(("softmax", "cross_entropy") if classes else ("identity", "squared"))
-    )
-    constant = np.log(np.bincount(train.y, minlength=classes) + 1e-3) if classes else train.y.mean(axis=0)
-    found = {"constant": held_out_scores(network, np.tile(constant, (len(held_out), 1)), held_out.y, data)}
+    inputs, target, classes = data.encoder.inputs, data.encoder.target, len(data.source.labels)
+    inputs = inputs.without_ramps() if isinstance(inputs, TableInputs) else inputs
+    sample = data.sample("train", max(2000, min(30_000, _MOST_CELLS // inputs.expansion.cells)))
+    train = Rows(inputs.encode(sample.x, "float32"), target.encode(sample.y), sample.weights)
+    held_out = replace(data, encoder=replace(data.encoder, inputs=inputs), dtype="float32").rows(part)
+    units, constant = classes or train.y.shape[1], _constant(train, classes)
+    output, loss = choose_output("auto", "auto", classes)
+    network = bp.Network((inputs.width, units), "relu", output, loss)
+    found = {"constant": held_out_scores(network, np.tile(constant, (len(held_out), 1)), held_out, data)}
     optimizer = bp.Optimizer(lr=0.03, l2=1 / len(train), schedule="cosine")
     epochs = -(-_UPDATES * min(256, len(train)) // len(train))
-    plan = bp.Plan(network, optimizer, engine="numpy", epochs=epochs, batch_size=256)
+    engine = "cpu" if library.is_compiled("float32") else "numpy"  # a baseline is not worth a compilation
+    plan = bp.Plan(network, optimizer, engine=engine, epochs=epochs, batch_size=256)
     start = np.concatenate([np.zeros(network.size - units), constant])
-    trainer = Trainer(plan, Dataset(train, Rows(train.x[:0], train.y[:0]), classes), initial_state(plan, start))
+    trainer = Trainer(plan, Dataset(train, train[:0], classes), initial_state(plan, start))
     if list(trainer.run()) and trainer.progress.stopped_by != "diverged":
         z = prediction.last_z(network, trainer.state().kept, held_out.x)
-        found["linear"] = held_out_scores(network, z, held_out.y, data)
+        found["linear"] = held_out_scores(network, z, held_out, data)
     return {model: {f"{part}_{name}": value for name, value in scores.items()} for model, scores in found.items()}

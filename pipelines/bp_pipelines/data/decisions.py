@@ -19,7 +19,7 @@ Kind = Literal["reading", "split", "encoder"]
 
 _FILES = ("name", "path", "valid_path", "test_path")
 _COLUMNS = ("target", "task", "rename_labels", "ignore", "categorical", "numeric", "split_by_time", "split_by_group")
-_READING = (*_FILES, *_COLUMNS, *READING_KEYS)
+_READING = (*_FILES, *_COLUMNS, "weight", *READING_KEYS)
 _SPLIT = (*_READING, "valid_fraction", "test_fraction", "seed")
 _DEPENDS_ON = {
     "reading": _READING,
@@ -33,6 +33,7 @@ def key_of(kind: Kind, config: Data) -> str:
     values = {key: value for key in _DEPENDS_ON[kind] if (value := getattr(config, key)) is not None and value != ()}
     values |= {"missing": []} if config.missing == () else {}  # which is not the same as leaving it unset
     values |= {"scale": "none"} if config.scale == "none" else {}  # which keeps row counters
+    values |= {"lookup": True} if kind == "encoder" and config.lookup is True else {}
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
 
 

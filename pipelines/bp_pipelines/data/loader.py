@@ -13,7 +13,7 @@ from bp_pipelines.data import array_source, arrays, split
 from bp_pipelines.data.decisions import Decisions, key_of
 from bp_pipelines.data.prepared import DataFacts, Files, Prepared
 from bp_pipelines.data.scaling import fit_scaling
-from bp_pipelines.data.source import Part, Source, check_size, existing
+from bp_pipelines.data.source import Source, check_size, existing
 from bp_pipelines.data.tables import fitting, table_source
 from bp_pipelines.data.tables.reading import Reading
 from bp_pipelines.errors import InputError
@@ -35,33 +35,36 @@ def data_files(config: Data) -> dict[str, Path]:
     return files | {key: existing(path) for key in ("valid_path", "test_path") if (path := getattr(config, key))}
 
 
-def _settled(config: Data, source: Source, rows: int, defaults: Defaults) -> Data:
+def _settled(config: Data, source: Source, rows: HostArray, defaults: Defaults) -> Data:
     is_table = source.reading is not None
     scale = (defaults.table_scale if is_table else defaults.array_scale) if config.scale == "auto" else config.scale
     if scale == ("shared" if is_table else "quantile"):
         raise InputError(
             f"data.scale={scale} is not for {'tables' if is_table else 'arrays'}: use auto, standard or none"
         )
-    bins = (0 if scale == "none" else fitting.automatic_bins(rows, defaults)) if config.bins == "auto" else config.bins
-    settled = {
-        "scale": scale,
-        "bins": bins if is_table else 0,
-        "scale_target": bool(config.scale_target and not source.labels),
-    }
-    return config.model_copy(update=settled)
+    looks_up = is_table and config.lookup is not False and defaults.fewest_looked_up is not None
+    settled = {"scale": scale, "lookup": looks_up, "scale_target": bool(config.scale_target and not source.labels)}
+    config, bins = config.model_copy(update=settled), 0
+    if source.reading is not None:
+        bins = fitting.settle_bins(source.main.x, rows, source.reading.columns or {}, config, defaults)
+    return config.model_copy(update={"bins": bins})
 
 
-def _fit(config: Data, source: Source, train: Part, defaults: Defaults) -> Encoder:
+def _fit(config: Data, source: Source, rows: HostArray, defaults: Defaults) -> Encoder:
     inputs: ArrayInputs | TableInputs
+    x, y = source.main.x, source.main.y
     if source.reading is None:
-        inputs = ArrayInputs(*fit_scaling(train.x, config.scale))
-    elif columns := fitting.fit_columns(train.x, source.reading.columns or {}, config, defaults):
+        inputs = ArrayInputs(*fit_scaling(x[rows], config.scale))
+    elif columns := fitting.fit_columns(x, rows, source.reading.columns or {}, config, defaults):
         assert source.reading.main
         layout = source.reading.main.layout
-        inputs = TableInputs(columns, layout.legacy_encoding, [] if layout.has_header else layout.column_names)
+        positions = [] if layout.has_header else layout.column_names
+        inputs = TableInputs(
+            columns, layout.legacy_encoding, positions, defaults.fewest_looked_up if config.lookup else None
+        )
     else:
         raise InputError("no column is left to learn from: each is constant, empty, an identifier or ignored")
-    scaling = ([], []) if source.labels else fit_scaling(train.y, "standard" if config.scale_target else "none")
+    scaling = ([], []) if source.labels else fit_scaling(y[rows], "standard" if config.scale_target else "none")
     return Encoder(inputs, Target(source.target, source.labels, *scaling))
 
 
@@ -95,14 +98,20 @@ class Loader:
                 f"and they are {source.labels[:8]}. Train it anew"
             )
         data = Prepared(name, config, source, membership, encoder, files, dtype)
-        rows, width = sum(map(data.count, split.PARTS)), encoder.inputs.width + max(len(source.labels), 1)
+        rows, width = sum(map(data.count, split.PARTS)), encoder.inputs.expansion.cells + max(len(source.labels), 1)
         check_size(rows, width, np.dtype(dtype).itemsize, config, "once encoded,")
+        for part in split.PARTS:
+            if (weights := data.weights(part)) is not None and len(weights) and not weights.any():
+                raise InputError(f"data.weight: {config.weight} is 0 in all {len(weights):,} {part} rows")
         return data
 
     def misread_columns(self, config: Data) -> list[str]:
         """Those whose stored encoding is not what their rows give today, since the bp that fitted it misread them."""
         data = self.prepare(config, "float32")
-        stored, again = data.encoder, _fit(data.config, data.source, data.part("train"), self._defaults)
+        stored, again = (
+            data.encoder,
+            _fit(data.config, data.source, split.rows_of(data.membership, "train"), self._defaults),
+        )
         differing = [stored.target.name] * (stored.target != again.target)
         if isinstance(stored.inputs, TableInputs) and isinstance(again.inputs, TableInputs):
             features = {column.name: column.features for column in again.inputs.columns}
@@ -141,14 +150,8 @@ class Loader:
             self._decisions.keep("reading", config, source.reading.to_json())
         return source
 
-    def _encoder(self, config: Data, source: Source, training_rows: HostArray) -> tuple[Data, Encoder]:
-        """Also the config, settled."""
-        config = _settled(config, source, len(training_rows), self._defaults)
-        if stored := self._decisions.find("encoder", config):
-            return config, Encoder.from_json(stored)
-        train = source.main.take(training_rows)
-        if source.reading is not None:
-            bins = fitting.allowed_bins(train.x, source.reading.columns or {}, config, self._defaults)
-            config = config.model_copy(update={"bins": bins})
-        stored = self._decisions.once("encoder", config, lambda: _fit(config, source, train, self._defaults).to_json())
+    def _encoder(self, config: Data, source: Source, rows: HostArray) -> tuple[Data, Encoder]:
+        """Also the config, settled. `rows` are the training rows."""
+        config = _settled(config, source, rows, self._defaults)
+        stored = self._decisions.once("encoder", config, lambda: _fit(config, source, rows, self._defaults).to_json())
         return config, Encoder.from_json(stored)

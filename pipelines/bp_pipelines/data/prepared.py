@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from bp.arrays import HostArray
 from bp.problem import Dataset, Rows
 from bp_pipelines.config.schema import Data
@@ -23,10 +25,11 @@ class DataFacts:
     config: Data  # with no `auto` in it, and the bins that the budget allowed
     files: Files
     rows: dict[str, int]  # in each part
-    width: int
+    width: int  # the network's inputs
+    cells: int  # that stand for them in each row
     target: Target
     target_range: tuple[float, float]  # of the training rows, as the network sees it
-    validation_set: str  # the same for data whose validation rows and targets are the same
+    validation_set: str  # the same for data whose validation rows, targets and weights are the same
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -44,22 +47,31 @@ class Prepared:
     files: Files
     dtype: str
 
-    def part(self, name: str) -> Part:
-        if name in self.source.others:
-            return self.source.others[name]
-        return self.source.main.take(split.rows_of(self.membership, name))
+    def locate(self, part: str) -> tuple[Part, HostArray]:
+        """The file that holds this part, and which of its rows the part is. A long table is costly to copy."""
+        if part in self.source.others:
+            return self.source.others[part], np.arange(len(self.source.others[part].y))
+        return self.source.main, split.rows_of(self.membership, part)
+
+    def sample(self, part: str, most_rows: int) -> Part:
+        file, rows = self.locate(part)
+        return file.take(rows[:: len(rows) // most_rows + 1])
 
     def targets(self, part: str) -> HostArray:
-        if part in self.source.others:
-            return self.part(part).y
-        return self.source.main.y[split.rows_of(self.membership, part)]
+        file, rows = self.locate(part)
+        return np.asarray(file.y[rows])
+
+    def weights(self, part: str) -> HostArray | None:
+        file, rows = self.locate(part)
+        return None if file.weights is None else file.weights[rows]
 
     def count(self, part: str) -> int:
-        return len(self.targets(part))
+        return len(self.locate(part)[1])
 
     def rows(self, part: str) -> Rows:
-        raw = self.part(part)
-        return Rows(self.encoder.inputs.encode(raw.x, self.dtype), self.encoder.target.encode(raw.y))
+        file, rows = self.locate(part)
+        x = self.encoder.inputs.encode(file.x, self.dtype, rows)
+        return Rows(x, self.encoder.target.encode(file.y[rows]), self.weights(part))
 
     def dataset(self) -> Dataset:
         target = self.encoder.target
@@ -70,6 +82,8 @@ class Prepared:
         _, file_hash = self.files.get("valid_path") or next(iter(self.files.values()), ("", self.name))
         validation = hashlib.sha256(repr((file_hash, source.target, source.labels)).encode())
         validation.update(split.rows_of(self.membership, "valid").tobytes() + self.targets("valid").tobytes())
+        if (weights := self.weights("valid")) is not None:
+            validation.update(weights.tobytes())
         y = target.encode(self.targets("train"))
         return DataFacts(
             self.name,
@@ -77,6 +91,7 @@ class Prepared:
             self.files,
             {part: self.count(part) for part in split.PARTS},
             self.encoder.inputs.width,
+            self.encoder.inputs.expansion.cells,
             target,
             (float(y.min()), float(y.max())),
             validation.hexdigest()[:16],

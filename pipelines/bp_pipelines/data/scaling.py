@@ -5,16 +5,22 @@ import numpy as np
 from bp import exact
 from bp.arrays import HostArray
 
+_RUN = 256  # rows
+
 
 def moments(x: HostArray) -> tuple[HostArray, HostArray]:
     """Each column's mean and variance."""
 
     def column_sums(values: HostArray, centre: HostArray, squared: bool) -> HostArray:
-        sums = np.zeros(x.shape[1])
-        for start in range(0, len(values), 256):
-            block = values[start : start + 256] - centre
-            sums += np.cumsum(block * block if squared else block, axis=0)[-1]
-        return sums
+        """Each run of rows is added up in order, and then those sums are."""
+        sums, step = np.zeros((1, x.shape[1])), _RUN * max(1, _RUN // x.shape[1])
+        for start in range(0, len(values), step):
+            terms = values[start : start + step] - centre
+            terms = terms * terms if squared else terms
+            whole, rest = np.split(terms, [len(terms) // _RUN * _RUN])
+            runs = np.cumsum(whole.reshape(-1, _RUN, x.shape[1]), axis=1)[:, -1]
+            sums = np.cumsum(np.concatenate([sums, runs, np.cumsum(rest, axis=0)[-1:]]), axis=0)[-1:]
+        return np.asarray(sums[0])
 
     first = x[0].astype(np.float64)  # measured from here, a constant column's variance is exactly 0
     mean = first + column_sums(x, first, squared=False) / len(x)

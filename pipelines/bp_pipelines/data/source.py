@@ -16,9 +16,10 @@ class Part:
     x: Any  # an array, or a table's Columns
     y: HostArray  # class numbers, or (rows, outputs) in the user's units
     notes: Sequence[str] = ()  # on how its file was read
+    weights: HostArray | None = None
 
     def take(self, rows: HostArray) -> "Part":
-        return Part(self.x[rows], self.y[rows])
+        return Part(self.x[rows], self.y[rows], (), None if self.weights is None else self.weights[rows])
 
 
 @dataclass(frozen=True, eq=False)

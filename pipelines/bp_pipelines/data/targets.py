@@ -47,7 +47,10 @@ class TargetReader:
         if meaning.kind == "category":
             known = KnownLevels(self.labels, meaning)
             levels = known.read(cells)
-            present, codes = np.array(list(map(bool, levels.names)), bool)[levels.codes], known.codes(levels)
+            present, codes = (
+                np.array(list(map(bool, levels.names)), bool)[levels.codes],
+                np.array(known.places(levels.names), np.int64)[levels.codes],
+            )
         else:
             values = columns.read_floats(cells, meaning)
             present = ~np.isnan(values)

@@ -8,42 +8,14 @@ from typing import Any
 import numpy as np
 
 from bp.arrays import HostArray
+from bp.tables import Expansion, Inputs
 from bp_pipelines.inference.cells import Cells
-from bp_pipelines.inference.columns import Columns, Values, read_floats
-from bp_pipelines.inference.features import Category, Number
-from bp_pipelines.inference.known_levels import KnownLevels
+from bp_pipelines.inference.columns import Columns, read_floats
+from bp_pipelines.inference.features import Column, Number
 from bp_pipelines.inference.meaning import Meaning
+from bp_pipelines.inference.table_coder import TableCoder
 
 _BLOCK_CELLS = 1 << 22  # encoded at a time, so that the float64 copies stay small
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    meaning: Meaning
-    features: list[Number] | list[Category]
-
-    @cached_property
-    def known_levels(self) -> KnownLevels:
-        (category,) = self.features
-        assert isinstance(category, Category)
-        return KnownLevels([*category.levels, *category.rare], self.meaning)
-
-    def read(self, cells: Cells, meaning: Meaning | None = None) -> Values:
-        """`meaning` is for a file in another dialect than the training file's."""
-        if self.meaning.kind != "category":
-            return read_floats(cells, meaning or self.meaning)
-        column = replace(self, meaning=meaning) if meaning and meaning != self.meaning else self
-        return column.known_levels.read(cells)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "meaning": self.meaning.to_json(), "features": list(map(vars, self.features))}
-
-    @staticmethod
-    def from_json(stored: dict[str, Any]) -> "Column":
-        meaning = Meaning.from_json(stored["meaning"])
-        kind: Any = Category if meaning.kind == "category" else Number
-        return Column(stored["name"], meaning, [kind(**feature) for feature in stored["features"]])
 
 
 @dataclass(frozen=True)
@@ -51,6 +23,7 @@ class TableInputs:
     columns: list[Column]
     encoding: str | None = None  # of the training file, if that was text and not Unicode
     positions: list[str] = field(default_factory=list)  # every column's name, if the file had no header
+    fewest_looked_up: int | None = None  # a feature with fewer ramps or levels is expanded; with None, all are
 
     @property
     def names(self) -> list[str]:
@@ -64,19 +37,18 @@ class TableInputs:
         by_name = {c.name: c.read(cells[c.name], meanings[c.name] if meanings else None) for c in self.columns}
         return Columns(by_name, len(cells[self.columns[0].name]))
 
-    def encode(self, rows: Columns, dtype: str) -> HostArray:
-        encoded, step = np.empty((len(rows), self.width), dtype), max(1024, _BLOCK_CELLS // self.width)
-        values = {
-            c.name: c.known_levels.codes(rows.by_name[c.name]) if c.meaning.kind == "category" else rows.by_name[c.name]
-            for c in self.columns
-        }
-        for start in range(0, len(rows), step):
-            block, at = slice(start, start + step), 0
-            for column in self.columns:
-                for feature in column.features:
-                    feature.encode(values[column.name][block], encoded[block, at : at + feature.width])
-                    at += feature.width
-        return encoded
+    @cached_property
+    def _coder(self) -> TableCoder:
+        return TableCoder(self.columns, self.fewest_looked_up)
+
+    @property
+    def expansion(self) -> Expansion:
+        return self._coder.expansion
+
+    def encode(self, rows: Columns, dtype: str, chosen: HostArray | None = None) -> Inputs:
+        """Of the chosen rows, or else of all. It is a plain matrix unless some column is looked up."""
+        table = self._coder.encode(rows, dtype, chosen)
+        return table if len(table.expansion.looked_up) else table.cells
 
     def without_ramps(self) -> "TableInputs":
         def plain(feature: Any) -> Any:
@@ -86,7 +58,9 @@ class TableInputs:
 
     def to_json(self) -> dict[str, Any]:
         columns = [column.to_json() for column in self.columns]
-        return {"columns": columns, "encoding": self.encoding, "positions": self.positions}
+        return {"columns": columns} | {
+            name: getattr(self, name) for name in ("encoding", "positions", "fewest_looked_up")
+        }
 
 
 @dataclass(frozen=True)
@@ -109,10 +83,16 @@ class ArrayInputs:
                 raise cells[name].error(gaps, "is a gap, which arrays cannot have")
         return np.column_stack(columns)
 
-    def encode(self, x: HostArray, dtype: str) -> HostArray:
-        encoded, offset, scale = np.empty(x.shape, dtype), np.array(self.offset), np.array(self.scale)
-        for start in range(0, len(x), step := max(1, _BLOCK_CELLS // self.width)):
-            encoded[start : start + step] = (x[start : start + step] - offset) / scale
+    @cached_property
+    def expansion(self) -> Expansion:
+        return Expansion.all_plain(self.width)
+
+    def encode(self, x: HostArray, dtype: str, chosen: HostArray | None = None) -> HostArray:
+        """Of the chosen rows, or else of all."""
+        chosen = np.arange(len(x)) if chosen is None else chosen
+        encoded, offset, scale = np.empty((len(chosen), self.width), dtype), np.array(self.offset), np.array(self.scale)
+        for start in range(0, len(chosen), step := max(1, _BLOCK_CELLS // self.width)):
+            encoded[start : start + step] = (x[chosen[start : start + step]] - offset) / scale
         return encoded
 
     def to_json(self) -> dict[str, Any]:
@@ -159,4 +139,4 @@ class Encoder:
         if "columns" not in inputs:
             return Encoder(ArrayInputs(**inputs), target)
         columns = list(map(Column.from_json, inputs["columns"]))
-        return Encoder(TableInputs(columns, inputs["encoding"], inputs["positions"]), target)
+        return Encoder(TableInputs(**inputs | {"columns": columns}), target)

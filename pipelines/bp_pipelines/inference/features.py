@@ -1,17 +1,17 @@
-"""How one column's values become inputs of the network. Only exactly rounded arithmetic is used."""
+"""The fitted encoding of one column, as it is stored."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bp.arrays import HostArray
-from bp_pipelines.inference.dates import part_of
-
-
-def locate(values: HostArray, edges: HostArray) -> tuple[HostArray, HostArray]:
-    """The interval that each value lies in, and how far along it, from 0 to 1."""
-    interval = np.clip(np.searchsorted(edges, values, "right") - 1, 0, len(edges) - 2)
-    return interval, np.clip((values - edges[interval]) / (edges[interval + 1] - edges[interval]), 0, 1)
+from bp_pipelines.inference.cells import Cells
+from bp_pipelines.inference.columns import Values, read_floats
+from bp_pipelines.inference.known_levels import KnownLevels
+from bp_pipelines.inference.meaning import Meaning
 
 
 @dataclass(frozen=True)
@@ -36,22 +36,6 @@ class Number:
     def width(self) -> int:
         return self.plain_width + len(self.centres)
 
-    def encode(self, column: HostArray, out: HostArray) -> None:
-        values = part_of(column, self.part)
-        gaps = np.isnan(values)
-        values = np.where(gaps, self.fill, values)
-        if self.knots:
-            (interval, along), scores = locate(values, np.array(self.knots)), np.array(self.scores)
-            out[:, 0] = scores[interval] + along * (scores[interval + 1] - scores[interval])
-        else:
-            out[:, 0] = (values - self.offset) / self.scale
-        if self.flags_gaps:
-            out[:, 1] = gaps
-        if self.centres:
-            interval, along = locate(values, np.array(self.edges))
-            ramps = np.clip((interval + along)[:, None] - np.arange(len(self.centres)), 0, 1)
-            out[:, self.plain_width :] = ramps - np.array(self.centres)
-
 
 @dataclass(frozen=True)
 class Category:
@@ -65,7 +49,38 @@ class Category:
     def width(self) -> int:
         return len(self.levels) + self.has_rest
 
-    def encode(self, codes: HostArray, out: HostArray) -> None:
-        """`codes` are places among the levels and then the rare ones, or -1."""
-        rest = len(self.levels)
-        out[...] = np.where(codes < 0, rest, np.minimum(codes, rest))[:, None] == np.arange(self.width)
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    meaning: Meaning
+    features: list[Number] | list[Category]
+
+    @cached_property
+    def known_levels(self) -> KnownLevels:
+        (category,) = self.features
+        assert isinstance(category, Category)
+        return KnownLevels([*category.levels, *category.rare], self.meaning)
+
+    def codes_of(self, levels: Sequence[str]) -> HostArray:
+        """Each common level has its own code. The next one is for all the rare and the unseen."""
+        (category,) = self.features
+        assert isinstance(category, Category)
+        rest = len(category.levels)
+        return np.array([code if 0 <= code < rest else rest for code in self.known_levels.places(levels)], np.int64)
+
+    def read(self, cells: Cells, meaning: Meaning | None = None) -> Values:
+        """`meaning` is for a file in another dialect than the training file's."""
+        if self.meaning.kind != "category":
+            return read_floats(cells, meaning or self.meaning)
+        column = replace(self, meaning=meaning) if meaning and meaning != self.meaning else self
+        return column.known_levels.read(cells)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "meaning": self.meaning.to_json(), "features": list(map(vars, self.features))}
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "Column":
+        meaning = Meaning.from_json(stored["meaning"])
+        kind: Any = Category if meaning.kind == "category" else Number
+        return Column(stored["name"], meaning, [kind(**feature) for feature in stored["features"]])

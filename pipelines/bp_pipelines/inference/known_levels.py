@@ -5,9 +5,6 @@ from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
 
-import numpy as np
-
-from bp.arrays import HostArray
 from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.columns import Levels, read_levels
 from bp_pipelines.inference.meaning import Meaning
@@ -39,10 +36,9 @@ class KnownLevels:
                     found[rounded].append(level)  # as a column of floats would hold it
         return dict(found)
 
-    def codes(self, levels: Levels) -> HostArray:
+    def places(self, names: Sequence[str]) -> list[int]:
         """-1 for a level that training did not see."""
-        known = [self._codes.get(self._meaning.level_key(name), -1) for name in levels.names]
-        return np.asarray(np.array(known, np.int64)[levels.codes])
+        return [self._codes.get(self._meaning.level_key(name), -1) for name in names]
 
     def read(self, cells: Cells) -> Levels:
         """pandas and spreadsheets turn 007 into 7. Such a cell is given back the one level that it can have been."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from bp.arrays import HostArray
 from bp_pipelines.inference.columns import Levels
-from bp_pipelines.inference.encoder import Column
+from bp_pipelines.inference.features import Column
 from bp_pipelines.inference.meaning import Meaning
 
 _EXAMPLES = 3
@@ -37,8 +37,11 @@ class Notices:
                 self._look_at_numbers(column, values)
 
     def _look_at_levels(self, column: Column, levels: Levels) -> None:
+        places = column.known_levels.places(levels.names)
+        if all(levels.names) and -1 not in places:
+            return
         is_gap = np.array([not name for name in levels.names], bool)[levels.codes]
-        unseen = levels.codes[(column.known_levels.codes(levels) < 0) & ~is_gap]
+        unseen = levels.codes[(np.array(places, np.int64)[levels.codes] < 0) & ~is_gap]
         self._gaps[column.name] += int(is_gap.sum())
         if len(unseen):
             self._add(column.name, len(unseen), [repr(levels.names[code]) for code in np.unique(unseen)[:_EXAMPLES]])

@@ -35,17 +35,22 @@ class Member:
     parameters: HostArray
     dtype: str
 
-    def last_z(self, parsed: Any) -> HostArray:
-        blocks = (parsed[start : start + _BLOCK] for start in range(0, max(1, len(parsed)), _BLOCK))
-        encoded = (self.encoder.inputs.encode(block, self.dtype) for block in blocks)
-        return np.concatenate([prediction.last_z(self.network, self.parameters, x) for x in encoded])
+    @cached_property
+    def forward(self) -> prediction.Forward:
+        return prediction.Forward(self.network, self.parameters, self.encoder.inputs.expansion)
 
-    def answer(self, z: HostArray) -> HostArray:
-        """Class probabilities, or numbers in the target's own units."""
-        target = self.encoder.target
-        if target.labels:
-            return prediction.probabilities(self.network, z)
-        return target.decode(prediction.outputs(self.network, z))
+
+def _answers(members: Sequence[Member], z: Sequence[HostArray]) -> list[HostArray]:
+    """Each member's class probabilities, or its numbers in the target's own units."""
+    alike: dict[tuple[str, str, int], list[int]] = {}  # these go together, since a call costs more than a few rows do
+    for place, member in enumerate(members):
+        alike.setdefault((member.network.loss, member.network.output, z[place].shape[1]), []).append(place)
+    has_classes, answers = bool(members[0].encoder.target.labels), dict[int, HostArray]()
+    for places in alike.values():
+        interpret = prediction.probabilities if has_classes else prediction.outputs
+        together = interpret(members[places[0]].network, np.concatenate([z[place] for place in places]))
+        answers |= dict(zip(places, together.reshape(len(places), len(z[0]), together.shape[1]), strict=True))
+    return [answers[n] if has_classes else each.encoder.target.decode(answers[n]) for n, each in enumerate(members)]
 
 
 def _checked_weights(network: Network, content: bytes, member: Json) -> HostArray:
@@ -103,7 +108,7 @@ class Predictor:
         notices.look_at(parsed)
         for line in notices.lines():
             warnings.warn(line, stacklevel=2)
-        return self.predict_parsed(parsed, self.target.typed_labels()).set_axis(frame.index)
+        return self.predict_parsed(parsed, self.target.typed_labels(), frame.index)
 
     def new_notices(self) -> Notices:
         return Notices(self.inputs.columns if isinstance(self.inputs, TableInputs) else [])
@@ -123,15 +128,25 @@ class Predictor:
                 raise InputError(f"{source} has {width} columns, and the training file had {len(header)}")
         return find_columns(names, range(width) if header is None else header, source)
 
-    def predict_parsed(self, parsed: Any, labels: HostArray) -> pd.DataFrame:
-        mean: Any = 0.0
-        for member in self.members:
-            z = member.last_z(parsed)
-            mean = mean + member.weight * member.answer(z)
-        if not self.target.labels:
-            names = [f"prediction_{number}" for number in range(z.shape[1])] if z.shape[1] > 1 else ["prediction"]
-            return pd.DataFrame(mean, columns=names)
+    def _last_z(self, parsed: Any) -> list[HostArray]:
+        """Of each member. Rows are encoded once for all the members that share an encoder."""
+        sharing = {(id(member.encoder), member.dtype): member for member in self.members}
+        encoded = {key: member.encoder.inputs.encode(parsed, member.dtype) for key, member in sharing.items()}
+        return [member.forward(encoded[id(member.encoder), member.dtype]) for member in self.members]
+
+    def _predict_block(self, parsed: Any) -> tuple[HostArray, HostArray]:
+        """The members' mean answer, and the class that it stands for, if any."""
+        z, mean = self._last_z(parsed), np.zeros(1)
+        for member, answer in zip(self.members, _answers(self.members, z), strict=True):
+            mean = mean + member.weight * answer
         # A lone member's z also tells apart classes whose probabilities were clipped to the same value.
-        chosen = prediction.classes(member.network, z) if len(self.members) == 1 else mean.argmax(axis=1)
+        return mean, prediction.classes(self.members[0].network, z[0]) if len(z) == 1 else mean.argmax(axis=1)
+
+    def predict_parsed(self, parsed: Any, labels: HostArray, index: Any = None) -> pd.DataFrame:
+        blocks = [self._predict_block(parsed[start : start + _BLOCK]) for start in range(0, len(parsed) or 1, _BLOCK)]
+        mean, chosen = map(np.concatenate, zip(*blocks, strict=True))
+        if not self.target.labels:
+            names = [f"prediction_{n}" for n in range(mean.shape[1])] if mean.shape[1] > 1 else ["prediction"]
+            return pd.DataFrame(mean, index, names)
         chances = {f"probability_{label}": p for label, p in zip(self.target.labels, mean.T, strict=True)}
-        return pd.DataFrame({"prediction": labels[chosen]} | chances)
+        return pd.DataFrame({"prediction": labels[chosen]} | chances, index)

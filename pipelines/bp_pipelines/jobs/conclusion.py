@@ -33,7 +33,7 @@ def _score_winner(job: Job, trials: Trials, result: RunResult, illustrator: Illu
     rows, target = data.rows(part), data.encoder.target
     with threadpool_limits(1, "blas"):
         z = prediction.last_z(network, staging.kept_weights(job, number, trial), rows.x)
-    scores = held_out_scores(network, z, rows.y, data) if part == "test" else {}
+    scores = held_out_scores(network, z, rows, data) if part == "test" else {}
     test, simple_models = {f"test_{name}": value for name, value in scores.items()}, baselines(data)
     if target.labels:
         actual, predicted = rows.y, prediction.classes(network, z)

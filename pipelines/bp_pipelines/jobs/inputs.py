@@ -64,7 +64,7 @@ def check_checkpoints_of_format_1(job: Job, planner: Planner) -> None:
         fits = state.kept.size == network.size and state.progress.updates == updates
         if fits and stored_loss is not None:
             rows = data.rows("valid")
-            loss = held_out_scores(network, prediction.last_z(network, state.kept, rows.x), rows.y, data).get("loss")
+            loss = held_out_scores(network, prediction.last_z(network, state.kept, rows.x), rows, data).get("loss")
             fits = math.isclose(loss or 0, stored_loss, rel_tol=1e-4, abs_tol=1e-6)
         if not fits:
             raise InputError(

@@ -8,7 +8,6 @@ from bp_pipelines.errors import InputError, redact
 from bp_pipelines.records.folder import FoundHeader, JobFolder, damaged_files, find_header, job_folders
 from bp_pipelines.records.job import Busy, Job, take_lock
 from bp_pipelines.records.spec import Header
-from bp_pipelines.storage import FORMAT
 from bp_pipelines.tracking.location import sqlite_file
 from bp_pipelines.tracking.receipts import Receipts, SenderState
 from bp_pipelines.tracking.tracker import Tracker
@@ -68,7 +67,7 @@ def _attend_to(folder: JobFolder, current: Tracking, say: Callable[[str], None])
     tracking = stored_tracking(found.header, current) if found.header else current
     if not tracking or not found.has_begun or receipts.state == SenderState.KILLED:
         return
-    if damaged or found.format < FORMAT:
+    if damaged or found.format == 1:
         _mark_without_reading(folder, tracking)
     else:
         Tracker(folder, tracking).stop(_MARKING_SECONDS)

@@ -50,7 +50,7 @@ def survey(spec: Spec, planner: Planner) -> Survey:
         for point in points:
             trial = planner.trial(space.config(point))
             metric_of(trial, sweep.metric, losses_compare=True)
-            demand = demand.including(trial.plan, trial.data.rows["train"])
+            demand = demand.including(trial.plan, trial.data.rows["train"], trial.data.cells)
             loss_scales[trial.data.validation_set].add(_loss_scale(trial))
             names[trial.data.name] = None
             inputs |= trial.data.inputs

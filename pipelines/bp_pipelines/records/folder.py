@@ -121,7 +121,7 @@ def find_header(folder: JobFolder) -> FoundHeader:
     if stored and "format" in stored:
         number = format_of(stored, str(folder.header))
         del stored["format"]
-        if number < FORMAT and spare:  # a migration was cut short, after it had written the journal
+        if number == 1 and spare:  # a migration was cut short, after it had written the journal
             return FoundHeader(spare, FORMAT, is_damaged=True)
         with suppress(KeyError, ValueError):
             return FoundHeader(from_json(Header, format1.header(stored) if number == 1 else stored), number, False)
@@ -132,7 +132,7 @@ def damaged_files(folder: JobFolder, found: FoundHeader, sent: int) -> list[str]
     """Their names. Staged files are checked only for the events after byte `sent`, which MLflow does not have yet."""
     damaged = [folder.header] * found.is_damaged
     damaged += [path for path in (folder.journal, folder.receipts) if None in LineReader(path).new()]
-    if found.format == FORMAT and found.has_begun and not any(LineReader(folder.journal).raw()):
+    if found.format > 1 and found.has_begun and not any(LineReader(folder.journal).raw()):
         damaged.append(folder.journal)
     unsent = filter(None, map(journal.parse, LineReader(folder.journal, sent).new()))
     has_spoilt_results = not all(folder.has_whole_files(entry.event) for entry in unsent)

@@ -48,6 +48,8 @@ _KEYS = {
         "test_fraction": 0.15,
         "seed": 0,
         "max_categories": 100,
+        "lookup": False,
+        "weight": None,
         "max_gigabytes": 8.0,
         **dict.fromkeys(["task", "scale", "scale_target", "bins"], "auto"),
         **dict.fromkeys(["header", "delimiter", "decimal", "day_first"], "auto"),

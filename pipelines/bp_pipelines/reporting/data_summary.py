@@ -9,10 +9,11 @@ from bp.arrays import HostArray
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.source import Part, Source
 from bp_pipelines.data.split import PARTS
-from bp_pipelines.inference.columns import Columns, Levels, Values
+from bp_pipelines.data.tables.named import WEIGHT
+from bp_pipelines.inference.columns import Levels, Values
 from bp_pipelines.inference.dates import ORDERS
-from bp_pipelines.inference.encoder import Column, TableInputs
-from bp_pipelines.inference.features import Category
+from bp_pipelines.inference.encoder import TableInputs
+from bp_pipelines.inference.features import Category, Column
 from bp_pipelines.inference.meaning import Meaning, loosely
 
 _LISTED = 12
@@ -76,15 +77,11 @@ def _alike_levels(column: Column) -> list[str]:
     return []
 
 
-def _as_frame(rows: Columns, names: list[str]) -> pd.DataFrame:
+def _plain(values: Values) -> HostArray:
     """A level stands as a hash of its name, which is the same in any file."""
-
-    def plain(values: Values) -> HostArray:
-        if isinstance(values, Levels):
-            return np.asarray(pd.util.hash_array(np.array(values.names, object))[values.codes])
-        return values
-
-    return pd.DataFrame({name: plain(rows.by_name[name]) for name in names}, copy=False)
+    if isinstance(values, Levels):
+        return np.asarray(pd.util.hash_array(np.array(values.names, object))[values.codes])
+    return values
 
 
 def _predictable_from(column: pd.Series, y: HostArray) -> bool:
@@ -112,30 +109,41 @@ def _linear_parts(x: pd.DataFrame, y: HostArray) -> list[str]:
     return list(numbers.columns[np.abs(weights) > 0.02]) if exact else []
 
 
-def _leaks(train: Part, names: list[str]) -> list[str]:
-    sample = train.take(np.arange(0, len(train.y), len(train.y) // _SAMPLE + 1))
+def _leaks(sample: Part, names: list[str]) -> list[str]:
     if len(sample.y) < 50:
         return []
-    frame = _as_frame(sample.x, names[:_MOST_COLUMNS])
+    frame = pd.DataFrame({name: _plain(sample.x.by_name[name]) for name in names[:_MOST_COLUMNS]}, copy=False)
     alone = [name for name in frame if _predictable_from(frame[name], sample.y)]
     return alone or (_linear_parts(frame, sample.y) if sample.y.ndim == 2 else [])
 
 
-def _row_hashes(part: Part, names: list[str]) -> pd.Series:
-    frame = _as_frame(Columns(part.x.by_name | {"": part.y.ravel()}, len(part.y)), [*names, ""])
-    return pd.util.hash_pandas_object(frame, index=False)
+def _duplicates(data: Prepared, names: list[str]) -> int:
+    """The test rows that equal a training row. Column by column, rows with no match so far are left behind."""
+    (test, tested), (train, trained) = data.locate("test"), data.locate("train")
+    test_hashes, train_hashes = (pd.util.hash_array(y.ravel()) for y in (test.y[tested], train.y[trained]))
+    for number, name in enumerate(names, 1):
+        test_hashes = pd.util.hash_array(test_hashes) + pd.util.hash_array(_plain(test.x.by_name[name][tested]))
+        train_hashes = pd.util.hash_array(train_hashes) + pd.util.hash_array(_plain(train.x.by_name[name][trained]))
+        if number in (2, 4, 16, len(names)):
+            is_tested = pd.Index(train_hashes).isin(test_hashes)
+            trained, train_hashes = trained[is_tested], train_hashes[is_tested]
+            is_trained = pd.Index(test_hashes).isin(train_hashes)
+            tested, test_hashes = tested[is_trained], test_hashes[is_trained]
+        if not len(tested):
+            break
+    return len(tested)
 
 
-def _warnings(data: Prepared, train: Part, inputs: TableInputs) -> Iterator[str]:
-    test = data.part("test")
+def _warnings(data: Prepared, sample: Part, inputs: TableInputs) -> Iterator[str]:
     yield from [line for column in inputs.columns for line in _alike_levels(column)][:_LISTED]
-    if leaks := _leaks(train, inputs.names):
+    if leaks := _leaks(sample, inputs.names):
         yield (
             f"the target can be read almost exactly off {_listed(leaks)}. "
             f"If that will not be known when you predict, add 'data.ignore=[{','.join(leaks[:_LISTED])}]'"
         )
-    if count := int(_row_hashes(test, inputs.names).isin(_row_hashes(train, inputs.names)).sum()):
-        yield f"{count:,} of the {len(test.y):,} test rows duplicate training rows, which flatters the test scores"
+    if count := _duplicates(data, inputs.names):
+        rows = data.count("test")
+        yield f"{count:,} of the {rows:,} test rows duplicate training rows, which flatters the test scores"
 
 
 def _targets_dress(source: Source) -> str:
@@ -157,15 +165,17 @@ def describe(data: Prepared) -> Iterator[str]:
         yield f"  target    {source.target}: classification into {_listed(classes)}"
     else:
         yield f"  target    {source.target}: regression{_targets_dress(source)}"
+    if (weights := data.weights("train")) is not None:
+        yield f"  weight    {config.weight}: from {weights.min():,.6g} to {weights.max():,.6g}"
     if not isinstance(inputs, TableInputs) or source.reading is None:
         return
     for kind in dict.fromkeys(column.meaning.kind for column in inputs.columns):
         yield f"  {kind:<9} {_listed([_described(each) for each in inputs.columns if each.meaning.kind == kind], 60)}"
-    train, used, meanings = data.part("train"), set(inputs.names), source.reading.columns or {}
+    train, used, meanings = data.sample("train", _SAMPLE), set(inputs.names), source.reading.columns or {}
     dropped = [
         _dropped(name, meaning, train.x.by_name.get(name))
         for name, meaning in meanings.items()
-        if name not in used and not (meaning.reason == "empty" and name.startswith("column_"))
+        if name not in used and meaning != WEIGHT and not (meaning.reason == "empty" and name.startswith("column_"))
     ]
     if dropped:
         yield f"  dropped   {_listed(dropped, 60)}"

@@ -21,8 +21,8 @@ from mlflow.types.schema import AnyType, ColSpec, Schema
 import bp
 from bp_pipelines import errors, inference, storage
 from bp_pipelines.inference import isolation
-from bp_pipelines.inference.encoder import ArrayInputs, Column
-from bp_pipelines.inference.features import Category
+from bp_pipelines.inference.encoder import ArrayInputs
+from bp_pipelines.inference.features import Category, Column
 from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.records.stored import StoredRun
 

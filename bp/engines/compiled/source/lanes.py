@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 
 from bp import exact
 from bp.engines.compiled.source.machine import DTYPE, I32, I64, LANES, REAL, Pointer, call, compiled, primitive
@@ -42,6 +43,22 @@ def store(builder: Any, pointer: Any, vector: Any) -> None:
 
 def fma(builder: Any, *operands: Any) -> Any:
     return call(builder, f"llvm.fma.{_SUFFIX}", VECTOR, *operands)
+
+
+def emit_loop(
+    builder: Any, start: Any, goes_on: Callable[[Any], Any], following: Callable[[Any], Any]
+) -> Iterator[Any]:
+    """The body of a loop over this is compiled once. It is run for `start` and each value that follows."""
+    place = cgutils.alloca_once_value(builder, start)
+    test, body, end = (builder.append_basic_block() for _ in range(3))
+    builder.branch(test)
+    builder.position_at_end(test)
+    builder.cbranch(goes_on(value := builder.load(place)), body, end)
+    builder.position_at_end(body)
+    builder.store(following(value), place)
+    yield value
+    builder.branch(test)
+    builder.position_at_end(end)
 
 
 def _is_product(code: Any) -> bool:

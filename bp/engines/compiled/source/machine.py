@@ -88,6 +88,7 @@ def _array_of(structure: Any) -> Any:
 
 Pointer: TypeAlias = Annotated[Any, types.CPointer(getattr(types, DTYPE))]
 Words: TypeAlias = Annotated[Any, types.CPointer(types.uint32)]
+Masks: TypeAlias = Annotated[Any, types.CPointer(types.int64)]
 Run: TypeAlias = Annotated[Any, _structure(RUN_FIELDS)]
 Layer: TypeAlias = Annotated[Any, _structure(LAYER_FIELDS)]
 run_at, layer_at = _array_of(_structure(RUN_FIELDS)), _array_of(_structure(LAYER_FIELDS))

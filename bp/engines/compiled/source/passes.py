@@ -11,6 +11,7 @@ from bp.engines.compiled.source.machine import (
     PANEL,
     REAL,
     Layer,
+    Masks,
     Pointer,
     Run,
     Words,
@@ -19,6 +20,7 @@ from bp.engines.compiled.source.machine import (
     prefetch,
     prefetch_block,
 )
+from bp.engines.compiled.source.sparse import STRIP, mask_rows, sparse_product, strip
 from bp.engines.compiled.source.tiles import tile, tile_rows, transpose
 from bp.engines.tracing import Symbol
 
@@ -67,8 +69,8 @@ def _finish_units(
 
 
 @compiled
-def _prefetch_samples(run: Run, first: int, stop: int) -> None:
-    inputs, outputs = layer_at(run.layers, 0).fan_in, layer_at(run.layers, run.layer_count - 1).fan_out
+def prefetch_samples(run: Run, first: int, stop: int) -> None:
+    inputs, outputs = run.cells, layer_at(run.layers, run.layer_count - 1).fan_out
     for place in range(first, stop):
         source = run.order[place]
         prefetch_block(run.x + source * inputs, 0, 1, min(inputs, HEAD) + LINE)
@@ -77,12 +79,31 @@ def _prefetch_samples(run: Run, first: int, stop: int) -> None:
 
 
 @compiled
+def _forward_sparse(layer: Layer, masks: Masks, first: int, stop: int) -> int:
+    """Leaves z in as many whole strips as the layer has, and returns their width."""
+    if not layer.sparse_inputs or layer.columns < STRIP:
+        return 0
+    stride, a_row, gap = layer.stride, layer.input_stride, layer.panel_rows * PANEL
+    mask_rows(layer.inputs + 1, a_row, layer.fan_in, first, stop, masks)
+    for column in range(0, layer.columns - STRIP + 1, STRIP):
+        panels, z = layer.weights + column * layer.panel_rows, layer.outputs + (first * stride + column)
+        for row in range(stop - first):
+            strip(1, layer.inputs, 0, panels, 0, gap, z + row * stride, 0, 0)  # the bias
+        a = layer.inputs + (first * a_row + 1)
+        sparse_product(a, a_row, layer.fan_in, masks, panels + PANEL, gap, z, stride, stop - first, 1)
+    return int(layer.columns // STRIP * STRIP)
+
+
+@compiled
 def forward(
-    run: Run, layer: Layer, hidden: bool, keys: Words, dropout: int, first: int, stop: int, upcoming: int
+    run: Run, layer: Layer, hidden: bool, keys: Words, dropout: int, masks: Masks, first: int, stop: int, upcoming: int
 ) -> None:
     """Equation (1); the last layer is left as z. Between tiles, it fetches the batch at `upcoming` in the order."""
-    links = 1 + layer.fan_in
-    for column in range(0, layer.columns, PANEL):
+    links, looked_up = 1 + layer.fan_in, layer.is_first * run.lookups
+    done = _forward_sparse(layer, masks, first, stop)
+    if done and hidden:
+        _finish_units(run, layer, keys, dropout, first, stop - first, 0, done)
+    for column in range(done, layer.columns, PANEL):
         width = min(PANEL, layer.columns - column)
         panel, step = layer.weights + column * layer.panel_rows, tile_rows(width)
         for k in range(0, links, _DEPTH):
@@ -105,14 +126,14 @@ def forward(
                     depth,
                     c,
                     layer.stride,
-                    k,
+                    k + looked_up,
                     0,
                     ahead,
                     ahead_step,
                 )
                 ahead = ahead + depth * ahead_step
                 if column + k == 0:
-                    _prefetch_samples(run, upcoming + row, min(upcoming + row + rows, run.rows))
+                    prefetch_samples(run, upcoming + row, min(upcoming + row + rows, run.rows))
                 if hidden and k + depth == links:
                     _finish_units(run, layer, keys, dropout, row, rows, column, width)
 
@@ -128,10 +149,28 @@ def _pack_transposed(layer: Layer, first_input: int, width: int, packed: Pointer
 
 
 @compiled
-def backward(layer: Layer, below: Layer, packed: Pointer, first: int, stop: int) -> None:
+def _backward_sparse(layer: Layer, below: Layer, packed: Pointer, masks: Masks, first: int, stop: int) -> int:
+    """Finishes as many whole strips as the layer below has, and returns their width."""
+    if not layer.sparse_deltas or below.columns < STRIP:
+        return 0
+    stride, gap, a = below.stride, layer.columns * PANEL, layer.deltas + first * layer.stride
+    mask_rows(layer.deltas, layer.stride, layer.fan_out, first, stop, masks)
+    for column in range(0, below.columns - STRIP + 1, STRIP):
+        deltas, slopes = below.deltas + (first * stride + column), below.slopes + (first * stride + column)
+        for panel in range(STRIP // PANEL):
+            _pack_transposed(layer, column + panel * PANEL, PANEL, packed + panel * gap)
+        sparse_product(a, layer.stride, layer.fan_out, masks, packed, gap, deltas, stride, stop - first, 0)
+        for row in range(stop - first):
+            for j in range(row * stride, row * stride + STRIP, LANES):
+                _multiply(deltas + j, slopes + j)
+    return int(below.columns // STRIP * STRIP)
+
+
+@compiled
+def backward(layer: Layer, below: Layer, packed: Pointer, masks: Masks, first: int, stop: int) -> None:
     """Equation (4): from this layer's deltas to those of the one below."""
     stride = below.stride
-    for column in range(0, below.columns, PANEL):
+    for column in range(_backward_sparse(layer, below, packed, masks, first, stop), below.columns, PANEL):
         width = min(PANEL, below.columns - column)
         step, deltas, slopes = tile_rows(width), below.deltas + column, below.slopes + column
         _pack_transposed(layer, column, width, packed)

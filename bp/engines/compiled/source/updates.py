@@ -1,66 +1,19 @@
 """Equation (5) and the update, a tile at a time: its shards are summed and its weights moved while it is in cache."""
 
-from typing import Any
-
-from bp import optimizers
 from bp.engines.compiled.layout import GROUP, SUM
-from bp.engines.compiled.source.lanes import Cell, Lanes, move, on_one_vector
+from bp.engines.compiled.source.descent import copy_block, descend, prefetch_state
 from bp.engines.compiled.source.machine import (
-    LANES,
     PANEL,
-    REAL,
     Layer,
     Pointer,
     Run,
     compiled,
-    prefetch,
     prefetch_block,
 )
+from bp.engines.compiled.source.sparse_updates import update_sparse
 from bp.engines.compiled.source.tiles import TILE_SIZE, tile, tile_rows
-from bp.engines.tracing import Symbol
 
 _BLOCK = 256  # rows of deltas that are used together, so that a large batch is not read from memory for each tile
-_IN_CACHE = 30_000  # parameters
-STEP_SIZE = len(optimizers.Step._fields)
-
-
-@on_one_vector
-def _step(xp: Lanes, code: Any, step: list[Symbol], is_weight: Symbol, gradient: Cell, w: Cell, *moments: Cell) -> None:
-    for rule in xp.cases(code, optimizers.RULES.values()):
-        old = [cell.get() for cell in moments[: rule.moments]]
-        new_w, new = optimizers.update(xp, rule, w.get(), gradient.get(), is_weight, old, optimizers.Step(*step))
-        for cell, value in zip((w, *moments), (new_w, *new), strict=False):
-            cell.set(value)
-
-
-@on_one_vector
-def _shrink(xp: Lanes, w: Cell, amount: Symbol) -> None:
-    w.set(optimizers.shrink(xp, w.get(), amount))
-
-
-@compiled
-def _copy_block(target: Pointer, target_row: int, source: Pointer, source_row: int, rows: int, width: int) -> None:
-    for i in range(rows):
-        for j in range(width // LANES):
-            prefetch(source + ((i + 16) * source_row + j * LANES))
-            move(target + (i * target_row + j * LANES), source + (i * source_row + j * LANES))
-
-
-@compiled
-def _descend(run: Run, layer: Layer, s: Pointer, w: Pointer, gradient: Pointer, biases: int, count: int) -> None:
-    """Moves a tile of `count` parameters, of which the first `biases` are biases."""
-    rule, gap, shrinkage = run.rule, run.moment_stride, s[10]
-    step = (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9], shrinkage)
-    for at in range(0, biases, LANES):
-        _step(rule, step, REAL(0), gradient + at, w + at, w + (at + gap), w + (at + 2 * gap))
-    for at in range(biases, count, LANES):
-        if gap > _IN_CACHE:
-            for moment in range(3):  # the next tile's, which arrive while its gradient is worked out
-                prefetch(w + (at + TILE_SIZE + moment * gap))
-        _step(rule, step, REAL(1), gradient + at, w + at, w + (at + gap), w + (at + 2 * gap))
-    if layer.is_first and shrinkage > 0:
-        for at in range(biases, count, LANES):
-            _shrink(w + at, shrinkage)
 
 
 @compiled
@@ -81,6 +34,8 @@ def _update_rows(
                 rows, a = min(tall, bottom - row), layer.inputs + (start * stride + row)
                 if ends_shard and ends_span and mode == SUM:
                     prefetch_block(run.outbox + (sent + row * layer.columns), layer.columns, rows, width)
+                elif ends_shard and ends_span:
+                    prefetch_state(run, weights + row * width, rows * width)
                 c, ahead = (
                     sums + (height - now) * TILE_SIZE,
                     a + (depth * stride if start + depth < batch else GROUP * tall - start * stride),
@@ -102,9 +57,9 @@ def _update_rows(
                     stride,
                 )
                 if ends_shard and ends_span and mode == SUM:
-                    _copy_block(run.outbox + (sent + row * layer.columns), layer.columns, sums, width, rows, width)
+                    copy_block(run.outbox + (sent + row * layer.columns), layer.columns, sums, width, rows, width)
                 elif ends_shard and ends_span:
-                    _descend(run, layer, step, weights + row * width, sums, width if row == 0 else 0, rows * width)
+                    descend(run, layer, step, weights + row * width, sums, width if row == 0 else 0, rows * width)
                 sums = sums + run.stack_size
         height += 1 - additions
         if ends_span:
@@ -120,13 +75,15 @@ def apply_total(run: Run, layer: Layer, thread: int, step: Pointer) -> None:
             width, total = min(PANEL, columns - column), run.total + (layer.sent_at + row * columns + column)
             prefetch_block(total + 4 * TILE_SIZE, 0, 1, width)
             w = layer.weights + (column * layer.panel_rows + row * width)
-            _descend(run, layer, step, w, total, width if row == 0 else 0, width)
+            prefetch_state(run, w + TILE_SIZE, width)
+            descend(run, layer, step, w, total, width if row == 0 else 0, width)
 
 
 @compiled
 def update_layer(run: Run, layer: Layer, mode: int, thread: int, batch: int, step: Pointer) -> None:
     """This thread's share of the layer's weights. `batch` is the rows in the minibatch."""
-    stack, links = run.scratch + thread * run.scratch_size, 1 + layer.fan_in
+    done = update_sparse(run, layer, mode, thread, batch, step)
+    stack, links = run.scratch + thread * run.scratch_size, 1 + layer.fan_in - done
     first, stop = batch * run.first_shard // run.shards, batch * run.stop_shard // run.shards
     all_rows = links * ((layer.columns + PANEL - 1) // PANEL)  # of all the panels, end to end
     begin, end = all_rows * thread // run.threads, all_rows * (thread + 1) // run.threads
@@ -137,6 +94,10 @@ def update_layer(run: Run, layer: Layer, mode: int, thread: int, batch: int, ste
             stack + (GROUP * run.stack_size + first * width),
             layer.deltas + (first * layer.stride + column),
         )
-        _copy_block(packed, width, deltas, layer.stride, stop - first, width)
-        for row in range(top, bottom, GROUP * tile_rows(width)):
-            _update_rows(run, layer, mode, stack, batch, step, column, row, min(bottom, row + GROUP * tile_rows(width)))
+        copy_block(packed, width, deltas, layer.stride, stop - first, width)
+        if done and top == 0 < bottom:  # the bias comes before the strips, and the other rows after them
+            _update_rows(run, layer, mode, stack, batch, step, column, 0, 1)
+            top = 1
+        together = GROUP * tile_rows(width)
+        for row in range(top + done, bottom + done, together):
+            _update_rows(run, layer, mode, stack, batch, step, column, row, min(bottom + done, row + together))

@@ -1,5 +1,8 @@
 """Fitting a table's encoding on its training rows."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 
@@ -10,11 +13,12 @@ from bp_pipelines.config.schema import Data
 from bp_pipelines.data.scaling import fit_scaling
 from bp_pipelines.inference.columns import Columns, Levels
 from bp_pipelines.inference.dates import part_of
-from bp_pipelines.inference.encoder import Column
-from bp_pipelines.inference.features import Category, Number, locate
+from bp_pipelines.inference.features import Category, Column, Number
+from bp_pipelines.inference.intervals import Intervals
 from bp_pipelines.inference.meaning import Meaning
 
 _REMEMBERED_LEVELS = 10_000
+_BLOCK = 1 << 16  # rows that stay in cache, and enough for threads not to wait for each other
 
 
 def _spread(count: int, most: int) -> HostArray:
@@ -29,15 +33,24 @@ def _normal_scores(share: HostArray) -> HostArray:
     return np.asarray(4.91 * (lower - upper))
 
 
+def _mean_ramps(values: HostArray, edges: HostArray) -> HostArray:
+    intervals, counts, sums = Intervals([edges.tolist()]), np.zeros(len(edges) - 1, np.int64), np.zeros(len(edges) - 1)
+    for start in range(0, len(values), _BLOCK):
+        (interval,), (along,) = intervals.locate(values[None, start : start + _BLOCK])
+        counts += np.bincount(interval, minlength=len(counts))
+        np.add.at(sums, interval, along)  # in the rows' order, whatever the blocks
+    return np.asarray((len(values) - np.cumsum(counts) + sums) / len(values))
+
+
 def _fit_number(values: HostArray, part: str, scale: str, bins: int, most_knots: int) -> Number | None:
     """None for a constant."""
     gaps = np.isnan(values)
-    present = np.sort(values[~gaps])
-    distinct = np.unique(present)
-    if not len(present) or (len(distinct) == 1 and not gaps.any() and scale != "none"):
+    present = np.sort(values)[: len(values) - np.count_nonzero(gaps)]
+    if not len(present) or (present[0] == present[-1] and not gaps.any() and scale != "none"):
         return None
+    distinct = present[np.concatenate([[True], present[1:] != present[:-1]])]
     fill = float(present[(len(present) - 1) // 2])
-    filled = np.where(gaps, fill, values)
+    filled = np.where(gaps, fill, values) if gaps.any() else values
     (offset,), (spread,) = fit_scaling(filled[:, None], "none" if scale == "none" else "standard")
     knots = scores = edges = centres = np.empty(0)
     if scale == "quantile" and len(distinct) > 2:
@@ -46,9 +59,7 @@ def _fit_number(values: HostArray, part: str, scale: str, bins: int, most_knots:
         scores = _normal_scores(np.clip(middle_ranks / (2 * len(present)), 1e-3, 1 - 1e-3))
     if bins and len(distinct) > 2:
         edges = distinct[_spread(len(distinct), bins)]
-        interval, along = locate(filled, edges)
-        past = len(filled) - np.cumsum(np.bincount(interval, minlength=len(edges) - 1))
-        centres = (past + np.bincount(interval, along, len(edges) - 1)) / len(filled)
+        centres = _mean_ramps(filled, edges)
     return Number(
         part, fill, bool(gaps.any()), offset, spread, *(each.tolist() for each in (knots, scores, edges, centres))
     )
@@ -65,7 +76,7 @@ def _fit_category(column: Levels, most: int) -> Category | None:
     return Category(names[:common], common < len(levels), names[common:])
 
 
-def automatic_bins(rows: int, defaults: Defaults) -> int:
+def _automatic_bins(rows: int, defaults: Defaults) -> int:
     """A bin needs some rows to be learnt from."""
     return min(defaults.most_bins, rows // defaults.rows_per_bin) if rows >= defaults.fewest_rows_for_bins else 0
 
@@ -77,27 +88,38 @@ def _parts(meaning: Meaning) -> tuple[str, ...]:
     return ("value", "weekday", "month", "hour") if meaning.kind == "date" else ("value",)
 
 
-def allowed_bins(training: Columns, meanings: dict[str, Meaning], config: Data, defaults: Defaults) -> int:
-    """`data.bins`, lowered until the ramps of all the columns together fit their budget."""
-    sample = training[:: len(training) // 20_000 + 1].by_name
-    values = (part_of(sample[name], part) for name, meaning in meanings.items() for part in _parts(meaning))
-    distinct = np.array([len(np.unique(each)) for each in values], np.int64)
-    budget = min(defaults.most_ramps, defaults.most_ramp_cells // len(training))
-    bins = min(int(config.bins), budget)
-    while np.minimum(bins, distinct[distinct > 2] - 1).sum() > budget:
-        bins -= 1
+def settle_bins(table: Columns, rows: HostArray, meanings: dict[str, Meaning], config: Data, defaults: Defaults) -> int:
+    """`data.bins`, lowered until the ramps of all the columns together fit their budget. `rows` are for training."""
+    budget = defaults.most_ramps
+    if defaults.most_ramp_cells:
+        budget = min(budget, defaults.most_ramp_cells // len(rows))
+    if config.bins == "auto":
+        budget = min(budget, max(defaults.ramps_for_any_table, len(rows)))
+        bins = 0 if config.scale == "none" else _automatic_bins(len(rows), defaults)
+    else:
+        bins = config.bins
+    bins, sample = min(bins, budget), rows[:: len(rows) // 20_000 + 1]
+    numbers = [(name, part) for name, meaning in meanings.items() for part in _parts(meaning)]
+    if bins * len(numbers) > budget:
+        distinct = np.array([len(np.unique(part_of(table.by_name[name][sample], part))) for name, part in numbers])
+        while np.minimum(bins, distinct[distinct > 2] - 1).sum() > budget:
+            bins -= 1
     return bins if bins > 1 else 0
 
 
-def fit_columns(training: Columns, meanings: dict[str, Meaning], config: Data, defaults: Defaults) -> list[Column]:
-    """Those that are neither dropped nor constant."""
-    columns, how = [], (config.scale, int(config.bins), defaults.knots)
-    for name, values in training.by_name.items():
-        meaning = meanings[name]
+def fit_columns(
+    table: Columns, rows: HostArray, meanings: dict[str, Meaning], config: Data, defaults: Defaults
+) -> list[Column]:
+    """Those that are neither dropped nor constant in these training rows."""
+
+    def fit(name: str) -> Column:
+        meaning, values = meanings[name], table.by_name[name][rows]
         if meaning.kind == "category":
             category = _fit_category(values, config.max_categories)
-            columns.append(Column(name, meaning, [category] if category else []))
-        else:
-            fitted = [_fit_number(part_of(values, part), part, *how) for part in _parts(meaning)]
-            columns.append(Column(name, meaning, [each for each in fitted if each]))
-    return [column for column in columns if column.features]
+            return Column(name, meaning, [category] if category else [])
+        how = config.scale, int(config.bins), defaults.knots
+        fitted = [_fit_number(part_of(values, part), part, *how) for part in _parts(meaning)]
+        return Column(name, meaning, [each for each in fitted if each])
+
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1) if len(rows) > _BLOCK else 1) as threads:
+        return [column for column in threads.map(fit, table.by_name) if column.features]

@@ -7,6 +7,7 @@ from bp_pipelines.errors import InputError, suggest
 from bp_pipelines.inference.meaning import Meaning, loosely
 
 IGNORED = Meaning("dropped", reason="in data.ignore")
+WEIGHT = Meaning("dropped", reason="weighs the rows")
 
 
 def named_column(name: str | None, names: Sequence[str], key: str, source: str) -> str:
@@ -31,10 +32,14 @@ def given_meanings(config: Data, names: list[str], target: str, source: str) -> 
         *(("dates", name, Meaning("date", format=pattern)) for name, pattern in config.dates),
         *(("split_by_group", name, Meaning("dropped", reason="groups the split")) for name in groups),
         *(("ignore", name, IGNORED) for name in config.ignore),
+        *(("weight", name, WEIGHT) for name in [config.weight] if name),
     ]
     meanings = {}
     for key, name, meaning in asked:
         if (column := named_column(name, names, f"data.{key}", source)) == target:
-            raise InputError(f"data.{key} names the target, {target}: data.task says what kind it is")
+            raise InputError(
+                f"data.{key} names the target, {target}: "
+                + ("name another column" if key == "weight" else "data.task says what kind it is")
+            )
         meanings[column] = meaning
     return meanings

@@ -41,6 +41,7 @@ class Reading:
     columns: dict[str, Meaning] | None = None
     others: dict[str, FileReading] = field(default_factory=dict)  # by part
     task: str | None = None  # all that format 1 knew of the target, beside its labels
+    weight: dict[str, Meaning] = field(default_factory=dict)  # the column of row weights, if there is one
 
     def to_json(self) -> Json:
         return {
@@ -48,6 +49,7 @@ class Reading:
             "target": self.target and self.target.to_json(),
             "columns": self.columns and _meanings_to_json(self.columns),
             "others": {part: each.to_json() for part, each in self.others.items()},
+            "weight": _meanings_to_json(self.weight),
         }
 
     @staticmethod
@@ -58,4 +60,5 @@ class Reading:
             stored["columns"] and _meanings_from_json(stored["columns"]),
             {part: FileReading.from_json(each) for part, each in stored["others"].items()},
             stored.get("task"),
+            _meanings_from_json(stored.get("weight", {})),
         )

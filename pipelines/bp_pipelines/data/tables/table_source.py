@@ -14,10 +14,10 @@ from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data import targets
 from bp_pipelines.data.source import Part, Source, check_size
-from bp_pipelines.data.tables import dialect, guessing, not_data
+from bp_pipelines.data.tables import dialect, guessing, not_data, row_weights
 from bp_pipelines.data.tables.guess_numbers import FileMarks, file_marks
 from bp_pipelines.data.tables.layout import Layout, find_layout
-from bp_pipelines.data.tables.named import IGNORED, given_meanings, named_column
+from bp_pipelines.data.tables.named import IGNORED, WEIGHT, given_meanings, named_column
 from bp_pipelines.data.tables.plain_numbers import GrowingColumns, PlainNumbers, find_plain_numbers
 from bp_pipelines.data.tables.reader import Table, explained
 from bp_pipelines.data.tables.reading import FileReading, Reading
@@ -186,8 +186,13 @@ def _guess_columns(
     return found
 
 
-def _as_part(found: dict[str, guessing.Understood], y: HostArray, notes: list[str]) -> Part:
-    return Part(Columns({name: values for name, (_, values) in found.items() if values is not None}, len(y)), y, notes)
+def _weights(file: _File, weight: dict[str, Meaning]) -> HostArray | None:
+    return next((row_weights.read(file.cells[name], meaning) for name, meaning in weight.items()), None)
+
+
+def _as_part(found: dict[str, guessing.Understood], y: HostArray, notes: list[str], weights: HostArray | None) -> Part:
+    by_name = {name: values for name, (_, values) in found.items() if values is not None}
+    return Part(Columns(by_name, len(y)), y, notes, weights)
 
 
 def _read_as(meanings: dict[str, Meaning]) -> Callable[[Cells], guessing.Understood]:
@@ -215,6 +220,9 @@ def _load_main(path: Path, config: Data, known: Reading, like_format_1: bool) ->
     target = known.target or targets.fit_target(targets.renamed(file.cells[name], config), told, file.marks)
     y = _keep_labelled_rows(file, target, config)
     split_keys = _split_keys(file, config, given)
+    weighing = [file.cells[each] for each, meaning in given.items() if meaning == WEIGHT]
+    weight = known.weight or {cells.name: row_weights.guess_meaning(cells, config, file.marks) for cells in weighing}
+    weights = _weights(file, weight)
     del file.cells[name]
     if known.columns is None:
         found = _guess_columns(file, config, given, like_format_1)
@@ -225,7 +233,8 @@ def _load_main(path: Path, config: Data, known: Reading, like_format_1: bool) ->
         find_columns([name for name, each in known.columns.items() if each.kind != "dropped"], names, path.name)
         found = _each_column(file, _read_as(known.columns))
     meanings = {name: meaning for name, (meaning, _) in found.items()}
-    return replace(known, main=main, target=target, columns=meanings), _as_part(found, y, file.notes), split_keys
+    reading = replace(known, main=main, target=target, columns=meanings, weight=weight)
+    return reading, _as_part(found, y, file.notes, weights), split_keys
 
 
 def _load_other(path: Path, config: Data, reading: Reading, known: FileReading | None) -> tuple[FileReading, Part]:
@@ -233,7 +242,7 @@ def _load_other(path: Path, config: Data, reading: Reading, known: FileReading |
     assert reading.main and reading.target and reading.columns is not None
     target, usual = reading.target, reading.main.layout
     meanings = {name: each for name, each in reading.columns.items() if each.kind != "dropped"}
-    meanings[target.name] = target.meaning
+    meanings |= {target.name: target.meaning} | reading.weight
     with explained(path):
         layout = (
             known.layout if known else find_layout(path, config, [*meanings], usual.has_header, usual.legacy_encoding)
@@ -249,8 +258,10 @@ def _load_other(path: Path, config: Data, reading: Reading, known: FileReading |
     )
     found = replace(found, columns={name: each for name, each in adapted.items() if each != meanings[name]})
     y = _keep_labelled_rows(file, target, config, adapted[target.name])
-    del file.cells[target.name]
-    return found, _as_part(_each_column(file, _read_as(adapted)), y, file.notes + notes)
+    weights = _weights(file, {name: adapted[name] for name in reading.weight})
+    for name in (target.name, *reading.weight):
+        del file.cells[name]
+    return found, _as_part(_each_column(file, _read_as(adapted)), y, file.notes + notes, weights)
 
 
 def load(config: Data, files: dict[str, Path], known: Reading, like_format_1: bool = False) -> Source:

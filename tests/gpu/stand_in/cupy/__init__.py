@@ -15,8 +15,16 @@ import numpy as np
 
 __version__ = "0"
 cuda = SimpleNamespace(
-    runtime=SimpleNamespace(getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": b"none"})
+    runtime=SimpleNamespace(
+        getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": b"none"}, memGetInfo=lambda: (1 << 30, 1 << 30)
+    ),
+    device=SimpleNamespace(get_cublas_handle=lambda: 0),
+    cublas=SimpleNamespace(getVersion=lambda handle: 1),
 )
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_bytes=lambda: 0)
 
 
 def _inside(value):
@@ -50,7 +58,7 @@ class ndarray:
 
 for _name in ("add", "sub", "mul", "truediv", "matmul", "getitem", "setitem", "len"):
     setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
-for _name in ("reshape", "ravel", "astype", "sum", "max", "all"):
+for _name in ("reshape", "ravel", "astype", "sum", "max", "all", "take"):
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
 ndarray.__rmul__ = ndarray.__mul__
 zeros, empty, zeros_like, empty_like, arange = map(

@@ -1,0 +1,99 @@
+"""A table's rows in compact form: one cell stands for all the ramps of a number, or all the levels of a category.
+
+A row's cells are its plain inputs, then a position for each binned number, then a code for each category.
+
+A position's whole part is the number's bin, and its fraction says how far through that bin the number is. So position
+2.25 stands for the ramps 1, 1, 0.25, 0, 0, ..., each less its centre. Code 2 stands for the inputs 0, 0, 1, 0, ...,
+and a code beyond the last level for zeros alone.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from bp.arrays import Array, ArrayModule, HostArray, fused
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """Which of the network's inputs each cell stands for."""
+
+    ramps: tuple[range, ...]  # the inputs of each binned number
+    levels: tuple[range, ...]  # and of each category
+    centres: HostArray  # for every input; 0 unless it is a ramp
+
+    @staticmethod
+    def all_plain(width: int) -> "Expansion":
+        return Expansion((), (), np.zeros(width))
+
+    @property
+    def width(self) -> int:
+        return len(self.centres)
+
+    @cached_property
+    def looked_up(self) -> HostArray:
+        """The inputs of all the ramps and then all the levels."""
+        return np.array([number for inputs in (*self.ramps, *self.levels) for number in inputs], np.int64)
+
+    @cached_property
+    def plain(self) -> HostArray:
+        """The other inputs, in order. Each has a cell of its own."""
+        return np.delete(np.arange(self.width), self.looked_up)
+
+    @property
+    def cells(self) -> int:
+        return len(self.plain) + len(self.ramps) + len(self.levels)
+
+
+@dataclass(frozen=True)
+class Table:
+    cells: HostArray  # (rows, cells)
+    expansion: Expansion
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __getitem__(self, rows: slice | HostArray) -> "Table":
+        return Table(self.cells[rows], self.expansion)
+
+
+Inputs: TypeAlias = HostArray | Table
+
+
+def as_table(x: Inputs) -> Table:
+    """A matrix is a table whose cells are all plain."""
+    return x if isinstance(x, Table) else Table(x, Expansion.all_plain(x.shape[1]))
+
+
+def _input(xp: ArrayModule, cell: Array, place: Array, kind: Array, centre: Array) -> Array:
+    """`kind` is 0 for a plain input, 1 for a ramp and 2 for a level. `place` counts its column's ramps or levels."""
+    beyond = cell - place
+    ramp = xp.where(beyond > 1.0, 1.0, xp.maximum(beyond, 0.0)) - centre
+    level = (xp.abs(beyond) < 0.5).astype(cell.dtype)
+    return xp.where(kind > 1.5, level, xp.where(kind > 0.5, ramp, cell))
+
+
+class Expander:
+    """Turns a batch of cells into the matrix of inputs that they stand for, or into the `wanted` columns of that.
+
+    Those must include every plain input.
+    """
+
+    def __init__(
+        self, xp: ArrayModule, expansion: Expansion, dtype: str, wanted: HostArray | slice = slice(None)
+    ) -> None:
+        sources, places, kinds = np.zeros((3, expansion.width), np.int64)
+        sources[expansion.plain] = np.arange(len(expansion.plain))
+        columns = [(inputs, 1) for inputs in expansion.ramps] + [(inputs, 2) for inputs in expansion.levels]
+        for cell, (inputs, kind) in enumerate(columns, len(expansion.plain)):
+            sources[inputs], places[inputs], kinds[inputs] = cell, np.arange(len(inputs)), kind
+        self._xp, self._sources = xp, xp.asarray(sources[wanted])
+        self._about_each_input = [xp.asarray(each[wanted], dtype) for each in (places, kinds, expansion.centres)]
+        self._count, self._all_are_plain = len(sources[wanted]), not kinds[wanted].any()
+
+    def __call__(self, cells: Array) -> Array:
+        if self._all_are_plain:
+            return cells[:, : self._count]
+        return fused(self._xp, _input)(cells.take(self._sources, axis=1), *self._about_each_input)
