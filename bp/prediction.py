@@ -1,5 +1,7 @@
 """Prediction: equation (1) alone, in float64, and what the output units mean."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bp import exact
@@ -8,22 +10,27 @@ from bp.arrays import HostArray
 from bp.network import Network
 from bp.tables import Expansion, Inputs, Table, as_table
 
-_BLOCK = 2048  # rows
+_BLOCK = 512  # rows times networks
 _GATHERED = 1 << 16  # numbers taken from the table of sums at a time, so that they stay in cache
 
 
 class Forward:
-    """Equation (1) up to the last layer's z, made ready for any number of calls.
+    """Equation (1) up to the last layer's z, for several networks of one shape, made ready for any number of calls.
 
     Ramps and levels are looked up in one table. It holds the running sums of a number's weights, between two of which
     a position is interpolated, and the weights of a category's levels.
     """
 
-    def __init__(self, network: Network, weights: HostArray, expansion: Expansion) -> None:
-        (w, b), *self._later = network.layers(weights.astype(np.float64, copy=False))
-        self._activation, self._numbers = ACTIVATIONS[network.activation].value, len(expansion.ramps)
-        self._units, zeros = network.widths[-1], np.zeros((1, len(b)))
-        self._w, self._b = w[:, expansion.plain] if len(expansion.looked_up) else w, b - w @ expansion.centres
+    def __init__(self, network: Network, weights: Sequence[HostArray], expansion: Expansion) -> None:
+        first, *later = zip(*map(network.layers, weights), strict=True)
+        # The networks' first layers lie side by side as one wide layer, and the later ones are stacked.
+        w, b = (np.concatenate(each, dtype=np.float64) for each in zip(*first, strict=True))
+        self._later = [
+            (np.array([w.T for w, _ in layer], np.float64), np.array([[b] for _, b in layer], np.float64))
+            for layer in later
+        ]
+        self._network, self._count, self._numbers = network, len(weights), len(expansion.ramps)
+        self._w, self._b, zeros = w[:, expansion.plain], b - w @ expansion.centres, np.zeros((1, len(b)))
         tables = [np.cumsum(np.vstack([zeros, w.T[inputs], zeros]), axis=0) for inputs in expansion.ramps]
         tables += [np.vstack([w.T[inputs], zeros]) for inputs in expansion.levels]
         self._table = np.vstack([*tables, zeros])
@@ -39,22 +46,24 @@ class Forward:
             z[rows] += (shares[rows] @ self._table.take(places[rows], axis=0))[:, 0]
 
     def __call__(self, x: Inputs) -> HostArray:
+        """Shaped (networks, rows, units)."""
         every_cell, plain = x.cells if isinstance(x, Table) else x, self._w.shape[1]
-        last = np.empty((len(x), self._units))
-        for start in range(0, len(x), _BLOCK):
-            cells = every_cell[start : start + _BLOCK].astype(np.float64)
+        last, f = np.empty((self._count, len(x), self._network.widths[-1])), ACTIVATIONS[self._network.activation]
+        for start in range(0, len(x), step := max(64, _BLOCK // self._count)):
+            cells = every_cell[start : start + step].astype(np.float64)
             z = cells[:, :plain] @ self._w.T + self._b
             if len(self._starts):
                 self._add_looked_up(cells[:, plain:], z)
+            z = z.reshape(len(cells), self._count, -1).swapaxes(0, 1)
             for w, b in self._later:
-                z = self._activation(np, z) @ w.T
+                z = f.value(np, z) @ w
                 z += b
-            last[start : start + _BLOCK] = z
+            last[:, start : start + step] = z
         return last
 
 
 def last_z(network: Network, weights: HostArray, x: Inputs) -> HostArray:
-    return Forward(network, weights, as_table(x).expansion)(x)
+    return np.asarray(Forward(network, [weights], as_table(x).expansion)(x)[0])
 
 
 def outputs(network: Network, z: HostArray) -> HostArray:

@@ -9,7 +9,8 @@ from bp_pipelines.config.schema import Data
 from bp_pipelines.data.loader import Loader
 from bp_pipelines.data.tables.layout import find_layout
 from bp_pipelines.data.tables.reader import Table
-from bp_pipelines.inference.predictor import Member, Predictor
+from bp_pipelines.inference.members import Member
+from bp_pipelines.inference.predictor import Predictor
 from tests.compact import expanded
 
 

@@ -51,7 +51,9 @@ def from_pandas(column: pd.Series) -> pa.Array:
         return from_pandas(column.cat.categories.to_series()).take(pa.array(column.cat.codes, mask=column.isna()))
     if column.dtype == object:
         return pa.array([as_text(value) for value in column], pa.large_string())
-    return pa.array(column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column, from_pandas=True)
+    if isinstance(column.dtype, np.dtype | pd.SparseDtype):
+        return pa.array(column.to_numpy(), from_pandas=True)
+    return pa.array(column.array, from_pandas=True)
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class Distinct:
 
 
 def _encode(values: pa.Array) -> tuple[pa.Array, HostArray]:
+    if len(values) == 1 and not pa.types.is_dictionary(values.type):  # as a served model mostly gets them
+        return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values, np.zeros(1, np.int32)
     encoded = values.dictionary_encode(null_encoding="encode")
     encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
     return encoded.dictionary, encoded.indices.to_numpy()
@@ -107,7 +111,8 @@ class Cells:
     @cached_property
     def distinct(self) -> Distinct:
         raw, codes = _encode(self.values)
-        marked, merged = _encode(pc.utf8_trim_whitespace((raw if is_text(raw) else _typed_as_text(raw)).fill_null("")))
+        written = raw if is_text(raw) else _typed_as_text(raw)
+        marked, merged = _encode(pc.utf8_trim_whitespace(written.fill_null("") if written.null_count else written))
         is_number = flags(pc.starts_with(marked, NUMBER_MARK))
         text = pc.utf8_ltrim(marked, NUMBER_MARK) if is_number.any() else marked
         return Distinct(text, is_number, codes if len(marked) == len(raw) else merged[codes])

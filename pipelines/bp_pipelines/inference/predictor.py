@@ -12,7 +12,6 @@ import pandas as pd
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
-from bp import prediction
 from bp.arrays import HostArray
 from bp.network import Network
 from bp.weights import flatten, sha256
@@ -21,36 +20,11 @@ from bp_pipelines.inference.cells import Cells, from_pandas
 from bp_pipelines.inference.columns import find_columns
 from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs, Target
 from bp_pipelines.inference.meaning import loosely
+from bp_pipelines.inference.members import Mean, Member
 from bp_pipelines.inference.notices import Notices
 from bp_pipelines.storage import Json
 
 _BLOCK = 4096
-
-
-@dataclass(frozen=True)
-class Member:
-    weight: float  # its share of the prediction; a model's shares add up to 1
-    encoder: Encoder
-    network: Network
-    parameters: HostArray
-    dtype: str
-
-    @cached_property
-    def forward(self) -> prediction.Forward:
-        return prediction.Forward(self.network, self.parameters, self.encoder.inputs.expansion)
-
-
-def _answers(members: Sequence[Member], z: Sequence[HostArray]) -> list[HostArray]:
-    """Each member's class probabilities, or its numbers in the target's own units."""
-    alike: dict[tuple[str, str, int], list[int]] = {}  # these go together, since a call costs more than a few rows do
-    for place, member in enumerate(members):
-        alike.setdefault((member.network.loss, member.network.output, z[place].shape[1]), []).append(place)
-    has_classes, answers = bool(members[0].encoder.target.labels), dict[int, HostArray]()
-    for places in alike.values():
-        interpret = prediction.probabilities if has_classes else prediction.outputs
-        together = interpret(members[places[0]].network, np.concatenate([z[place] for place in places]))
-        answers |= dict(zip(places, together.reshape(len(places), len(z[0]), together.shape[1]), strict=True))
-    return [answers[n] if has_classes else each.encoder.target.decode(answers[n]) for n, each in enumerate(members)]
 
 
 def _checked_weights(network: Network, content: bytes, member: Json) -> HostArray:
@@ -101,14 +75,16 @@ class Predictor:
         if isinstance(rows, np.ndarray) and rows.ndim > 2:
             rows = rows.reshape(len(rows), -1)
         frame, source = pd.DataFrame(rows), "the input"
-        places = self.places(None if isinstance(frame.columns, pd.RangeIndex) else list(frame), frame.shape[1], source)
+        places = self.places(
+            None if isinstance(frame.columns, pd.RangeIndex) else frame.columns.tolist(), frame.shape[1], source
+        )
         columns = [column for _, column in frame.items()]
         cells = {name: Cells(from_pandas(columns[at]), name, source, frame.index) for name, at in places.items()}
         parsed, notices = self.inputs.read(cells), self.new_notices()
         notices.look_at(parsed)
         for line in notices.lines():
             warnings.warn(line, stacklevel=2)
-        return self.predict_parsed(parsed, self.target.typed_labels(), frame.index)
+        return self.predict_parsed(parsed, self._typed_labels, frame.index)
 
     def new_notices(self) -> Notices:
         return Notices(self.inputs.columns if isinstance(self.inputs, TableInputs) else [])
@@ -128,25 +104,24 @@ class Predictor:
                 raise InputError(f"{source} has {width} columns, and the training file had {len(header)}")
         return find_columns(names, range(width) if header is None else header, source)
 
-    def _last_z(self, parsed: Any) -> list[HostArray]:
-        """Of each member. Rows are encoded once for all the members that share an encoder."""
-        sharing = {(id(member.encoder), member.dtype): member for member in self.members}
-        encoded = {key: member.encoder.inputs.encode(parsed, member.dtype) for key, member in sharing.items()}
-        return [member.forward(encoded[id(member.encoder), member.dtype]) for member in self.members]
+    @cached_property
+    def _mean(self) -> Mean:
+        return Mean(self.members)
 
-    def _predict_block(self, parsed: Any) -> tuple[HostArray, HostArray]:
-        """The members' mean answer, and the class that it stands for, if any."""
-        z, mean = self._last_z(parsed), np.zeros(1)
-        for member, answer in zip(self.members, _answers(self.members, z), strict=True):
-            mean = mean + member.weight * answer
-        # A lone member's z also tells apart classes whose probabilities were clipped to the same value.
-        return mean, prediction.classes(self.members[0].network, z[0]) if len(z) == 1 else mean.argmax(axis=1)
+    @cached_property
+    def _typed_labels(self) -> Any:
+        return pd.Series(self.target.typed_labels()).array
 
-    def predict_parsed(self, parsed: Any, labels: HostArray, index: Any = None) -> pd.DataFrame:
-        blocks = [self._predict_block(parsed[start : start + _BLOCK]) for start in range(0, len(parsed) or 1, _BLOCK)]
+    @cached_property
+    def _output_names(self) -> pd.Index:
+        outputs = len(self.target.scale)
+        predictions = [f"prediction_{number}" for number in range(outputs)] if outputs > 1 else ["prediction"]
+        return pd.Index(predictions + [f"probability_{label}" for label in self.target.labels])
+
+    def predict_parsed(self, parsed: Any, labels: Any, index: Any = None) -> pd.DataFrame:
+        blocks = [self._mean(parsed[start : start + _BLOCK]) for start in range(0, len(parsed) or 1, _BLOCK)]
         mean, chosen = map(np.concatenate, zip(*blocks, strict=True))
-        if not self.target.labels:
-            names = [f"prediction_{n}" for n in range(mean.shape[1])] if mean.shape[1] > 1 else ["prediction"]
-            return pd.DataFrame(mean, index, names)
-        chances = {f"probability_{label}": p for label, p in zip(self.target.labels, mean.T, strict=True)}
-        return pd.DataFrame({"prediction": labels[chosen]} | chances, index)
+        columns = [labels.take(chosen), *mean.T] if self.target.labels else list(mean.T)
+        frame = pd.DataFrame(dict(enumerate(columns)), index, copy=False)
+        frame.columns = self._output_names.copy()
+        return frame

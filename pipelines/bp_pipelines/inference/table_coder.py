@@ -47,11 +47,11 @@ class _Numbers:
         )
         self._flagged = _where([each.flags_gaps for each in numbers])
         self._scored, self._binned = _where([each.knots for each in numbers]), _where([each.edges for each in numbers])
-        scored = [numbers[place] for place in self._scored]
-        self._knots = Intervals([each.knots for each in scored])
-        self._scores = self._knots.side_by_side([each.scores[:-1] for each in scored])
-        self._rises = self._knots.side_by_side([np.diff(each.scores).tolist() for each in scored])
-        self._edges = Intervals([numbers[place].edges for place in self._binned])
+        scored, binned = ([numbers[place] for place in places] for places in (self._scored, self._binned))
+        self._located = np.concatenate([self._scored, self._binned])  # among their knots, and among their edges
+        self._intervals = Intervals([each.knots for each in scored] + [each.edges for each in binned])
+        self._scores = self._intervals.side_by_side([each.scores[:-1] for each in scored])
+        self._rises = self._intervals.side_by_side([np.diff(each.scores).tolist() for each in scored])
         # Each flag follows its value among the plain cells.
         self._value_cells = np.cumsum([0] + [each.plain_width for each in numbers])[:-1]
         self._plain_cells = len(numbers) + len(self._flagged)
@@ -63,14 +63,12 @@ class _Numbers:
         values = np.where(gaps, self._fills, values)
         if len(self._scored) < len(values):
             out[self._value_cells] = (values - self._offsets) / self._scales
-        if len(self._scored):
-            places, along = self._knots.locate(values[self._scored])
-            out[self._value_cells[self._scored]] = self._scores.take(places) + along * self._rises.take(places)
         if len(self._flagged):
             out[self._value_cells[self._flagged] + 1] = gaps[self._flagged]
-        if len(self._binned):
-            places, along = self._edges.locate(values[self._binned])
-            out[self._plain_cells : self.cells] = (places - self._edges.starts) + along
+        (places, along), count = self._intervals.locate(values[self._located]), len(self._scored)
+        knots, bins = places[:count], places[count:] - self._intervals.starts[count:]
+        out[self._value_cells[self._scored]] = self._scores.take(knots) + along[:count] * self._rises.take(knots)
+        out[self._plain_cells : self.cells] = bins + along[count:]
 
 
 class TableCoder:
