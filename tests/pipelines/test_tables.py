@@ -274,3 +274,11 @@ def test_first_rows_with_gaps_are_not_taken_for_titles_when_there_is_no_header(s
 def test_a_target_with_a_unit_is_a_number(save):
     data = load(save(CLEAN.assign(churn=(CLEAN.index % 60).map("{} kg".format))))
     assert (data.source.labels, data.targets("train").max()) == ([], 59)
+
+
+def test_a_column_with_thousands_of_levels_is_learnt(project, save):
+    rng = np.random.default_rng(0)
+    shops, effects = rng.integers(2000, size=40_000), rng.normal(size=2000)
+    path = save(pd.DataFrame({"shop": [f"shop {n}" for n in shops], "y": effects[shops] + rng.normal(0, 0.1, 40_000)}))
+    run = project.untracked("run", f"data.path={path}", "data.target=y", "train.epochs=4", "model.hidden=[32]")
+    assert run["metrics"]["test_r2"] > 0.8
