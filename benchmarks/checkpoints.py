@@ -14,7 +14,7 @@ from bp_pipelines.records import checkpoints
 
 
 def _checkpoint(folder: Path, trainer: Trainer) -> None:
-    checkpoints.write(folder, trainer.state())
+    checkpoints.write(folder, checkpoints.Checkpoint(trainer.state()))
 
 
 def main() -> None:

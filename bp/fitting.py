@@ -67,8 +67,8 @@ def _row_weights(given: ArrayLike | None, rows: int) -> HostArray | None:
     if given is None:
         return None
     values = np.asarray(given, np.float64)
-    if values.shape != (rows,) or not (np.isfinite(values) & (values >= 0)).all() or not values.any():
-        raise ValueError(f"sample weights must be {rows} finite numbers, none negative and not all 0")
+    if values.shape != (rows,) or not ((values >= 0) & (values <= 1e100)).all() or not values.any():
+        raise ValueError(f"sample weights must be {rows} numbers from 0 to 1e100, and not all 0")
     return values
 
 

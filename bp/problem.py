@@ -1,10 +1,10 @@
 """What a run is: the rows it learns from, and the plan that it follows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bp import exact
+from bp import exact, randomness
 from bp.arrays import HostArray
 from bp.network import INITS, Network
 from bp.optimizers import NAMES, RULES, SCHEDULES, Optimizer
@@ -30,6 +30,14 @@ class Dataset:
     valid: Rows  # may be empty
     classes: int = 0  # 0 for regression
     target_scale: tuple[float, ...] = (1.0,)  # what one unit of each column of y is in the user's units
+    folds: HostArray | None = None  # the fold of each training row; then there are no other validation rows
+
+    def fold(self, number: int) -> "Dataset":
+        """It is validated on that fold, and learns from the rest."""
+        if self.folds is None:
+            return self
+        inside, outside = (self.train[np.flatnonzero(each)] for each in (self.folds == number, self.folds != number))
+        return replace(self, train=outside, valid=inside, folds=None)
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,10 @@ class Plan:
                 raise ValueError(f"unknown {name} {value!r}: choose from {', '.join(allowed)}")
         if min(self.epochs, self.batch_size, self.shards) < 1:
             raise ValueError("epochs, batch_size and shards must be at least 1")
+
+    def for_fold(self, number: int) -> "Plan":
+        """Each fold after the first has a seed of its own, which no run's neighbouring seed meets."""
+        return replace(self, seed=int(randomness.bits(self.seed, "fold", 1, number)[0])) if number else self
 
     def updates_per_epoch(self, rows: int) -> int:
         return -(-rows // self.batch_size)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from bp import exact, metrics, optimizers, randomness
 from bp.arrays import HostArray
 from bp.engines import make_engine
-from bp.engines.interface import AllReduce, Epoch
+from bp.engines.interface import AllReduce, Epoch, Tally
+from bp.network import Network
 from bp.problem import Dataset, Plan
 
 Scores = dict[str, float]
@@ -34,6 +35,25 @@ class State:
     weights: HostArray
     moments: HostArray  # (the optimizer's moments, parameters)
     kept: HostArray  # the best epoch's weights; without validation rows, the last
+
+
+@dataclass(frozen=True)
+class Validation:
+    z: HostArray  # the last layer's, for each row
+    losses: HostArray
+
+    @staticmethod
+    def of(tallies: Sequence[Tally]) -> "Validation":
+        return Validation(
+            *(np.concatenate([getattr(each, name) for each in tallies]) for name in ("valid_z", "valid_losses"))
+        )
+
+
+def validation_scores(
+    network: Network, validation: Validation, y: HostArray, weights: HostArray | None, target_scale: tuple[float, ...]
+) -> Scores:
+    others = metrics.scores(network, validation.z, y, target_scale, weights)
+    return {"valid_loss": exact.mean(validation.losses, weights)} | {f"valid_{n}": value for n, value in others.items()}
 
 
 def initial_state(plan: Plan, weights: HostArray | None = None) -> State:
@@ -99,6 +119,14 @@ class Trainer:
         weights, moments, best = self.engine.save()
         return State(self.progress, weights, moments, best if len(self.data.valid) else weights)
 
+    def validate_kept(self) -> Validation:
+        """Goes through the validation rows with the weights that would be kept."""
+        state, first = self.state(), next(epochs_from(self.plan, len(self.data.train), 0))
+        self.engine.load(state.kept, state.moments, state.kept)
+        tally = self.engine.run(Epoch(first.order, first.steps[:0], first.dropout_keys))
+        self.engine.load(state.weights, state.moments, state.kept)
+        return Validation.of(self.all_reduce.share(tally) if self.all_reduce else [tally])
+
     def _train_and_score(self, epoch: Epoch) -> Scores:
         """No scores means that the run diverged."""
         tally = self.engine.run(epoch)
@@ -108,11 +136,8 @@ class Trainer:
             losses = np.sum([each.train_losses for each in tallies], axis=0)
             scores = {"train_loss": exact.total(losses) / len(self.data.train)}
             if len(valid := self.data.valid):
-                losses = np.concatenate([each.valid_losses for each in tallies])
-                scores["valid_loss"] = exact.mean(losses, valid.weights)
-                z = np.concatenate([each.valid_z for each in tallies])
-                others = metrics.scores(self.plan.network, z, valid.y, self.data.target_scale, valid.weights)
-                scores |= {f"valid_{name}": value for name, value in others.items()}
+                network, scale = self.plan.network, self.data.target_scale
+                scores |= validation_scores(network, Validation.of(tallies), valid.y, valid.weights, scale)
         return scores if tally.finite and all(map(math.isfinite, scores.values())) else {}
 
     def _judge(self, scores: Scores, epoch: int) -> Progress:

@@ -12,12 +12,13 @@ engine: cpu
 
 train:
   epochs: auto
+  updates: auto
   batch_size: auto
   shuffle: true
   dtype: float32
   reduction: mean
   target_loss: null
-  patience: null
+  patience: auto
   shards: auto
   class_weight: null
 

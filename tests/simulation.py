@@ -47,7 +47,11 @@ class SimulatedExecutor:
         place = self.choose(len(self.running))
         task, stream = self.running[place]
         has_died = self.reported in self.deaths
-        report = Report(task.trial, done=True, error="a worker died", worker_lost=True) if has_died else next(stream)
+        report = (
+            Report(task.trial, task.fold, done=True, error="a worker died", worker_lost=True)
+            if has_died
+            else next(stream)
+        )
         self.epochs_trained += len(report.curve)
         if report.done:
             del self.running[place]
@@ -60,7 +64,7 @@ class Unseen:
     def say(self, *_):
         pass
 
-    see = see_data = warm_up = say
+    see = see_epochs = see_data = warm_up = say
 
     def watching(self, *_):
         return nullcontext()
@@ -100,7 +104,7 @@ def everything(folder):
         curves = job.curves(job.history.trials.keys())
     trials = [replace(trial, train_seconds=0) for trial in result.trials]
     weights = {path.parent.name: path.read_bytes() for path in folder.path.glob("trials/*/weights.safetensors")}
-    return trials, result.best.trial, result.rankings, dict(curves), weights
+    return trials, result.best.trial, result.rankings, result.ensemble, result.metrics, dict(curves), weights
 
 
 def main():

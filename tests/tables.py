@@ -32,7 +32,7 @@ def customers(rows=400):
 
 
 def load(path, target="churn", **settings):
-    config = Data(name="file", path=str(path), target=target, **{"scale_target": True} | settings)
+    config = Data(name="file", path=str(path), target=target, **{"scale_target": True, "folds": 1} | settings)
     return Loader().prepare(config, "float64")
 
 

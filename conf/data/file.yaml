@@ -4,7 +4,8 @@ path: null
 target: null
 weight: null
 task: auto
-valid_fraction: 0.15
+folds: auto
+valid_fraction: auto
 test_fraction: 0.15
 valid_path: null
 test_path: null

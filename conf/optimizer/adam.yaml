@@ -1,9 +1,9 @@
 name: adam
-lr: 0.003
-l1: 0
+lr: auto
+l1: auto
 l2: 0
 weight_decay: auto
 schedule: cosine
 beta1: 0.9
-beta2: 0.999
+beta2: auto
 epsilon: 1.0e-8

@@ -1,6 +1,8 @@
 space: {}  # key: an expression in Hydra's sweep grammar. With none, a default space is searched
-method: auto  # grid for lists and ranges, tpe if there is an interval
+method: auto  # grid for lists and ranges, tpe if there is an interval, local for the default space
 trials: auto
+minutes: null
+ensemble: auto
 wave: 12
 seed: 0
 halving: auto

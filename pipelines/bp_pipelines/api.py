@@ -61,7 +61,15 @@ def open_catalog(config: Config, quiet: bool = False) -> "Catalog":
 def new_spec(request: Request, kind: Kind) -> tuple[Spec, Config]:
     config, space = build_space(request, sweeping=kind == "sweep")
     command = request.train_command()
-    spec = Spec(kind=kind, space=space, sweep=config.sweep, defaults=DEFAULTS, command=command, provenance=provenance())
+    spec = Spec(
+        kind=kind,
+        space=space,
+        sweep=config.sweep,
+        defaults=DEFAULTS,
+        command=command,
+        provenance=provenance(),
+        spares_first_setting=config.sweep.minutes is not None,
+    )
     return spec, config
 
 
@@ -98,27 +106,38 @@ def sweep(
 
 
 def load_model(run: str = "last", *overrides: Overrides) -> "Predictor":
-    """A finished run's or trial's model, or a sweep's winner's. `overrides` are `tracking.*`."""
+    """A finished run's or trial's model, or a sweep's ensemble or else its winner. `overrides` are `tracking.*`."""
     return open_catalog(settings_only(_flat(overrides), ["tracking"])).predictor(run)
 
 
-def _already_over(run: str, config: Config, quiet: bool) -> Result:
+def _resume_finished(run: str, config: Config, quiet: bool) -> Result:
     catalog = open_catalog(config, quiet)
-    result = catalog.result(catalog.find(run))
+    result = catalog.result(found := catalog.find(run))
     if not result.status.has_ended:
         raise InputError(
             f"{result.run_id} is {result.status}, but not in outputs/ here: resume it where it was started"
         )
-    say(f"{result.run_id} is already {result.status}: there is nothing to resume", quiet)
+    if "trials" in config.sweep.model_fields_set:
+        from bp_pipelines.jobs.extension import reopen
+
+        beside = config.tracking.model_copy(update={"experiment": catalog.experiment_of(found.info.run_id)})
+        config = config.model_copy(update={"tracking": beside})
+        if job := reopen(catalog, found, config):
+            return _drive(job, config, quiet)
+    hint = ". A higher sweep.trials extends a search" if isinstance(result, SweepResult) else ""
+    say(f"{result.run_id} is already {result.status}: there is nothing to resume{hint}", quiet)
     return result
 
 
 def resume(run: str = "last", *overrides: Overrides, quiet: bool = False) -> Result:
-    """`bp resume`. `overrides` are `cluster.*` and `tracking.*`; without them, the job goes on as it was started."""
-    texts = _flat(overrides)
-    given, folders = settings_only(texts, ["cluster", "tracking"]), recovery.matching(run)
+    """`bp resume`. `overrides` are `cluster.*`, `tracking.*`, `sweep.trials` and `sweep.minutes`.
+
+    Without them, the job goes on as it was started. A higher `sweep.trials` also extends a finished search.
+    """
+    texts, allowed = _flat(overrides), ["cluster", "tracking", "sweep.trials", "sweep.minutes"]
+    given, folders = settings_only(texts, allowed), recovery.matching(run)
     if not folders:
-        return _already_over(run, given, quiet)
+        return _resume_finished(run, given, quiet)
     if len(folders) > 1 and run != "last":
         raise InputError(f"{run} starts the ids of several unfinished runs: give more of it")
     job = recovery.open_first_free(folders, run)
@@ -127,8 +146,12 @@ def resume(run: str = "last", *overrides: Overrides, quiet: bool = False) -> Res
         if not tracking and "uri" not in given.tracking.model_fields_set:
             raise InputError(f"no password is stored, so give it again: tracking.uri={job.header.tracking.uri}")
         stored = {"cluster": job.header.cluster.model_dump(), "tracking": (tracking or given.tracking).model_dump()}
-        config = settings_only(texts, ["cluster", "tracking"], escaped(stored))
+        config = settings_only(texts, allowed, escaped(stored))
         recovery.mark_abandoned(given.tracking, partial(say, quiet=quiet))
+        if config.sweep.model_fields_set and (
+            job.history.winner or job.history.cuts.keys() - range(job.spec.earlier.waves)
+        ):
+            raise InputError(f"{job.folder.name} has ended its search: finish it with bp resume, and then extend it")
         job.remember_settings(config)
     except BaseException:
         job.close()

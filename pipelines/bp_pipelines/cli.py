@@ -13,10 +13,10 @@ from bp.version import __version__
 from bp_pipelines.errors import InputError, JobError, interrupts_unwrapped, paths_explained, suggest
 
 _COMMANDS = {
-    "train": "train one network",
-    "sweep": "train many, and pick the best",
+    "train": "train one model",
+    "sweep": "train many, and combine the best",
     "predict": "predict each row of a file",
-    "resume": "finish an interrupted run or sweep",
+    "resume": "finish an interrupted run or sweep, or extend a search",
     "reproduce": "run it again from what MLflow holds, and compare hashes",
     "runs": "list recent runs and sweeps, or one sweep's ranking",
     "export": "write a run's weights as .safetensors",

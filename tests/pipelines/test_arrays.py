@@ -35,7 +35,7 @@ def test_the_digits_are_scikit_learns():
 def test_scaling_is_fitted_on_training_rows_alone(tmp_path):
     rng = np.random.default_rng(0)
     np.savez(tmp_path / "a.npz", x=np.c_[rng.normal(5, 3, 100), np.full(100, 0.1)], y=rng.normal(9, 2, (100, 2)))
-    data = load(tmp_path / "a.npz").dataset()
+    data = load(tmp_path / "a.npz", scale="standard").dataset()
     np.testing.assert_allclose([data.train.x.mean(axis=0), data.train.y.mean(axis=0)], 0, atol=1e-12)
     np.testing.assert_allclose([data.train.x.std(axis=0), data.train.y.std(axis=0)], [[1, 0], [1, 1]], atol=1e-12)
     assert abs(data.valid.x[:, 0].mean()) > 1e-3
@@ -70,3 +70,14 @@ def test_a_bad_npz_is_explained(tmp_path, content, expected):
     np.savez(tmp_path / "a.npz", **content)
     with pytest.raises(InputError, match=expected):
         load(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(("largest", "scale"), [(1, "shared"), (1e6, "guarded")])
+def test_a_column_that_is_nearly_always_zero_is_not_blown_up(tmp_path, largest, scale):
+    x = np.random.default_rng(0).random((2000, 6)) * [1, 1, 1, 1, 1, largest]
+    x[:, 0] *= np.arange(2000) % 100 == 0
+    np.savez(tmp_path / "a.npz", x=x, y=np.arange(2000) % 2)
+    data = load(tmp_path / "a.npz")
+    assert data.config.scale == scale
+    assert np.abs(data.rows("train").x).max() < 4
+    assert data.rows("train").x[:, 1:].std(axis=0).min() > 0.9

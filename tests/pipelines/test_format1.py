@@ -34,7 +34,7 @@ def test_a_stored_run_predicts_and_is_reproduced(project):
 
 def test_a_stored_checkpoint_is_resumed(project):
     job = shutil.copytree(FORMAT1 / "job", project.folder / "outputs" / "20260101-000000-00000000")
-    stored = checkpoints.latest(job / "checkpoints" / "0", up_to_epoch=10**6)
+    stored = checkpoints.latest(job / "checkpoints" / "0", up_to_epoch=10**6).state
     result = bp_pipelines.resume("last", f"tracking.uri={project.uri}")
     assert (result.status, result.last_weights_sha256) == ("finished", EXPECTED["resumed_last_weights_sha256"])
     assert result.train_seconds > stored.progress.seconds > 0

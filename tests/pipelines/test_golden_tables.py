@@ -11,7 +11,7 @@ from tests import golden
 
 TABLE = Path(__file__).parents[1] / "fixtures" / "format1" / "rows.csv"
 USUAL = {"name": "file", "path": str(TABLE), "target": "churn", "scale": "quantile", "bins": 8, "scale_target": True}
-USUAL |= {"lookup": False}
+USUAL |= {"lookup": False, "folds": 1}
 CASES = {
     "ramps": {},
     "no ramps": {"bins": 0},

@@ -13,6 +13,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import psutil
+import pyarrow as pa
 import pytest
 from sklearn.metrics import log_loss
 
@@ -21,7 +22,7 @@ import bp_pipelines
 from bp_pipelines import cli
 from bp_pipelines.inference.predictor import Predictor
 from tests.project import OLDER_PROCESSOR, free_port, needs_an_older_processor, wait_for
-from tests.tables import customers
+from tests.tables import customers, least_squares_model, load
 
 ROWS = customers(600)
 NEW = ROWS[500:].reset_index(drop=True)
@@ -132,7 +133,10 @@ def test_a_model_of_several_members_predicts_their_weighted_mean(trained):
         first = bp_pipelines.load_model(trained[1]["run_id"])
         bp_pipelines.train("data.bins=0", "data.ignore=[income]", "train.epochs=2", data=TRAIN[2], target="churn")
         second = bp_pipelines.load_model()
-    both = Predictor([replace(second.members[0], weight=0.25), replace(first.members[0], weight=0.75)]).predict(NEW)
+    shares = ((second, 0.25), (first, 0.75))
+    both = Predictor(
+        [replace(each, weight=each.weight * share) for model, share in shares for each in model.members]
+    ).predict(NEW)
     mean = 0.25 * second.predict(NEW).probability_yes + 0.75 * first.predict(NEW).probability_yes
     np.testing.assert_allclose(both.probability_yes, mean)
     assert (both.prediction == "yes").tolist() == (mean > 0.5).tolist()
@@ -196,3 +200,13 @@ def test_models_of_arrays_and_of_headerless_files(project, capsys):
         bp_pipelines.load_model().predict(pd.read_csv("bare.csv", header=None)[500:]).reset_index(drop=True),
     )
     assert pd.read_csv("out.csv").prediction.between(0, 100_000).all()
+
+
+def test_rarer_kinds_of_pandas_column_are_read_as_their_text(save):
+    frame = customers()[["joined", "city", "income"]]
+    model = least_squares_model(load(save(frame), "income"))
+    cities = pd.arrays.ArrowExtensionArray(pa.array(frame.city).dictionary_encode())
+    dressed = frame.assign(city=cities, joined=frame.joined.dt.to_period("D"))
+    pd.testing.assert_frame_equal(model.predict(dressed), model.predict(frame))
+    with pytest.warns(UserWarning, match="did not see"):
+        model.predict(frame[:1].assign(city=pd.Series(["\ud800"], dtype=object)))

@@ -11,7 +11,7 @@ import bp
 import bp_pipelines
 from bp import metrics
 from bp_pipelines.errors import InputError
-from tests.tables import customers, load
+from tests.tables import arrays, customers, least_squares_model, load
 
 WEIGHED = customers().assign(people=lambda frame: np.where(frame.churn == "yes", 1, frame.visits % 3 * 4))
 
@@ -70,8 +70,21 @@ def test_a_bad_weight_is_named(save, cell, problem):
         load(save(frame), weight="people")
 
 
+def test_rows_of_weight_zero_change_nothing(save):
+    junk = WEIGHED.assign(income=WEIGHED.income.mask(WEIGHED.people == 0, 1e9))
+    with_junk, without = (load(save(each), "income", weight="people") for each in (junk, junk[junk.people > 0]))
+    assert arrays(with_junk) == arrays(without)
+
+
+def test_a_file_with_no_header_is_predicted_without_its_weights(save):
+    frame = WEIGHED[["people", "visits", "balance", "income"]]
+    model = least_squares_model(load(save(frame.to_csv(index=False, header=False)), "4", weight="1"))
+    whole, inputs = (model.predict(each.to_numpy()) for each in (frame, frame[["visits", "balance"]]))
+    pd.testing.assert_frame_equal(whole, inputs)
+
+
 def test_weights_that_cannot_be_used_are_refused(save):
-    with pytest.raises(InputError, match="people is 0 in all 280 train rows"):
+    with pytest.raises(InputError, match="people is 0 in every row"):
         load(save(WEIGHED.assign(people=0)), weight="people")
     with pytest.raises(InputError, match="names the target"):
         load(save(WEIGHED), weight="churn")

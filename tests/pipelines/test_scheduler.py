@@ -31,10 +31,10 @@ def table(tmp_path_factory):
     return {"data": str(path), "target": "churn"}
 
 
-@pytest.fixture(scope="module")
-def new_search(tmp_path_factory, table):
+@pytest.fixture(scope="module", params=[["data.folds=1"], ["data.folds=3", "train.epochs=2"]], ids=["split", "folds"])
+def new_search(tmp_path_factory, table, request):
     """Makes copies of one search that has not begun."""
-    original = create(tmp_path_factory.mktemp("outputs"), *SEARCH, **table)
+    original = create(tmp_path_factory.mktemp("outputs"), *SEARCH, *request.param, **table)
     return lambda: JobFolder(shutil.copytree(original.path, tmp_path_factory.mktemp("outputs") / original.name))
 
 
@@ -44,11 +44,11 @@ def undisturbed(new_search):
     result = carry_on(folder, executor)
     assert executor.reported >= REPORTS
     assert {trial.status for trial in result.trials} == {"finished", "pruned"}
-    assert {trial.params["model.dropout"] for trial in result.trials} == {0.1, 0.35}
+    assert len({trial.params["model.dropout"] for trial in result.trials}) == 2  # so the defaults matter
     return everything(folder)
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.data())
 def test_no_order_of_completions_and_no_death_changes_anything(new_search, undisturbed, data):
     folder = new_search()
@@ -63,7 +63,7 @@ def test_no_order_of_completions_and_no_death_changes_anything(new_search, undis
     assert everything(folder) == undisturbed
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.data())
 def test_damage_to_any_file_of_a_job_is_redone_to_the_same_result(new_search, undisturbed, data):
     folder = new_search()
@@ -128,7 +128,7 @@ def test_a_resumed_job_guesses_nothing_again_and_keeps_the_defaults_it_began_wit
 
 def test_a_job_stores_every_key_so_that_no_later_default_reaches_it(tmp_path):
     (base,) = api.new_spec(api.Request(["~optimizer"]), "run")[0].space.bases.values()
-    assert (base["data"].keys(), base["optimizer"]["lr"]) == (Data.model_fields.keys(), 0.003)
+    assert (base["data"].keys(), base["optimizer"]["beta1"]) == (Data.model_fields.keys(), 0.9)
 
 
 def test_a_sweep_over_splits_parses_once_and_holds_few_data_sets(tmp_path, table, monkeypatch):

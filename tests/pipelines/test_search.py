@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import bp_pipelines
 from bp_pipelines.config.request import Request, build_space
 from bp_pipelines.config.space import Axis
 from bp_pipelines.reporting import explanation
@@ -20,7 +21,7 @@ from tests.tables import customers
 TPE = [
     *("sweep", "--data", "rows.csv", "--target", "churn", "optimizer=sgd,adam", "model.depth=range(1,3)"),
     *("model.width=tag(log,int(interval(4,32)))", "optimizer.lr=tag(log,interval(0.001,0.1))", "train.epochs=9"),
-    *("sweep.trials=18", "sweep.wave=9"),
+    *("sweep.trials=18", "sweep.wave=9", "data.folds=1"),
 ]
 ALONE = ["cluster.parallel_trials=1", "model.hidden=[8]"]
 
@@ -62,7 +63,7 @@ def test_the_parent_explains_the_winner(searched):
     assert "confusion_matrix.png" in project.artifacts(best["run_id"])
     assert parent.data.params["optimizer.lr"] == str(best["params"]["optimizer.lr"])
     assert parent.data.metrics["test_auc"] == best["metrics"]["test_auc"]
-    assert [f"models:/{output.model_id}" for output in parent.outputs.model_outputs] == [best["model_uri"]]
+    assert [f"models:/{output.model_id}" for output in parent.outputs.model_outputs] == [sweep["model_uri"]]
     ranking = pd.read_csv(project.mlflow.download_artifacts(sweep["run_id"], "ranking.csv"))
     assert (len(ranking), ranking.trial[0]) == (18, best["trial"])
     assert ranking.status.tolist() == ["finished"] * 2 + ["pruned"] * 16
@@ -78,13 +79,27 @@ def test_a_sweep_and_a_pruned_trial_are_reproduced_from_another_folder(searched,
     assert outcome(elsewhere.json("reproduce", pruned["run_id"], store)) == outcome(pruned)
 
 
-def test_with_no_space_the_default_config_is_the_first_trial_of_a_default_search(tmp_path):
-    customers().to_csv(tmp_path / "rows.csv", index=False)
-    fixed, table = ["train.epochs=2", "model.dropout=0.2"], {"data": str(tmp_path / "rows.csv"), "target": "income"}
-    sweep = simulate(tmp_path, "sweep.trials=4", *fixed, **table)
-    swept = ["data.bins", "model.depth", "model.width", "optimizer.lr", "optimizer.weight_decay"]
-    assert list(sweep.trials[1].varied) == swept
-    assert sweep.trials[0].params == simulate(tmp_path, *fixed, kind="run", **table).params
+def test_the_default_search_tries_the_config_then_a_portfolio_and_then_near_the_best(tmp_path):
+    customers(100).to_csv(tmp_path / "rows.csv", index=False)
+    fixed, table = ["train.epochs=1", "model.dropout=0.2"], {"data": str(tmp_path / "rows.csv"), "target": "income"}
+    trials = simulate(tmp_path, "sweep.trials=18", *fixed, **table).trials
+    assert trials[0].params == simulate(tmp_path, *fixed, kind="run", **table).params
+    assert not {"model.dropout", "train.updates"} & trials[1].varied.keys()
+    assert [] in [trial.params["model.hidden"] for trial in trials[:12]]
+    assert [len(trial.folds) for trial in trials[:12]] == [5] * 12
+    assert (
+        sorted((len(trial.folds), trial.status) for trial in trials[12:]) == [(2, "pruned")] * 4 + [(5, "finished")] * 2
+    )
+    best = sorted(trials[:12], key=lambda trial: trial.metrics["valid_loss"])[0]
+    assert sum(best.varied[key] == value for key, value in trials[12].varied.items()) >= 2
+
+
+def test_a_trial_that_was_pruned_on_its_first_folds_is_reproduced_and_predicts(project):
+    customers(100).to_csv("rows.csv", index=False)
+    grid = ["optimizer.lr=1e-6,0.01", "sweep.halving=true", "sweep.rungs=[0.4]", "train.epochs=3", *ALONE]
+    pruned = bp_pipelines.sweep(grid, data="rows.csv", target="churn", quiet=True).trials[0]
+    assert (pruned.status, pruned.epochs, len(bp_pipelines.load_model(pruned.run_id).members)) == ("pruned", 3, 2)
+    assert bp_pipelines.reproduce(pruned.run_id, quiet=True).identical
 
 
 def test_different_losses_rank_by_accuracy_and_different_rows_name_no_winner(project):

@@ -278,7 +278,15 @@ def test_a_target_with_a_unit_is_a_number(save):
 
 def test_a_column_with_thousands_of_levels_is_learnt(project, save):
     rng = np.random.default_rng(0)
-    shops, effects = rng.integers(2000, size=40_000), rng.normal(size=2000)
-    path = save(pd.DataFrame({"shop": [f"shop {n}" for n in shops], "y": effects[shops] + rng.normal(0, 0.1, 40_000)}))
-    run = project.untracked("run", f"data.path={path}", "data.target=y", "train.epochs=4", "model.hidden=[32]")
+    shops, effects = rng.integers(2000, size=14_000), rng.normal(size=2000)
+    path = save(pd.DataFrame({"shop": [f"shop {n}" for n in shops], "y": effects[shops] + rng.normal(0, 0.1, 14_000)}))
+    run = project.untracked("run", f"data.path={path}", "data.target=y", "model.hidden=[32]")
     assert run["metrics"]["test_r2"] > 0.8
+
+
+@pytest.mark.parametrize("column", ["balance", "income"])
+def test_numbers_too_large_to_compute_with_are_named_and_tiny_ones_are_taken(save, column):
+    huge = CLEAN.assign(**{column: CLEAN[column].mask(CLEAN.index == 3, 1.7976931348623157e308)})
+    with pytest.raises(InputError, match="too large to compute with"):
+        load(save(huge), "income")
+    assert list(describe(load(save(CLEAN.assign(**{column: CLEAN[column] * 1e-300})), "income")))

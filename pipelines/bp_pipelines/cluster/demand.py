@@ -21,24 +21,29 @@ class Demand:
     """Taken over all of a job's trials."""
 
     trials: int = 0  # the most that could run at once
+    folds: int = 1  # of each
     shards: int = 1
     gpu: bool = False
+    uses_numpy: bool = False
     compiled: frozenset[str] = frozenset()  # the dtypes that the cpu engine is wanted for
     useful_threads: int = 1
     parameters: int = 0
     memory: int = 0  # bytes for one worker, with its data
 
-    def including(self, plan: Plan, rows: int, cells: int) -> "Demand":
+    def including(self, plan: Plan, rows: int, cells: int, folds: int) -> "Demand":
         network, batch = plan.network, min(plan.batch_size, rows)
         multiplied = network.size - (network.widths[0] - cells) * network.widths[1]
         return replace(
             self,
+            folds=max(self.folds, folds),
+            uses_numpy=self.uses_numpy or plan.engine == "numpy",
             shards=max(self.shards, plan.shards),
             gpu=self.gpu or plan.engine == "gpu",
             compiled=self.compiled | ({plan.dtype} if plan.engine == "cpu" else set()),
             useful_threads=max(self.useful_threads, batch * multiplied // _WORK_FOR_A_THREAD * (plan.engine == "cpu")),
             parameters=max(self.parameters, network.size),
-            memory=max(self.memory, plan.bytes_needed(rows, cells)),
+            # A fold's rows are a copy.
+            memory=max(self.memory, plan.bytes_needed(rows * min(folds, 2), cells)),
         )
 
     def too_large(self, available: float, where: str) -> InputError:
@@ -95,7 +100,7 @@ def group_shape(cluster: Cluster, demand: Demand, say: Callable[[str], None]) ->
     workers = min(cluster.workers, demand.shards)
     if workers < cluster.workers:
         say(f"using {workers} of the {cluster.workers} workers asked for, since train.shards is {workers}")
-    most = min(demand.trials, math.inf if cluster.parallel_trials == "auto" else cluster.parallel_trials)
+    most = min(demand.trials * demand.folds, math.inf if cluster.parallel_trials == "auto" else cluster.parallel_trials)
     threads = 1 if cluster.threads == "auto" else cluster.threads
     shape = GroupShape(
         workers, threads, _gpus_for_each_worker(cluster, demand), most, cluster.threads != "auto", demand

@@ -131,24 +131,26 @@ class ThreadedExecutor(ABC):
                 if self._closing.is_set():
                     return False
         except (GroupLost, GroupBroken) as error:
-            self._reports.put(Report(task.trial, done=True, error=str(error), worker_lost=isinstance(error, GroupLost)))
+            self._reports.put(
+                Report(task.trial, task.fold, done=True, error=str(error), worker_lost=isinstance(error, GroupLost))
+            )
             return False
         except Exception as error:
-            self._reports.put(Report(task.trial, done=True, error=brief(error)))
+            self._reports.put(Report(task.trial, task.fold, done=True, error=brief(error)))
         return True
 
 
 class InProcessExecutor(ThreadedExecutor):
-    """A job with one worker needs no Ray, and has the same result without it."""
+    """A job with one worker, or one run's folds on threads, needs no Ray and has the same result without it."""
 
     closing_seconds = 0.2  # an epoch in progress is left to end by itself
 
-    def __init__(self, threads: int, wait_seconds: float, say: Callable[[str], None]) -> None:
+    def __init__(self, groups: int, threads: int, wait_seconds: float, say: Callable[[str], None]) -> None:
         super().__init__(wait_seconds, say)
-        self._engine_threads = threads
+        self._groups, self._engine_threads = groups, threads
 
     def capacity(self) -> int:
-        return 1
+        return self._groups
 
     def share(self, data: Dataset) -> Dataset:
         return data

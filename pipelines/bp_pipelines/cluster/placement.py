@@ -16,8 +16,10 @@ def open_executor(cluster: Cluster, demand: Demand, say: Callable[[str], None]) 
     if is_local:
         for dtype in demand.compiled:
             library.machine_code(dtype)  # compiled here and not in a worker, so that the user hears of the wait
-    if is_local and shape.workers == shape.most == 1:
-        with closing(InProcessExecutor(shape.threads, cluster.wait_seconds, say)) as in_process:
+    if is_local and shape.workers == 1 and (shape.most == 1 or demand.trials == 1):
+        # The compiled engine runs outside Python's lock. The others share settings, or a device, with the process.
+        groups = 1 if demand.gpu or demand.uses_numpy else int(shape.most)
+        with closing(InProcessExecutor(groups, shape.threads, cluster.wait_seconds, say)) as in_process:
             yield in_process
         return
     with connect(cluster.address, shape, say) as is_private:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from bp.engines.interface import AllReduce
 from bp.problem import Dataset, Plan
-from bp.training import Scores, State, Trainer, initial_state
+from bp.training import Scores, State, Trainer, Validation, initial_state
 
 REPORT_SECONDS = 1.0
 
@@ -15,6 +15,7 @@ REPORT_SECONDS = 1.0
 @dataclass(frozen=True)
 class Task:
     trial: int
+    fold: int  # 0 if the data has no folds
     plan: Plan
     state: State | None  # None starts from the plan's initial weights
     until: int | None  # a rung's epoch
@@ -24,9 +25,11 @@ class Task:
 @dataclass(frozen=True)
 class Report:
     trial: int
+    fold: int
     first_epoch: int = 1
     curve: list[Scores] = field(default_factory=list)
     state: State | None = None
+    validation: Validation | None = None  # of the kept weights, once it has stopped
     hosts: list[str] = field(default_factory=list)  # of each worker, by rank
     platform: str | None = None
     done: bool = False
@@ -37,8 +40,9 @@ class Report:
 def perform(task: Task, data: Dataset, all_reduce: AllReduce | None, threads: int) -> Iterator[Report]:
     speaks = all_reduce is None or all_reduce.rank == 0
     if speaks:
-        yield Report(task.trial)  # from here on, a death counts against the trial
-    trainer = Trainer(task.plan, data, task.state or initial_state(task.plan), all_reduce, threads)
+        yield Report(task.trial, task.fold)  # from here on, a death counts against the trial
+    plan, data = task.plan.for_fold(task.fold), data.fold(task.fold)
+    trainer = Trainer(plan, data, task.state or initial_state(plan), all_reduce, threads)
     hosts = all_reduce.share(socket.gethostname()) if all_reduce else [socket.gethostname()]
     reported = saved = time.monotonic()
     first, curve = trainer.progress.epoch + 1, []
@@ -49,7 +53,10 @@ def perform(task: Task, data: Dataset, all_reduce: AllReduce | None, threads: in
         now = time.monotonic()
         if now - reported >= min(REPORT_SECONDS, task.checkpoint_seconds) and not trainer.progress.stopped_by:
             state = trainer.state() if now - saved >= task.checkpoint_seconds else None
-            yield Report(task.trial, first, curve, state)
+            yield Report(task.trial, task.fold, first, curve, state)
             first, curve, reported, saved = first + len(curve), [], now, now if state else saved
+    has_weights = trainer.progress.stopped_by not in (None, "diverged")
+    validation = trainer.validate_kept() if has_weights and len(data.valid) else None
     if speaks:
-        yield Report(task.trial, first, curve, trainer.state(), hosts, trainer.engine.platform, done=True)
+        state, platform = trainer.state(), trainer.engine.platform
+        yield Report(task.trial, task.fold, first, curve, state, validation, hosts, platform, done=True)

@@ -15,10 +15,17 @@ class Regularisation(Section):
     other_init: str
     most_decay: float
     decay_per_epoch: float | None  # lowers the weight decay on a long table, which has many updates in an epoch
+    lr: float = 0.003
+    l1: float = 0.0
+    beta2: float = 0.999
 
 
 class Defaults(Section):
     epochs: int
+    table_updates: int = 1  # a table gets more epochs, if it needs them to make this many updates
+    patience: float | None = None  # the share of those epochs after which a network that has not improved stops
+    folds: int = 1
+    most_rows_for_folds: int = 0
     batch_sizes: tuple[tuple[int, int], ...]  # (fewest training rows, batch size)
     shards: tuple[tuple[int, int], ...]  # (smallest batch size, shards)
 
@@ -30,7 +37,9 @@ class Defaults(Section):
     reads_like_format_1: bool  # which took more spellings for one level of a category
     table_scale: str
     array_scale: str
+    scale_of_alike_arrays: str | None = None  # whose columns have much the same range, as pixels do
     knots: int  # of the curve that takes a number to its normal score
+    recurrence: int = 10  # the rows that a level needs for an input of its own, in a long table
     rows_per_bin: int
     fewest_rows_for_bins: int
     most_bins: int
@@ -40,18 +49,30 @@ class Defaults(Section):
     ramps_for_any_table: int = 2048  # beyond these, `auto` gives a table no more ramps than it has training rows
     fewest_looked_up: int | None = None  # a column with fewer ramps or levels is faster as dense inputs
 
+    ensemble_candidates: int = 0  # the best trials, from which an ensemble is picked; with 0 there is none
+    ensemble_picks: int = 0
+    ensemble_trials: int = 0  # the most different ones among the picks
+
 
 DEFAULTS = Defaults(
     epochs=40,
+    table_updates=4500,
+    patience=0.5,
+    folds=5,
+    most_rows_for_folds=200_000,
     batch_sizes=((0, 32), (1000, 64), (2000, 128), (8000, 256)),
     shards=SHARDS_BY_BATCH_SIZE,
-    strong=Regularisation(dropout=0.35, relu_init="fan_in", other_init="fan_in", most_decay=2, decay_per_epoch=100),
+    strong=Regularisation(
+        dropout=0.15, relu_init="fan_in", other_init="fan_in", most_decay=0.2, decay_per_epoch=10, lr=0.005, l1=0.1
+    ),
     mild=Regularisation(dropout=0.1, relu_init="he", other_init="glorot", most_decay=0.01, decay_per_epoch=None),
     very_few_rows=500,
     reads_like_format_1=False,
     table_scale="quantile",
-    array_scale="standard",
+    array_scale="guarded",
+    scale_of_alike_arrays="shared",
     knots=128,
+    recurrence=2,
     rows_per_bin=64,
     fewest_rows_for_bins=256,
     most_bins=128,
@@ -59,4 +80,7 @@ DEFAULTS = Defaults(
     most_ramp_cells=None,
     ramps_for_any_table=2048,
     fewest_looked_up=5,
+    ensemble_candidates=40,
+    ensemble_picks=25,
+    ensemble_trials=10,
 )

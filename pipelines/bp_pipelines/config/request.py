@@ -11,20 +11,14 @@ from typing import Any, cast
 from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override, RangeSweep
 
 from bp_pipelines.config.composition import Composer, check_key, filled_in, resolve, with_values
+from bp_pipelines.config.default_space import default_space
 from bp_pipelines.config.overrides import literal, parse, render
-from bp_pipelines.config.schema import MAX_TRIALS, Config, RunConfig, Sweep, flatten, holds_arrays, validate
-from bp_pipelines.config.space import Axis, Space
+from bp_pipelines.config.schema import MAX_TRIALS, Config, RunConfig, Sweep, flatten, validate
+from bp_pipelines.config.space import Axis, Point, Space
 from bp_pipelines.errors import InputError, paths_explained
 from bp_pipelines.storage import Json
 
-DEFAULT_SPACE = {
-    "data.bins": "0,16,48,128",
-    "model.depth": "1,2,3",
-    "model.width": "64,128,256",
-    "model.dropout": "interval(0, 0.5)",
-    "optimizer.lr": "tag(log, interval(0.001, 0.01))",
-    "optimizer.weight_decay": "tag(log, interval(0.01, 2))",
-}
+_RUNGS_OF_THE_DEFAULT_SPACE = (0.4,)
 _OUTSIDE_A_RUN = ("cluster", "tracking", "sweep")
 
 
@@ -93,17 +87,10 @@ def _from_yaml(space: Json) -> Iterator[Override]:
         yield parse(f"{key}={expression if isinstance(expression, str) else render(expression)}")
 
 
-def _default_space(config: Config, given: set[str]) -> Json:
-    usual = RunConfig().params()
-    given = given | {key for key, value in config.params().items() if usual.get(key) != value}  # as by an experiment
-    unsuited = {"data.bins"} if holds_arrays(config.data) or config.data.scale == "none" else set()
-    unsuited |= {"model.depth", "model.width"} if "model.hidden" in given else set()
-    return {key: values for key, values in DEFAULT_SPACE.items() if key not in unsuited | given}
-
-
 def _settled(sweep: Sweep, space: Space) -> Sweep:
     intervals = [axis.key for axis in space.axes if axis.interval]
-    method = ("tpe" if intervals else "grid") if sweep.method == "auto" else sweep.method
+    usual = "local" if space.is_default and space.axes else "tpe" if intervals else "grid"
+    method = usual if sweep.method == "auto" else sweep.method
     if method == "grid":
         if intervals:
             raise InputError(
@@ -113,9 +100,9 @@ def _settled(sweep: Sweep, space: Space) -> Sweep:
             raise InputError("a grid runs every point, so sweep.trials needs sweep.method=random or tpe")
         _check_size(space.size * sweep.repeats)
     trials = (space.size if method == "grid" else 36) if sweep.trials == "auto" else sweep.trials
-    # The default space includes high weight decays. Such trials score badly in their early epochs and best at the
-    # end, so pruning would drop the best of them.
-    halving = (method != "grid" and not space.is_default) if sweep.halving == "auto" else sweep.halving
+    halving = method != "grid" if sweep.halving == "auto" and not space.is_default else sweep.halving
+    if halving == "auto" and "rungs" not in sweep.model_fields_set:  # it stays `auto`: trials with folds are pruned
+        sweep = sweep.model_copy(update={"rungs": _RUNGS_OF_THE_DEFAULT_SPACE})
     return sweep.model_copy(update={"space": {}, "method": method, "trials": trials, "halving": halving})
 
 
@@ -138,9 +125,11 @@ def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
     first = compose([axis.values[0] for axis in groups()])
     config = validate(Config, resolve(with_values(first, {a.key: a.corners[0] for a in axes if not a.is_group})))
     is_default = sweeping and not axes and not config.sweep.space
+    portfolio: tuple[Point, ...] = ()
     if sweeping:
         given = {override.key_or_group for override in overrides}
-        in_yaml = _from_yaml(_default_space(config, given) if is_default else config.sweep.space)
+        written, portfolio = default_space(config, given) if is_default else (config.sweep.space, ())
+        in_yaml = _from_yaml(written)
         axes = [axis for axis in (_axis(override, composer) for override in in_yaml) if axis.key not in given] + axes
 
     bases = {}
@@ -148,5 +137,5 @@ def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
         tree = compose(choices) if choices else first
         given_values = {key: value for key, value in tree.items() if key not in _OUTSIDE_A_RUN}
         bases[json.dumps(choices)] = filled_in(given_values, RunConfig().model_dump(mode="json"))
-    space = Space(axes=tuple(axes), bases=bases, folder=str(Path.cwd()), is_default=is_default)
+    space = Space(axes=tuple(axes), bases=bases, folder=str(Path.cwd()), is_default=is_default, portfolio=portfolio)
     return config.model_copy(update={"sweep": _settled(config.sweep if sweeping else Sweep(), space)}), space

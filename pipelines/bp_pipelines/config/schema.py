@@ -59,6 +59,12 @@ def _date_format(pattern: str) -> str:
     return pattern
 
 
+def _can_be_an_output(name: str) -> str:
+    if name in ACTIVATIONS.keys() - OUTPUTS.keys():
+        raise ValueError("it dips before it rises, so it cannot be an output")
+    return name
+
+
 def _rising(shares: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(sorted(set(shares)))
 
@@ -90,14 +96,15 @@ class Data(Section):
     target: Text | None = None
     weight: Text | None = None
     task: Annotated[str, one_of("auto", "classification", "regression")] = "auto"
-    valid_fraction: Fraction = 0.15
+    folds: Annotated[Count, Field(le=100)] | Auto = "auto"
+    valid_fraction: Fraction | Auto = "auto"
     test_fraction: Fraction = 0.15
     valid_path: FilePath | None = None
     test_path: FilePath | None = None
     seed: Natural = 0
     split_by_time: Text | None = None
     split_by_group: Text | None = None
-    scale: Annotated[str, one_of("auto", "quantile", "standard", "shared", "none")] = "auto"
+    scale: Annotated[str, one_of("auto", "quantile", "standard", "guarded", "shared", "none")] = "auto"
     scale_target: Flag | Auto = "auto"
     bins: Natural | Auto = "auto"
     max_categories: Count = 10_000
@@ -133,7 +140,7 @@ class Model(Section):
     depth: Annotated[Natural, Field(le=1000)] | None = None
     width: Count | None = None
     activation: Annotated[str, one_of(*ACTIVATIONS)] = "relu"
-    output: Annotated[str, one_of("auto", "softmax", *OUTPUTS)] = "auto"
+    output: Annotated[str, AfterValidator(_can_be_an_output), one_of("auto", "softmax", *OUTPUTS)] = "auto"
     loss: Annotated[str, one_of("auto", *dict(LOSSES.keys()))] = "auto"
     dropout: Fraction | Auto = "auto"
     init: Annotated[str, one_of("auto", *INITS)] = "auto"
@@ -142,25 +149,26 @@ class Model(Section):
 
 class Optimizer(Section):
     name: Annotated[str, one_of(*NAMES)] = "adam"
-    lr: Positive = 0.003
-    l1: NonNegative = 0.0
+    lr: Positive | Auto = "auto"
+    l1: NonNegative | Auto = "auto"
     l2: NonNegative = 0.0
     momentum: Fraction = 0.0
     weight_decay: NonNegative | Auto = "auto"
     schedule: Annotated[str, one_of(*SCHEDULES)] = "cosine"
     beta1: Fraction = 0.9
-    beta2: Fraction = 0.999
+    beta2: Fraction | Auto = "auto"
     epsilon: Positive = 1e-8
 
 
 class Train(Section):
     epochs: Count | Auto = "auto"
+    updates: Count | Auto = "auto"  # the fewest that `epochs=auto` makes
     batch_size: Count | Auto = "auto"
     shuffle: Flag = True
     dtype: Annotated[str, one_of("float32", "float64")] = "float32"
     reduction: Annotated[str, one_of("mean", "sum")] = "mean"
     target_loss: NonNegative | None = None
-    patience: Count | None = None
+    patience: Count | Auto | None = "auto"
     shards: Annotated[Count, Field(le=1024)] | Auto = "auto"
     class_weight: tuple[Positive, ...] | dict[Text, Positive] | Literal["balanced"] | None = None
 
@@ -194,8 +202,10 @@ class Tracking(Section):
 
 class Sweep(Section):
     space: dict[str, Any] = Field(default_factory=dict)
-    method: Annotated[str, one_of("auto", "grid", "random", "tpe")] = "auto"
+    method: Annotated[str, one_of("auto", "grid", "random", "tpe", "local")] = "auto"
     trials: Annotated[Count, Field(le=MAX_TRIALS)] | Auto = "auto"
+    minutes: Positive | None = None
+    ensemble: Flag | Auto = "auto"
     wave: Count = 12
     seed: Natural = 0
     halving: Flag | Auto = "auto"
@@ -274,8 +284,18 @@ def check_combinations(config: RunConfig) -> None:
         raise InputError(f"data={data.name} has its own target: add --data FILE, or leave the target out")
     if data.split_by_time and data.split_by_group:
         raise InputError("data.split_by_time and data.split_by_group cannot both be set: choose one")
-    held_out = (0 if data.valid_path else data.valid_fraction) + (0 if data.test_path else data.test_fraction)
-    if held_out >= 1:
+    if data.folds not in ("auto", 1):
+        asked = {
+            "valid_fraction": data.valid_fraction not in ("auto", 0),
+            "valid_path": data.valid_path,
+            "split_by_time": data.split_by_time,
+        }
+        for key in filter(asked.get, asked):
+            raise InputError(
+                f"data.folds={data.folds} validates on every row in turn, so data.{key} needs data.folds=1"
+            )
+    held_out = 0 if data.valid_path or data.valid_fraction == "auto" else data.valid_fraction
+    if (held_out := held_out + (0 if data.test_path else data.test_fraction)) >= 1:
         raise InputError(f"data.valid_fraction and data.test_fraction add up to {held_out:g}: keep them below 1")
     try:
         choose_output(config.model.output, config.model.loss, classes=2)

@@ -1,5 +1,6 @@
 """Replacing each `auto` in a config with its value, from a job's stored defaults and a few facts about its data."""
 
+import math
 from typing import Any
 
 from bp.activations import ACTIVATIONS
@@ -7,7 +8,7 @@ from bp.network import choose_output
 from bp.optimizers import unused_settings
 from bp.shards import default_shards
 from bp_pipelines.config.defaults import Defaults, Regularisation
-from bp_pipelines.config.schema import Data, Model, RunConfig
+from bp_pipelines.config.schema import Data, Model, RunConfig, Train
 from bp_pipelines.errors import InputError
 
 # A setting without effect is given these values, so that equal runs have equal configs.
@@ -51,8 +52,20 @@ def _weight_decay(regularisation: Regularisation, batch_size: int, rows: int) ->
     return float(f"{min(regularisation.most_decay, regularisation.decay_per_epoch * batch_size / rows):.2g}")
 
 
-def settle(config: RunConfig, defaults: Defaults, rows: int, classes: int) -> RunConfig:
-    """`config.data` must be settled already. `rows` are the training rows, and `classes` is 0 for regression."""
+def _length(train: Train, defaults: Defaults, updates_per_epoch: int, is_validated_table: bool) -> dict[str, Any]:
+    """Given epochs are all trained. Otherwise a table gets enough for its updates, if validation can tell its peak."""
+    epochs, patience = train.epochs, None
+    if epochs == "auto":
+        epochs = max(
+            defaults.epochs,
+            -(-_or(train.updates, defaults.table_updates if is_validated_table else 1) // updates_per_epoch),
+        )
+        patience = math.ceil(defaults.patience * epochs) if defaults.patience and is_validated_table else None
+    return {"epochs": epochs, "updates": epochs * updates_per_epoch, "patience": _or(train.patience, patience)}
+
+
+def settle(config: RunConfig, defaults: Defaults, rows: int, classes: int, is_validated_table: bool) -> RunConfig:
+    """`config.data` must be settled already. `rows` are what one network learns from. A regression has 0 classes."""
     data, optimizer, train = config.data, config.optimizer, config.train
     overfits = bool(data.bins) or (data.scale == "quantile" and rows < defaults.very_few_rows)
     regularisation = defaults.strong if overfits else defaults.mild
@@ -60,13 +73,14 @@ def settle(config: RunConfig, defaults: Defaults, rows: int, classes: int) -> Ru
     sections = {
         "model": _model(config.model, regularisation, classes),
         "optimizer": {
+            **{name: _or(getattr(optimizer, name), getattr(regularisation, name)) for name in ("lr", "l1", "beta2")},
             "weight_decay": _or(optimizer.weight_decay, _weight_decay(regularisation, batch_size, rows)),
             **unused_settings(optimizer.name),
         },
         "train": {
             "batch_size": batch_size,
-            "epochs": _or(train.epochs, defaults.epochs),
             "shards": _or(train.shards, default_shards(batch_size, defaults.shards)),
+            **_length(train, defaults, -(-rows // batch_size), is_validated_table),
         },
     }
     settled = {name: getattr(config, name).model_copy(update=values) for name, values in sections.items()}

@@ -47,6 +47,11 @@ class Space(Section):
     bases: dict[str, Json]  # a composed tree for each combination of swept groups
     folder: str  # that relative paths start from
     is_default: bool = False  # then the config as it stands, the point {}, is tried first
+    portfolio: tuple[Point, ...] = ()  # and then these
+
+    @property
+    def first_points(self) -> list[Point]:
+        return [{}, *self.portfolio] if self.is_default else []
 
     @property
     def size(self) -> int:

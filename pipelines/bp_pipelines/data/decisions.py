@@ -34,6 +34,7 @@ def key_of(kind: Kind, config: Data) -> str:
     values |= {"missing": []} if config.missing == () else {}  # which is not the same as leaving it unset
     values |= {"scale": "none"} if config.scale == "none" else {}  # which keeps row counters
     values |= {"lookup": True} if kind == "encoder" and config.lookup is True else {}
+    values |= {"folds": config.folds} if kind != "reading" and config.folds not in ("auto", 1) else {}
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
 
 

@@ -9,16 +9,16 @@ import numpy as np
 from bp.arrays import HostArray
 from bp_pipelines.config.defaults import DEFAULTS, Defaults
 from bp_pipelines.config.schema import Data, holds_arrays
-from bp_pipelines.data import array_source, arrays, split
+from bp_pipelines.data import array_source, arrays, folds, split
 from bp_pipelines.data.decisions import Decisions, key_of
 from bp_pipelines.data.prepared import DataFacts, Files, Prepared
-from bp_pipelines.data.scaling import fit_scaling
+from bp_pipelines.data.scaling import fit_scaling, have_one_range
 from bp_pipelines.data.source import Source, check_size, existing
 from bp_pipelines.data.tables import fitting, table_source
 from bp_pipelines.data.tables.reading import Reading
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs, Target
-from bp_pipelines.storage import file_sha256
+from bp_pipelines.storage import Json, file_sha256
 
 # Only the latest few stay in memory, so that a sweep over many files or splits needs no more than one over a few.
 _SOURCES_HELD, _PREPARED_HELD = 2, 4
@@ -35,10 +35,19 @@ def data_files(config: Data) -> dict[str, Path]:
     return files | {key: existing(path) for key in ("valid_path", "test_path") if (path := getattr(config, key))}
 
 
+def _split(config: Data, source: Source) -> Json:
+    membership = split.membership(source, config)
+    training = split.rows_of(membership, "train")
+    return split.to_json(membership, None if config.folds == 1 else folds.assign(source, training, config))
+
+
 def _settled(config: Data, source: Source, rows: HostArray, defaults: Defaults) -> Data:
     is_table = source.reading is not None
-    scale = (defaults.table_scale if is_table else defaults.array_scale) if config.scale == "auto" else config.scale
-    if scale == ("shared" if is_table else "quantile"):
+    if (scale := config.scale) == "auto":
+        scale = defaults.table_scale if is_table else defaults.array_scale
+        if not is_table and defaults.scale_of_alike_arrays and have_one_range(source.main.x, rows):
+            scale = defaults.scale_of_alike_arrays
+    if scale in (("shared", "guarded") if is_table else ("quantile",)):
         raise InputError(
             f"data.scale={scale} is not for {'tables' if is_table else 'arrays'}: use auto, standard or none"
         )
@@ -60,7 +69,11 @@ def _fit(config: Data, source: Source, rows: HostArray, defaults: Defaults) -> E
         layout = source.reading.main.layout
         positions = [] if layout.has_header else layout.column_names
         inputs = TableInputs(
-            columns, layout.legacy_encoding, positions, defaults.fewest_looked_up if config.lookup else None
+            columns,
+            layout.legacy_encoding,
+            positions,
+            defaults.fewest_looked_up if config.lookup else None,
+            next(iter(source.reading.weight), None),
         )
     else:
         raise InputError("no column is left to learn from: each is constant, empty, an identifier or ignored")
@@ -83,8 +96,10 @@ class Loader:
         if config.name == "fashion_mnist":
             config = config.model_copy(update={"path": str(arrays.fashion_folder(config.path))})
         source, files = self.source(config)
-        stored = self._decisions.once("split", config, lambda: split.to_json(split.membership(source, config)))
-        membership = split.from_json(stored)
+        config = folds.settled(config, source, self._defaults)
+        membership, fold_numbers = split.from_json(
+            self._decisions.once("split", config, lambda: _split(config, source))
+        )
         if len(membership) != len(source.main.y):
             raise InputError(
                 f"{config.path} was read as {len(membership):,} rows when this was started, and is now read as "
@@ -97,12 +112,9 @@ class Loader:
                 f"the bp that stored this misread {name}: it took the classes for {encoder.target.labels[:8]}, "
                 f"and they are {source.labels[:8]}. Train it anew"
             )
-        data = Prepared(name, config, source, membership, encoder, files, dtype)
+        data = Prepared(name, config, source, membership, fold_numbers, encoder, files, dtype)
         rows, width = sum(map(data.count, split.PARTS)), encoder.inputs.expansion.cells + max(len(source.labels), 1)
         check_size(rows, width, np.dtype(dtype).itemsize, config, "once encoded,")
-        for part in split.PARTS:
-            if (weights := data.weights(part)) is not None and len(weights) and not weights.any():
-                raise InputError(f"data.weight: {config.weight} is 0 in all {len(weights):,} {part} rows")
         return data
 
     def misread_columns(self, config: Data) -> list[str]:

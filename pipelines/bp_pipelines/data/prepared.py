@@ -30,6 +30,20 @@ class DataFacts:
     target: Target
     target_range: tuple[float, float]  # of the training rows, as the network sees it
     validation_set: str  # the same for data whose validation rows, targets and weights are the same
+    is_table: bool
+
+    @property
+    def folds(self) -> int:
+        return int(self.config.folds)
+
+    @property
+    def is_validated(self) -> bool:
+        return self.folds > 1 or self.rows["valid"] > 0
+
+    @property
+    def rows_for_a_network(self) -> int:
+        """Those that it learns from. With folds, some have a row less."""
+        return self.rows["train"] - (self.rows["train"] // self.folds if self.folds > 1 else 0)
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -43,9 +57,15 @@ class Prepared:
     config: Data
     source: Source
     membership: HostArray  # for each row of the main file, the number of its part in split.PARTS
+    folds: HostArray | None  # for each training row
     encoder: Encoder
     files: Files
     dtype: str
+
+    @property
+    def validated(self) -> str:
+        """The part that validation scores are of."""
+        return "valid" if self.folds is None else "train"
 
     def locate(self, part: str) -> tuple[Part, HostArray]:
         """The file that holds this part, and which of its rows the part is. A long table is costly to copy."""
@@ -75,14 +95,16 @@ class Prepared:
 
     def dataset(self) -> Dataset:
         target = self.encoder.target
-        return Dataset(self.rows("train"), self.rows("valid"), len(target.labels), tuple(target.scale))
+        return Dataset(self.rows("train"), self.rows("valid"), len(target.labels), tuple(target.scale), self.folds)
 
     def facts(self) -> DataFacts:
         source, target = self.source, self.encoder.target
         _, file_hash = self.files.get("valid_path") or next(iter(self.files.values()), ("", self.name))
         validation = hashlib.sha256(repr((file_hash, source.target, source.labels)).encode())
-        validation.update(split.rows_of(self.membership, "valid").tobytes() + self.targets("valid").tobytes())
-        if (weights := self.weights("valid")) is not None:
+        validation.update(
+            split.rows_of(self.membership, self.validated).tobytes() + self.targets(self.validated).tobytes()
+        )
+        if (weights := self.weights(self.validated)) is not None:
             validation.update(weights.tobytes())
         y = target.encode(self.targets("train"))
         return DataFacts(
@@ -95,11 +117,12 @@ class Prepared:
             target,
             (float(y.min()), float(y.max())),
             validation.hexdigest()[:16],
+            source.reading is not None,
         )
 
     @cached_property
     def documents(self) -> dict[str, bytes]:
         """The files in which a run stores what was decided about its data."""
         reading = self.source.reading
-        data = {"reading": reading and reading.to_json(), "split": split.to_json(self.membership)}
+        data = {"reading": reading and reading.to_json(), "split": split.to_json(self.membership, self.folds)}
         return {"encoder.json": document(self.encoder.to_json()), "data.json": document(data)}

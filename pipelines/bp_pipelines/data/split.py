@@ -70,7 +70,7 @@ def by_group(groups: HostArray, valid: float, test: float, seed: int) -> tuple[H
 def membership(source: Source, config: Data) -> HostArray:
     """For each row of the main file, the number of its part in PARTS. A part with a file of its own gets none."""
     y, keys = source.main.y, source.split_keys
-    valid = 0 if "valid" in source.others else config.valid_fraction
+    valid = 0 if "valid" in source.others else float(config.valid_fraction)
     test = 0 if "test" in source.others else config.test_fraction
     if keys is None:
         parts = stratified(y if y.ndim == 1 else np.zeros(len(y)), valid, test, config.seed)
@@ -86,9 +86,11 @@ def rows_of(membership: HostArray, part: str) -> HostArray:
     return np.flatnonzero(membership == PARTS.index(part))
 
 
-def to_json(membership: HostArray) -> Json:
-    return {"membership": base64.b64encode(zlib.compress(membership.tobytes())).decode()}
+def to_json(membership: HostArray, folds: HostArray | None) -> Json:
+    arrays = {"membership": membership} | ({} if folds is None else {"folds": folds})
+    return {name: base64.b64encode(zlib.compress(each.tobytes())).decode() for name, each in arrays.items()}
 
 
-def from_json(stored: Json) -> HostArray:
-    return np.frombuffer(zlib.decompress(base64.b64decode(stored["membership"])), np.uint8)
+def from_json(stored: Json) -> tuple[HostArray, HostArray | None]:
+    arrays = {name: np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8) for name, text in stored.items()}
+    return arrays["membership"], arrays.get("folds")

@@ -24,7 +24,7 @@ NUMBER_MARK = "\ufdd0"
 def as_text(value: Any) -> str:
     """A Python value as a cell."""
     if isinstance(value, str):
-        return value
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
     if value is None or value is pd.NA or value is pd.NaT:
         return ""
     if isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool):
@@ -49,11 +49,16 @@ def floats(values: pa.Array) -> HostArray:
 def from_pandas(column: pd.Series) -> pa.Array:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return from_pandas(column.cat.categories.to_series()).take(pa.array(column.cat.codes, mask=column.isna()))
-    if column.dtype == object:
+    if (
+        column.dtype == object
+        or column.dtype.kind == "c"
+        or isinstance(column.dtype, pd.PeriodDtype | pd.IntervalDtype)
+    ):
         return pa.array([as_text(value) for value in column], pa.large_string())
     if isinstance(column.dtype, np.dtype | pd.SparseDtype):
         return pa.array(column.to_numpy(), from_pandas=True)
-    return pa.array(column.array, from_pandas=True)
+    values = pa.array(column.array, from_pandas=True)
+    return values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ class Distinct:
 
 
 def _encode(values: pa.Array) -> tuple[pa.Array, HostArray]:
-    if len(values) == 1 and not pa.types.is_dictionary(values.type):  # as a served model mostly gets them
+    if len(values) == 1:  # as a served model mostly gets them
         return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values, np.zeros(1, np.int32)
     encoded = values.dictionary_encode(null_encoding="encode")
     encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded

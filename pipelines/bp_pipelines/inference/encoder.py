@@ -24,6 +24,7 @@ class TableInputs:
     encoding: str | None = None  # of the training file, if that was text and not Unicode
     positions: list[str] = field(default_factory=list)  # every column's name, if the file had no header
     fewest_looked_up: int | None = None  # a feature with fewer ramps or levels is expanded; with None, all are
+    weight: str | None = None  # the column of row weights, which a file to predict may lack
 
     @property
     def names(self) -> list[str]:
@@ -58,7 +59,7 @@ class TableInputs:
 
     def to_json(self) -> dict[str, Any]:
         columns = [column.to_json() for column in self.columns]
-        return {"columns": columns} | {
+        return {"columns": columns, "weight": self.weight} | {
             name: getattr(self, name) for name in ("encoding", "positions", "fewest_looked_up")
         }
 

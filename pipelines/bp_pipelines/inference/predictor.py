@@ -14,7 +14,7 @@ from safetensors.numpy import load
 
 from bp.arrays import HostArray
 from bp.network import Network
-from bp.weights import flatten, sha256
+from bp.weights import by_member, flatten, sha256
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import Cells, from_pandas
 from bp_pipelines.inference.columns import find_columns
@@ -27,10 +27,16 @@ from bp_pipelines.storage import Json
 _BLOCK = 4096
 
 
-def _checked_weights(network: Network, content: bytes, member: Json) -> HostArray:
-    with suppress(SafetensorError, ValueError):
-        parameters = flatten(network, load(content))
-        if sha256(parameters.astype(member["dtype"])) == member["sha256"]:
+def _tensors(content: bytes) -> list[dict[str, HostArray]]:
+    with suppress(SafetensorError):
+        return by_member(load(content))
+    return []
+
+
+def _checked_weights(network: Network, tensors: list[dict[str, HostArray]], number: int, member: Json) -> HostArray:
+    with suppress(IndexError, ValueError):
+        parameters = flatten(network, tensors[number]).astype(member["dtype"])
+        if sha256(parameters) == member["sha256"]:
             return parameters
     raise InputError(
         f"the stored {member['weights_file']} is damaged: it does not have the hash that it was stored with"
@@ -45,10 +51,10 @@ class Predictor:
     def load(document: Callable[[str], Json], read: Callable[[str], bytes]) -> "Predictor":
         """model.json lists the members and names their files. The two arguments fetch a JSON file and any other."""
         encoder = cache(lambda name: Encoder.from_json(document(name)))
-        members = []
-        for stored in document("model.json")["members"]:
+        tensors, members = cache(lambda name: _tensors(read(name))), []
+        for number, stored in enumerate(document("model.json")["members"]):
             network = Network(**stored["network"] | {"widths": tuple(stored["network"]["widths"])})
-            parameters = _checked_weights(network, read(stored["weights_file"]), stored)
+            parameters = _checked_weights(network, tensors(stored["weights_file"]), number, stored)
             members.append(
                 Member(stored["weight"], encoder(stored["encoder_file"]), network, parameters, stored["dtype"])
             )
@@ -98,10 +104,10 @@ class Predictor:
                 raise InputError(f"{source} has {width} columns, and the model takes {inputs.width}")
             header = names
         elif isinstance(inputs, TableInputs) and inputs.positions and not is_named:
-            without_target = [name for name in inputs.positions if name != self.target.name]
-            header = without_target if width == len(without_target) else inputs.positions
+            absent = [self.target.name, inputs.weight][: max(0, len(inputs.positions) - width)]
+            header = [name for name in inputs.positions if name not in absent]
             if width != len(header):
-                raise InputError(f"{source} has {width} columns, and the training file had {len(header)}")
+                raise InputError(f"{source} has {width} columns, and the training file had {len(inputs.positions)}")
         return find_columns(names, range(width) if header is None else header, source)
 
     @cached_property
@@ -118,9 +124,14 @@ class Predictor:
         predictions = [f"prediction_{number}" for number in range(outputs)] if outputs > 1 else ["prediction"]
         return pd.Index(predictions + [f"probability_{label}" for label in self.target.labels])
 
-    def predict_parsed(self, parsed: Any, labels: Any, index: Any = None) -> pd.DataFrame:
+    def answers(self, parsed: Any) -> tuple[HostArray, HostArray]:
+        """Each row's class probabilities or numbers, and its class number if there are classes."""
         blocks = [self._mean(parsed[start : start + _BLOCK]) for start in range(0, len(parsed) or 1, _BLOCK)]
         mean, chosen = map(np.concatenate, zip(*blocks, strict=True))
+        return mean, chosen
+
+    def predict_parsed(self, parsed: Any, labels: Any, index: Any = None) -> pd.DataFrame:
+        mean, chosen = self.answers(parsed)
         columns = [labels.take(chosen), *mean.T] if self.target.labels else list(mean.T)
         frame = pd.DataFrame(dict(enumerate(columns)), index, copy=False)
         frame.columns = self._output_names.copy()

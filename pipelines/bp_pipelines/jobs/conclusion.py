@@ -3,13 +3,13 @@
 import shlex
 from dataclasses import replace
 
-from threadpoolctl import threadpool_limits
-
-from bp import prediction
+from bp.training import Scores
 from bp_pipelines.config.overrides import render
 from bp_pipelines.config.space import Point
-from bp_pipelines.data.baselines import baselines, held_out_scores
-from bp_pipelines.jobs import staging
+from bp_pipelines.data.baselines import baselines
+from bp_pipelines.data.scoring import predictions, score_model
+from bp_pipelines.inference.predictor import Predictor
+from bp_pipelines.jobs import ensembling, staging
 from bp_pipelines.jobs.observer import Illustrator
 from bp_pipelines.jobs.trials import Trials
 from bp_pipelines.records import events
@@ -28,17 +28,15 @@ def _score_winner(job: Job, trials: Trials, result: RunResult, illustrator: Illu
     # This comes first, so that the sender logs the model while it is being scored.
     job.log(events.WinnerChosen(number, job.history.trials[number].files))
     trial = trials[number]
-    data, network = trials.data_of(trial), trial.plan.network
-    part = next(part for part in ("test", "valid", "train") if data.count(part))
-    rows, target = data.rows(part), data.encoder.target
-    with threadpool_limits(1, "blas"):
-        z = prediction.last_z(network, staging.kept_weights(job, number, trial), rows.x)
-    scores = held_out_scores(network, z, rows, data) if part == "test" else {}
-    test, simple_models = {f"test_{name}": value for name, value in scores.items()}, baselines(data)
-    if target.labels:
-        actual, predicted = rows.y, prediction.classes(network, z)
+    data, stored = trials.data_of(trial), job.stored_trial(number)
+    target, simple_models, test = data.encoder.target, baselines(data), Scores()
+    if data.folds is not None and not data.count("test"):
+        part, actual = "out-of-fold", data.targets("train")
+        predicted = predictions(trial.plan.network, staging.valid_z(job, number), target)
     else:
-        actual, predicted = target.decode(rows.y), target.decode(prediction.outputs(network, z))
+        part = next(part for part in ("test", "valid", "train") if data.count(part))
+        scores, predicted = score_model(Predictor.load(stored.document, stored.read), data, part)
+        test, actual = scores if part == "test" else {}, data.targets(part)
     files = illustrator.winner_files(job.curves({number})[number], result.best_epoch, target, part, actual, predicted)
     staged = staging.stage(job.folder.winner_files, files | {"baselines.json": document(simple_models)})
     job.log(events.WinnerScored(number, result.varied, test, simple_models, staged))
@@ -55,7 +53,9 @@ def _is_identical(job: Job, best: int | None) -> bool | None:
     if (original := job.spec.original) is None:
         return None
     fingerprints = [result.fingerprint() for result in job.history.results().values()]
-    return fingerprints == original.fingerprints and (not job.is_sweep or best == original.best)
+    shares = job.history.ensemble.shares if job.history.ensemble else []
+    has_same_choices = not job.is_sweep or (best, shares) == (original.best, original.ensemble)
+    return fingerprints == original.fingerprints and has_same_choices
 
 
 def _why_it_differs(trials: Trials) -> str | None:
@@ -75,7 +75,7 @@ def _stage_sweep(job: Job, conclusion: Conclusion, illustrator: Illustrator) -> 
     results = list(history.results().values())
     configs = [history.trials[result.trial].started.config for result in results]
     waves = [points for _, points in sorted(history.waves.items())]
-    record = SweepRecord(job.spec, outline.inputs, waves, conclusion, results, configs)
+    record = SweepRecord(job.spec, outline.inputs, waves, conclusion, results, configs, list(history.cuts.values()))
     files = illustrator.sweep_files(SweepResult.concluded(None, results, conclusion), job.curves)
     return staging.stage(job.folder.sweep_files, files | {"sweep.json": document(to_json(record))})
 
@@ -85,12 +85,16 @@ def conclude(job: Job, trials: Trials, rankings: list[Ranking], fault: str | Non
     results, best = job.history.results(), ranking.winner(rankings)
     if best is not None and not job.history.winner:
         _score_winner(job, trials, results[best], illustrator)
+    wants_ensemble = job.is_sweep and job.spec.sweep.ensemble is not False and job.spec.defaults.ensemble_candidates
+    if wants_ensemble and best is not None and trials[best].data.is_validated and not job.history.ensemble:
+        job.log(ensembling.build(job, trials, rankings[0]))
     identical, winner = _is_identical(job, best), job.history.winners_result()
     fault = fault or (_why_it_differs(trials) if identical is False else None)
     if not job.is_sweep:
         job.log(events.JobEnded(Conclusion(results[0].status, best, identical=identical, error=fault), winner))
         return
     any_finished = bool(ranking.leaders(rankings))
+    ensemble, last_wave = job.history.ensemble, max(job.history.waves, default=0)
     conclusion = Conclusion(
         Status.FINISHED if any_finished else Status.FAILED,
         best,
@@ -98,6 +102,9 @@ def conclude(job: Job, trials: Trials, rankings: list[Ranking], fault: str | Non
         command=None if best is None else _command(job.spec, trials.point(best)),
         identical=identical,
         error=fault or (None if any_finished else "no trial finished"),
+        ensemble=ensemble.shares if ensemble else [],
+        ensemble_metrics=ensemble.metrics if ensemble else {},
+        ran_out_of_time=last_wave in job.history.cuts,
     )
     job.log(events.JobEnded(conclusion, winner, _stage_sweep(job, conclusion, illustrator)))
 
@@ -107,11 +114,14 @@ def outcome(job: Job, receipts: Receipts, error: str | None) -> RunResult | Swee
     history, trials = job.history, []
     winner = history.winners_result()
     for number, past in sorted(history.trials.items()):
+        if past.is_cancelled:
+            continue
         result = past.result or RunResult(Status.INTERRUPTED, trial=number, epochs=past.epochs)
         result = winner if winner and winner.trial == number else result
         trials.append(replace(result, run_id=receipts.run_ids.get(number), model_uri=receipts.model_uris.get(number)))
     end = history.conclusion or Conclusion(Status.INTERRUPTED)
     if job.is_sweep:
-        return SweepResult.concluded(receipts.run_ids.get(None), trials, replace(end, error=error or end.error))
+        end = replace(end, error=error or end.error)
+        return SweepResult.concluded(receipts.run_ids.get(None), trials, end, receipts.model_uris.get(None))
     run = trials[0] if trials else RunResult(Status.INTERRUPTED)
     return replace(run, status=end.status, identical=end.identical, error=error or run.error or end.error)

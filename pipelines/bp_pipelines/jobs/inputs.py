@@ -6,8 +6,8 @@ from pathlib import Path
 
 from bp import prediction
 from bp_pipelines.config.schema import Data
-from bp_pipelines.data.baselines import held_out_scores
 from bp_pipelines.data.decisions import Decisions
+from bp_pipelines.data.scoring import scores_of_z
 from bp_pipelines.errors import InputError
 from bp_pipelines.jobs.planning import Planner
 from bp_pipelines.records import checkpoints
@@ -55,16 +55,16 @@ def check_checkpoints_of_format_1(job: Job, planner: Planner) -> None:
     If they do not give their stored validation loss on the rows as they are read today, that file was misread.
     """
     for number, past in job.history.trials.items():
-        state = checkpoints.latest(job.folder.checkpoints(number), past.epochs)
-        if state is None or past.started.metric is not None:  # only a migrated trial lacks its metric
+        checkpoint = checkpoints.latest(job.folder.checkpoints(number), past.epochs)
+        if checkpoint is None or past.started.metric is not None:  # only a migrated trial lacks its metric
             continue
-        trial = planner.trial(past.started.config)
+        trial, state = planner.trial(past.started.config), checkpoint.state
         data, network, stored_loss = planner.data_of(trial), trial.plan.network, state.progress.kept.get("valid_loss")
         updates = state.progress.epoch * trial.plan.updates_per_epoch(data.count("train"))
         fits = state.kept.size == network.size and state.progress.updates == updates
         if fits and stored_loss is not None:
-            rows = data.rows("valid")
-            loss = held_out_scores(network, prediction.last_z(network, state.kept, rows.x), rows, data).get("loss")
+            z = prediction.last_z(network, state.kept, data.rows("valid").x)
+            loss = scores_of_z(network, z, data, "valid").get("loss")
             fits = math.isclose(loss or 0, stored_loss, rel_tol=1e-4, abs_tol=1e-6)
         if not fits:
             raise InputError(

@@ -25,6 +25,9 @@ class Observer(Protocol):
 
     def see(self, event: Event) -> None: ...
 
+    def see_epochs(self, trial: int, fold: int, first_epoch: int, curve: list[Scores]) -> None:
+        """One network's progress. Events tell only of the mean of a trial's folds."""
+
 
 class Illustrator(Protocol):
     """Makes the pictures and tables that go with a result. They are returned as files, by name."""

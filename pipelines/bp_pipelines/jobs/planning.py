@@ -29,7 +29,7 @@ class Trial:
     config: RunConfig
     plan: Plan
     data: DataFacts
-    start: HostArray | None  # given starting weights
+    start: list[HostArray]  # given starting weights: none, one network's, or each fold's
 
 
 def with_moved_paths(data: Data, moved: dict[str, str]) -> Data:
@@ -53,11 +53,14 @@ class Planner:
             self._announced.add(reading)
             self._announce(self._loader.prepare(asked, dtype))
         with_data = config.model_copy(update={"data": data.config})
-        config = settle(with_data, self._spec.defaults, data.rows["train"], len(data.target.labels))
-        tensors = self._tensors(config.model.init_weights) if config.model.init_weights else None
-        plan = _plan(config, data, tensors)
+        facts = data.rows_for_a_network, len(data.target.labels), data.is_table and data.is_validated
+        config = settle(with_data, self._spec.defaults, *facts)
+        members = weights.by_member(self._tensors(config.model.init_weights)) if config.model.init_weights else []
+        if len(members) > 1 and len(members) != data.folds:
+            raise InputError(f"model.init_weights holds {len(members)} networks, so it needs data.folds={len(members)}")
+        plan = _plan(config, data, members[0] if members else None)
         try:
-            return Trial(config, plan, data, None if tensors is None else weights.flatten(plan.network, tensors))
+            return Trial(config, plan, data, [weights.flatten(plan.network, tensors) for tensors in members])
         except ValueError as error:
             raise InputError(f"model.init_weights does not fit: {error}") from None
 
@@ -110,5 +113,5 @@ def _plan(config: RunConfig, data: DataFacts, tensors: dict[str, HostArray] | No
         engine=config.engine,
         init=model.init,
         class_weight=_class_weight(config, data),
-        **config.train.model_dump(exclude={"class_weight"}),
+        **config.train.model_dump(exclude={"class_weight", "updates"}),
     )

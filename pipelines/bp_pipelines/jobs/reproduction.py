@@ -12,10 +12,19 @@ from bp_pipelines.jobs.inputs import adopt_decisions, check_unchanged
 from bp_pipelines.jobs.planning import with_moved_paths
 from bp_pipelines.records.folder import JobFolder
 from bp_pipelines.records.results import Conclusion, RunResult, Status
-from bp_pipelines.records.spec import Original, Spec, provenance
+from bp_pipelines.records.spec import Earlier, Original, Spec, provenance
 from bp_pipelines.records.stored import SweepRecord
 from bp_pipelines.storage import write_atomically
 from bp_pipelines.tracking.catalog import Catalog, Run, is_sweep, status_of
+
+
+def adopt(folder: JobFolder, catalog: Catalog, runs: list[tuple[RunConfig, Run]], moved: dict[str, str]) -> None:
+    """Gives a new job these runs' starting weights, and their decisions about the data. Later runs count for more."""
+    for path, run in {config.model.init_weights: run for config, run in runs}.items():
+        if path:
+            write_atomically(folder.copy_of_weights(path), catalog.download(run, "init_weights.safetensors"))
+    for data, run in {config.data: run for config, run in runs}.items():
+        adopt_decisions(Decisions(folder.decisions), with_moved_paths(data, moved), catalog.stored_run(run))
 
 
 @dataclass(frozen=True)
@@ -25,13 +34,7 @@ class Reproduction:
     runs: list[tuple[RunConfig, Run]]  # those of them that MLflow still has; any with weights come last
 
     def fill(self, folder: JobFolder, catalog: Catalog) -> None:
-        """Gives the new job the original's starting weights, and its decisions about the data."""
-        for path, run in {config.model.init_weights: run for config, run in self.runs}.items():
-            if path:
-                write_atomically(folder.copy_of_weights(path), catalog.download(run, "init_weights.safetensors"))
-        for data, run in {config.data: run for config, run in self.runs}.items():
-            moved = with_moved_paths(data, self.spec.moved)
-            adopt_decisions(Decisions(folder.decisions), moved, catalog.stored_run(run))
+        adopt(folder, catalog, self.runs, self.spec.moved)
 
     def platform_changes(self, again: list[RunResult]) -> list[str]:
         pairs = {(old.platform, new.platform) for old, new in zip(self.results, again, strict=False)}
@@ -76,6 +79,8 @@ def rebuild(catalog: Catalog, name: str, given: Data) -> Reproduction:
     """`given` says where files have moved to. Changed data is refused."""
     run = catalog.find(name)
     run_id = run.info.run_id
+    if status_of(run) == Status.CANCELLED:
+        raise InputError(f"{run_id} was cancelled when its sweep ran out of time, so there is nothing to compare with")
     if not status_of(run).has_ended:
         raise InputError(f"{run_id} is not finished, so there is nothing to compare with: bp resume {run_id}")
     stored = catalog.stored_sweep(run) if is_sweep(run) else _as_sweep_of_one(catalog, run)
@@ -92,9 +97,12 @@ def rebuild(catalog: Catalog, name: str, given: Data) -> Reproduction:
         fingerprints=[result.fingerprint() for result in stored.trials],
         configs=configs,
         waves=stored.waves,
-        pruned_at=stored.trials[0].epochs if status_of(run) == Status.PRUNED else None,
+        cuts=stored.cuts,
+        ensemble=stored.conclusion.ensemble,
+        pruned_at=(len(stored.trials[0].folds) or stored.trials[0].epochs) if status_of(run) == Status.PRUNED else None,
     )
     moved = moves | {old: moves.get(new, new) for old, new in stored.spec.moved.items()}
-    spec = stored.spec.model_copy(update={"provenance": provenance(), "original": original, "moved": moved})
+    changes = {"provenance": provenance(), "original": original, "moved": moved, "earlier": Earlier()}
+    spec = stored.spec.model_copy(update=changes)
     kept = [(configs[number], each) for number, each in runs.items() if number in configs]
     return Reproduction(spec, stored.trials, sorted(kept, key=lambda pair: status_of(pair[1]).has_weights))

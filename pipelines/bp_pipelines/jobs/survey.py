@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from bp_pipelines.cluster.demand import Demand
 from bp_pipelines.config.space import Point
+from bp_pipelines.errors import InputError
 from bp_pipelines.jobs.planning import Planner, Trial
 from bp_pipelines.records.spec import Spec
 from bp_pipelines.search.scoring import choose_metric
@@ -15,7 +16,6 @@ from bp_pipelines.search.scoring import choose_metric
 class Survey:
     grid: list[Point]  # a grid's points, less those that come to the same config as an earlier one
     settings: int
-    wave: int  # how many settings are proposed together
     losses_compare: bool
     demand: Demand
     data_name: str
@@ -28,7 +28,7 @@ def config_key(trial: Trial) -> bytes:
 
 def metric_of(trial: Trial, asked: str, losses_compare: bool) -> str:
     data = trial.data
-    facts = {"has_classes": bool(data.target.labels), "has_valid_rows": bool(data.rows["valid"])}
+    facts = {"has_classes": bool(data.target.labels), "has_valid_rows": data.is_validated}
     return choose_metric(asked, data.name, losses_compare=losses_compare, **facts)
 
 
@@ -45,19 +45,20 @@ def survey(spec: Spec, planner: Planner) -> Survey:
     grid: dict[bytes, Point] = {}
     names: dict[str, None] = {}
     inputs: dict[str, str] = {}
-    first_points: list[Point] = [{}] if space.is_default else []
-    for points in (first_points, space.grid() if is_grid else space.corners()):
+    for points in (space.first_points, space.grid() if is_grid else space.corners()):
         for point in points:
             trial = planner.trial(space.config(point))
             metric_of(trial, sweep.metric, losses_compare=True)
-            demand = demand.including(trial.plan, trial.data.rows["train"], trial.data.cells)
+            demand = demand.including(trial.plan, trial.data.rows["train"], trial.data.cells, trial.data.folds)
             loss_scales[trial.data.validation_set].add(_loss_scale(trial))
             names[trial.data.name] = None
             inputs |= trial.data.inputs
             if is_grid:
                 grid.setdefault(config_key(trial), point)
     settings = len(grid) if is_grid else int(sweep.trials)
-    wave = min(settings, sweep.wave) if sweep.method == "tpe" else settings
+    wave = min(settings, sweep.wave) if sweep.method in ("tpe", "local") else settings
     losses_compare = all(len(scales) == 1 for scales in loss_scales.values())
+    if sweep.ensemble is True and (len(loss_scales) > 1 or not trial.data.is_validated):
+        raise InputError("sweep.ensemble=true needs trials that are all validated, and on the same rows")
     demand = replace(demand, trials=wave * sweep.repeats)
-    return Survey(list(grid.values()), settings, wave, losses_compare, demand, ", ".join(names), inputs)
+    return Survey(list(grid.values()), settings, losses_compare, demand, ", ".join(names), inputs)

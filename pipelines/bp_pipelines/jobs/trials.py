@@ -20,13 +20,14 @@ class _Listed:
     point: Point  # with its own seed, if its setting is repeated
     setting: Setting
     split: str
+    folds: int
+    key: bytes  # the same for settings whose configs are
 
 
 class Trials:
     def __init__(self, job: Job, planner: Planner, losses_compare: bool) -> None:
         self._job, self._planner, self._losses_compare = job, planner, losses_compare
         self._listed: list[_Listed] = []
-        self.keys: set[bytes] = set()  # of the settings so far
 
     def add(self, point: Point) -> Setting:
         """Gives the next numbers to the point's trials."""
@@ -35,8 +36,8 @@ class Trials:
         metric = metric_of(trial, sweep.metric, self._losses_compare)
         setting = Setting(point, range(first, first + sweep.repeats), metric, trial.data.validation_set)
         seeds = [{"seed": trial.config.seed + repeat} for repeat in range(sweep.repeats)] if sweep.repeats > 1 else [{}]
-        self._listed += [_Listed(point | seed, setting, key_of("split", trial.config.data)) for seed in seeds]
-        self.keys.add(config_key(trial))
+        facts = key_of("split", trial.config.data), trial.data.folds, config_key(trial)
+        self._listed += [_Listed(point | seed, setting, *facts) for seed in seeds]
         return setting
 
     def __getitem__(self, number: int) -> Trial:
@@ -48,6 +49,12 @@ class Trials:
     def split(self, number: int) -> str:
         """The same for trials that train on the same rows."""
         return self._listed[number].split
+
+    def folds(self, number: int) -> int:
+        return self._listed[number].folds
+
+    def key(self, setting: Setting) -> bytes:
+        return self._listed[setting.trials.start].key
 
     def data_of(self, trial: Trial) -> Prepared:
         return self._planner.data_of(trial)

@@ -1,23 +1,36 @@
-"""A trial's training state on disk. The last two are kept, so that a damaged one has a fallback."""
+"""A network's training state on disk. The last two are kept, so that a damaged one has a fallback."""
 
 import hashlib
 import json
-from dataclasses import asdict
+import math
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from bp.training import Progress, State
+from bp.arrays import HostArray
+from bp.training import Progress, Scores, State, Validation
 from bp_pipelines.storage import FORMAT, format_of, write_atomically
 
-_TENSORS = ("weights", "moments", "kept")
+_TENSORS = ("weights", "moments", "kept", "valid_z", "valid_losses")
 
 
-def _digest(header: str, state: State) -> str:
+@dataclass(frozen=True)
+class Checkpoint:
+    """A fold's also holds what the journal does not, since that knows only of whole trials."""
+
+    state: State
+    curve: list[Scores] = field(default_factory=list)
+    validation: Validation | None = None  # once it has ended
+    hosts: list[str] = field(default_factory=list)
+    platform: str | None = None
+
+
+def _digest(header: str, tensors: dict[str, HostArray]) -> str:
     digest = hashlib.sha256(header.encode())
-    for name in _TENSORS:
-        digest.update(getattr(state, name).ravel().data)
+    for name in filter(tensors.__contains__, _TENSORS):
+        digest.update(tensors[name].ravel().data)
     return digest.hexdigest()
 
 
@@ -25,28 +38,34 @@ def _newest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]*.safetensors"), key=lambda path: -int(path.stem))
 
 
-def write(folder: Path, state: State) -> None:
-    header = json.dumps({"format": FORMAT, "progress": asdict(state.progress)})
-    content = save({name: getattr(state, name) for name in _TENSORS}, {"bp": header, "sha256": _digest(header, state)})
+def write(folder: Path, checkpoint: Checkpoint) -> None:
+    state, validation = checkpoint.state, checkpoint.validation
+    facts = {"curve": checkpoint.curve, "hosts": checkpoint.hosts, "platform": checkpoint.platform}
+    header = json.dumps({"format": FORMAT, "progress": asdict(state.progress)} | facts)
+    arrays = [state.weights, state.moments, state.kept, *((validation.z, validation.losses) if validation else ())]
+    tensors = dict(zip(_TENSORS, arrays, strict=False))
+    content = save(tensors, {"bp": header, "sha256": _digest(header, tensors)})
     write_atomically(folder / f"{state.progress.epoch}.safetensors", content)
     for old in [path for path in _newest_first(folder) if int(path.stem) < state.progress.epoch][1:]:
         old.unlink()
 
 
-def read(path: Path) -> State | None:
+def read(path: Path) -> Checkpoint | None:
     """None if the file is damaged."""
     try:
         with safe_open(path, "np") as file:
-            metadata, tensors = file.metadata(), [file.get_tensor(name) for name in _TENSORS]
-        if _digest(metadata["bp"], State(Progress(), *tensors)) != metadata["sha256"]:
+            metadata, tensors = file.metadata(), {name: file.get_tensor(name) for name in list(file.keys())}
+        if _digest(metadata["bp"], tensors) != metadata["sha256"]:
             return None
     except (SafetensorError, OSError, KeyError, TypeError):
         return None
     header = json.loads(metadata["bp"])
-    format_of(header, path.name)  # every format so far has the same checkpoints
-    return State(Progress(**header["progress"]), *tensors)
+    format_of(header, path.name)
+    state = State(Progress(**header["progress"]), tensors["weights"], tensors["moments"], tensors["kept"])
+    validation = Validation(tensors["valid_z"], tensors["valid_losses"]) if "valid_z" in tensors else None
+    return Checkpoint(state, header.get("curve", []), validation, header.get("hosts", []), header.get("platform"))
 
 
-def latest(folder: Path, up_to_epoch: int) -> State | None:
-    states = (read(path) for path in _newest_first(folder) if int(path.stem) <= up_to_epoch)
-    return next(filter(None, states), None)
+def latest(folder: Path, up_to_epoch: float = math.inf) -> Checkpoint | None:
+    found = (read(path) for path in _newest_first(folder) if int(path.stem) <= up_to_epoch)
+    return next(filter(None, found), None)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from bp.training import Scores
 from bp_pipelines.config.schema import RunConfig
 from bp_pipelines.config.space import Point
-from bp_pipelines.records.results import Conclusion, RunResult
+from bp_pipelines.records.results import Conclusion, Cut, RunResult, Share
 from bp_pipelines.records.spec import Header
 from bp_pipelines.storage import Json
 
@@ -40,7 +40,7 @@ class TrialStarted:
 class EpochsTrained:
     trial: int
     first_epoch: int
-    curve: list[Scores]
+    curve: list[Scores]  # with folds, their mean
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,17 @@ class TrialEnded:
 
 
 @dataclass(frozen=True)
+class TimeRanOut:
+    cut: Cut
+
+
+@dataclass(frozen=True)
+class TrialCancelled:
+    trial: int
+    varied: Json
+
+
+@dataclass(frozen=True)
 class WinnerChosen:
     """A single run that finishes is its own winner."""
 
@@ -79,6 +90,13 @@ class WinnerScored:
 
 
 @dataclass(frozen=True)
+class EnsembleChosen:
+    shares: list[Share]
+    metrics: Scores
+    files: dict[str, int] = field(default_factory=dict)  # of its model
+
+
+@dataclass(frozen=True)
 class JobEnded:
     conclusion: Conclusion
     winner: RunResult | None  # with its test scores
@@ -92,12 +110,17 @@ Event = (
     | EpochsTrained
     | TrialPaused
     | TrialEnded
+    | TimeRanOut
+    | TrialCancelled
     | WinnerChosen
     | WinnerScored
+    | EnsembleChosen
     | JobEnded
 )
 
 
 def trial_of(event: Event) -> int | None:
     """None for an event of the whole job."""
-    return None if isinstance(event, JobStarted | WaveProposed | JobEnded) else event.trial
+    return (
+        None if isinstance(event, JobStarted | WaveProposed | TimeRanOut | EnsembleChosen | JobEnded) else event.trial
+    )

@@ -14,6 +14,7 @@ from bp_pipelines.records.spec import Header
 from bp_pipelines.storage import FORMAT, checksums, format_of, unseal
 
 OUTPUTS = Path("outputs")
+JOB_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,10 @@ class JobFolder:
         return self.path / "winner"
 
     @property
+    def ensemble_files(self) -> Path:
+        return self.path / "ensemble"
+
+    @property
     def sweep_files(self) -> Path:
         return self.path / "sweep"
 
@@ -82,6 +87,8 @@ class JobFolder:
                 return self.trial_files(event.trial)
             case events.WinnerScored():
                 return self.winner_files
+            case events.EnsembleChosen():
+                return self.ensemble_files
             case events.JobEnded() if self.sweep_files.exists() or event.files:
                 return self.sweep_files
         return None
@@ -108,7 +115,7 @@ def job_folders() -> list[JobFolder]:
     found = sorted(
         {path.parent.absolute() for name in ("job.json", "journal.jsonl") for path in OUTPUTS.glob(f"*/{name}")}
     )
-    return [JobFolder(path) for path in found if re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]{8}", path.name)]
+    return [JobFolder(path) for path in found if JOB_NAME.fullmatch(path.name)]
 
 
 def find_header(folder: JobFolder) -> FoundHeader:

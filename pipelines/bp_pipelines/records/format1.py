@@ -49,6 +49,7 @@ _KEYS = {
         "seed": 0,
         "max_categories": 100,
         "lookup": False,
+        "folds": 1,
         "weight": None,
         "max_gigabytes": 8.0,
         **dict.fromkeys(["task", "scale", "scale_target", "bins"], "auto"),
@@ -81,7 +82,7 @@ _KEYS = {
         "shuffle": True,
         "dtype": "float32",
         "reduction": "mean",
-        **dict.fromkeys(["epochs", "batch_size", "shards"], "auto"),
+        **dict.fromkeys(["epochs", "updates", "batch_size", "shards"], "auto"),
         **dict.fromkeys(["target_loss", "patience", "class_weight"]),
     },
 }

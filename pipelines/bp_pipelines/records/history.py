@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from bp.training import Scores
 from bp_pipelines.config.space import Point
 from bp_pipelines.records import events
-from bp_pipelines.records.results import Conclusion, RunResult
+from bp_pipelines.records.results import Conclusion, Cut, RunResult
 
 
 @dataclass(slots=True)
@@ -14,6 +14,7 @@ class TrialHistory:
     epochs: int = 0  # that its curve has
     paused: dict[int, events.TrialPaused] = field(default_factory=dict)  # by rung
     result: RunResult | None = None
+    is_cancelled: bool = False
     files: dict[str, int] = field(default_factory=dict)
 
     def scores(self, rung: int | None = None) -> Scores:
@@ -28,6 +29,8 @@ class History:
     has_begun: bool = False
     waves: dict[int, list[Point]] = field(default_factory=dict)
     trials: dict[int, TrialHistory] = field(default_factory=dict)
+    cuts: dict[int, Cut] = field(default_factory=dict)  # by wave
+    ensemble: events.EnsembleChosen | None = None
     winner: events.WinnerScored | None = None
     conclusion: Conclusion | None = None
 
@@ -45,6 +48,12 @@ class History:
                 self.trials[event.trial].paused[event.rung] = event
             case events.TrialEnded():
                 self.trials[event.trial].result, self.trials[event.trial].files = event.result, event.files
+            case events.TimeRanOut():
+                self.cuts[event.cut.wave] = event.cut
+            case events.TrialCancelled():
+                self.trials[event.trial].is_cancelled = True
+            case events.EnsembleChosen():
+                self.ensemble = event
             case events.WinnerScored():
                 self.winner = event
             case events.JobEnded():

@@ -13,7 +13,7 @@ from bp.training import Scores
 from bp_pipelines.config.schema import Config
 from bp_pipelines.errors import InputError, redact
 from bp_pipelines.records import events, format1, journal
-from bp_pipelines.records.folder import OUTPUTS, FoundHeader, JobFolder, find_header
+from bp_pipelines.records.folder import JOB_NAME, OUTPUTS, FoundHeader, JobFolder, find_header
 from bp_pipelines.records.history import History
 from bp_pipelines.records.lines import LineReader, LineWriter
 from bp_pipelines.records.serial import to_json
@@ -74,6 +74,7 @@ def _mend(folder: JobFolder, found: FoundHeader) -> tuple[Header, bool]:
 class Job:
     def __init__(self, folder: JobFolder, header: Header, lock: FileLock) -> None:
         self.folder, self.header, self._lock = folder, header, lock
+        self.opened = time.monotonic()
         self.is_new = self.has_lost_work = False
         self.history, self._numbering = History(), journal.Numbering()
         for entry in journal.entries(LineReader(folder.journal)):
@@ -82,8 +83,10 @@ class Job:
         self.journal = LineWriter(folder.journal)
 
     @staticmethod
-    def create(spec: Spec, config: Config, outputs: Path = OUTPUTS) -> "Job":
-        folder = JobFolder(outputs.absolute() / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}")
+    def create(spec: Spec, config: Config, outputs: Path = OUTPUTS, name: str | None = None) -> "Job":
+        folder = JobFolder(outputs.absolute() / (name or f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"))
+        if folder.path.exists() or (name and not JOB_NAME.fullmatch(name)):
+            raise InputError(f"cannot make the job's folder {folder.path}")
         header = Header(created=time.time(), spec=spec, **_settings(config))
         try:
             folder.path.mkdir(parents=True)
@@ -121,7 +124,7 @@ class Job:
         return self.spec.kind == "sweep"
 
     def remember_settings(self, config: Config) -> None:
-        self._amend(_settings(config))
+        self._amend(_settings(config) | {"spec": self.spec.with_budget(config.sweep)})
 
     def begin(self, outline: Outline) -> None:
         self._amend({"outline": outline})

@@ -13,6 +13,7 @@ from bp_pipelines.records.serial import from_json, to_json
 from bp_pipelines.storage import Json
 
 _KINDS = {kind.__name__: kind for kind in get_args(Event)}
+_CONCLUDING = events.WinnerChosen | events.WinnerScored | events.EnsembleChosen | events.JobEnded
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def salvage(
         if (
             entry is None
             or entry.place != numbering.next_place(entry.event)
-            or (anything_lost and isinstance(entry.event, events.WinnerChosen | events.WinnerScored | events.JobEnded))
+            or (anything_lost and isinstance(entry.event, _CONCLUDING))
             or not files_are_whole(entry.event)
         ):
             anything_lost = True

@@ -16,6 +16,7 @@ class Status(StrEnum):
     PRUNED = "pruned"
     DIVERGED = "diverged"
     FAILED = "failed"
+    CANCELLED = "cancelled"  # a trial that had not ended when its sweep ran out of time; it has no result
 
     @property
     def has_ended(self) -> bool:
@@ -55,6 +56,14 @@ def _printed(result: "RunResult | SweepResult") -> Json:
 
 
 @dataclass(frozen=True)
+class FoldResult:
+    stopped_by: str | None
+    epochs: int
+    best_epoch: int
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
 class RunResult:
     status: Status
     run_id: str | None = None
@@ -67,6 +76,7 @@ class RunResult:
     params: Json = field(default_factory=dict)
     varied: Json = field(default_factory=dict)  # its values of the keys that were swept
     metrics: dict[str, float] = field(default_factory=dict)
+    folds: list[FoldResult] = field(default_factory=list)  # those that were trained, if the data has folds
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)  # constant and linear, for a winner
     weights_sha256: str | None = None
     last_weights_sha256: str | None = None
@@ -78,7 +88,10 @@ class RunResult:
 
     def to_json(self) -> Json:
         """Validation scores go by their names in MLflow too."""
-        return _printed(self) | {"metrics": self.metrics | best_scores(self.metrics)}
+        return _printed(self) | {
+            "metrics": self.metrics | best_scores(self.metrics),
+            "folds": list(map(asdict, self.folds)),
+        }
 
     def fingerprint(self) -> list[object]:
         return [self.status, self.epochs, self.weights_sha256, self.last_weights_sha256]
@@ -90,6 +103,7 @@ class Place:
     score: float  # their mean
     spread: float | None  # their standard deviation
     pruned: bool
+    rung: int | None = None  # at which it was
 
 
 @dataclass(frozen=True)
@@ -98,6 +112,27 @@ class Ranking:
 
     metric: str
     places: list[Place]
+
+
+@dataclass(frozen=True)
+class Share:
+    """A trial's part in an ensemble."""
+
+    trial: int
+    weight: float
+
+
+def shares_text(shares: list[Share]) -> str:
+    return ", ".join(f"{share.trial} ({share.weight:.0%})" for share in shares)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Where a sweep's time ran out."""
+
+    wave: int
+    stage: int  # the number of the rung that its trials were on their way to; after the last rung comes their end
+    cancelled: list[int]  # those of them that had not ended
 
 
 @dataclass(frozen=True)
@@ -110,6 +145,9 @@ class Conclusion:
     command: str | None = None
     identical: bool | None = None
     error: str | None = None
+    ensemble: list[Share] = field(default_factory=list)
+    ensemble_metrics: dict[str, float] = field(default_factory=dict)
+    ran_out_of_time: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,15 +160,34 @@ class SweepResult:
     command: str | None = None  # that trains the winner alone
     identical: bool | None = None  # for a reproduction
     error: str | None = None
+    ensemble: list[Share] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)  # these two are the ensemble's, or else the winner's
+    model_uri: str | None = None
+    ran_out_of_time: bool = False
 
     @staticmethod
-    def concluded(run_id: str | None, trials: list[RunResult], end: Conclusion) -> "SweepResult":
+    def concluded(
+        run_id: str | None, trials: list[RunResult], end: Conclusion, ensemble_uri: str | None = None
+    ) -> "SweepResult":
         best = next((trial for trial in trials if trial.trial == end.best), None)
-        return SweepResult(end.status, run_id, trials, best, end.rankings, end.command, end.identical, end.error)
+        metrics, uri = (
+            (best.metrics, best.model_uri) if best and not end.ensemble else (end.ensemble_metrics, ensemble_uri)
+        )
+        same = ("rankings", "command", "identical", "error", "ensemble", "ran_out_of_time")
+        return SweepResult(
+            end.status,
+            run_id,
+            trials,
+            best,
+            metrics=metrics,
+            model_uri=uri,
+            **{name: getattr(end, name) for name in same},
+        )
 
     def to_json(self) -> Json:
         runs = {"trials": [trial.to_json() for trial in self.trials], "best": self.best and self.best.to_json()}
-        return _printed(self) | runs | {"rankings": [asdict(ranking) for ranking in self.rankings]}
+        lists = {"rankings": list(map(asdict, self.rankings)), "ensemble": list(map(asdict, self.ensemble))}
+        return _printed(self) | runs | lists | {"metrics": self.metrics | best_scores(self.metrics)}
 
     def varied_keys(self) -> list[str]:
         started = [trial.varied for trial in self.trials if trial.varied]

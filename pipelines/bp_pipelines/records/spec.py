@@ -12,6 +12,8 @@ from pydantic import Field
 from bp_pipelines.config.defaults import Defaults
 from bp_pipelines.config.schema import Cluster, RunConfig, Section, Sweep, Tracking
 from bp_pipelines.config.space import Point, Space
+from bp_pipelines.errors import InputError
+from bp_pipelines.records.results import Cut, Share
 from bp_pipelines.version import build
 
 Kind = Literal["run", "sweep"]
@@ -26,7 +28,19 @@ class Original(Section):
     fingerprints: list[list[Any]]
     configs: dict[int, RunConfig] = Field(default_factory=dict)  # as they were settled, by trial number
     waves: list[list[Point]] = Field(default_factory=list)
-    pruned_at: int | None = None  # the epoch, when one pruned trial is repeated alone
+    cuts: list[Cut] = Field(default_factory=list)
+    ensemble: list[Share] = Field(default_factory=list)
+    pruned_at: int | None = None  # the folds, or without them the epochs, when one pruned trial is repeated alone
+
+
+class Earlier(Section):
+    """What a search that is being extended had done when it finished."""
+
+    waves: int = 0
+    trials: int = 0  # the numbers that those waves used up
+    best: int | None = None
+    best_varied: dict[str, Any] = Field(default_factory=dict)
+    pruned_at: dict[int, int] = Field(default_factory=dict)  # the rung, by each setting's first trial
 
 
 class Spec(Section):
@@ -38,6 +52,17 @@ class Spec(Section):
     provenance: dict[str, str]
     original: Original | None = None
     moved: dict[str, str] = Field(default_factory=dict)  # data files' paths, from what they were to what they are
+    earlier: Earlier = Earlier()
+    spares_first_setting: bool = False  # from pruning, so that a search with a time budget soon has a model
+
+    def with_budget(self, given: Sweep) -> "Spec":
+        """With the `trials` and `minutes` that were set in `given`."""
+        changes = {key: getattr(given, key) for key in given.model_fields_set & {"trials", "minutes"}}
+        if changes and self.kind != "sweep":
+            raise InputError(f"this is a single run, so sweep.{min(changes)} does not apply")
+        if "trials" in changes and (self.sweep.method == "grid" or given.trials == "auto"):
+            raise InputError("sweep.trials needs a number and a search: a grid runs every point, and has no more")
+        return self.model_copy(update={"sweep": self.sweep.model_copy(update=changes)})
 
 
 class Outline(Section):

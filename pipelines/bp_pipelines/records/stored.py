@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from bp_pipelines.config.schema import RunConfig
 from bp_pipelines.config.space import Point
 from bp_pipelines.errors import InputError
 from bp_pipelines.records import format1
-from bp_pipelines.records.results import Conclusion, RunResult
+from bp_pipelines.records.results import Conclusion, Cut, RunResult
 from bp_pipelines.records.serial import from_json
 from bp_pipelines.records.spec import Spec
 from bp_pipelines.storage import Json, format_of
@@ -40,6 +40,7 @@ class SweepRecord:
     conclusion: Conclusion
     trials: list[RunResult]
     configs: list[RunConfig]  # of the same trials
+    cuts: list[Cut] = field(default_factory=list)
 
 
 def read_document(read: Read, name: str) -> tuple[Json, int]:
@@ -57,6 +58,14 @@ def read_document(read: Read, name: str) -> tuple[Json, int]:
 def read_sweep(read: Read) -> SweepRecord:
     stored, number = read_document(read, "sweep.json")
     return from_json(SweepRecord, format1.sweep_document(stored) if number == 1 else stored)
+
+
+@dataclass(frozen=True)
+class StoredEnsemble:
+    read: Read
+
+    def document(self, name: str) -> Json:
+        return read_document(self.read, name)[0]
 
 
 class StoredRun:

@@ -9,7 +9,6 @@ from bp.arrays import HostArray
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.source import Part, Source
 from bp_pipelines.data.split import PARTS
-from bp_pipelines.data.tables.named import WEIGHT
 from bp_pipelines.inference.columns import Levels, Values
 from bp_pipelines.inference.dates import ORDERS
 from bp_pipelines.inference.encoder import TableInputs
@@ -100,7 +99,8 @@ def _predictable_from(column: pd.Series, y: HostArray) -> bool:
 def _linear_parts(x: pd.DataFrame, y: HostArray) -> list[str]:
     """The numeric columns of which the target is a linear function, if it is one."""
     numbers = x.select_dtypes("float").dropna(axis=1, how="all")
-    numbers = ((numbers - numbers.mean()) / numbers.std()).dropna(axis=1, how="all").fillna(0)
+    numbers = numbers.loc[:, numbers.std() > 0]
+    numbers = ((numbers - numbers.mean()) / numbers.std()).fillna(0)
     if not 0 < numbers.shape[1] <= min(500, len(y) // 5) or not y.std():
         return []
     target = (y.ravel() - y.mean()) / y.std()
@@ -158,6 +158,8 @@ def describe(data: Prepared) -> Iterator[str]:
         f" by {config.split_by_time or config.split_by_group}" if config.split_by_time or config.split_by_group else ""
     )
     sizes = ", ".join(f"{data.count(part):,} {part}" for part in PARTS)
+    if data.folds is not None:
+        sizes = f"{data.count('train'):,} train rows in {config.folds} folds, {data.count('test'):,} test"
     yield f"{data.name}: {sizes} rows{how}; {inputs.width:,} inputs"
     if source.labels:
         shares = np.bincount(data.targets("train"), minlength=len(source.labels)) / data.count("train")
@@ -175,7 +177,9 @@ def describe(data: Prepared) -> Iterator[str]:
     dropped = [
         _dropped(name, meaning, train.x.by_name.get(name))
         for name, meaning in meanings.items()
-        if name not in used and meaning != WEIGHT and not (meaning.reason == "empty" and name.startswith("column_"))
+        if name not in used
+        and name not in source.reading.weight
+        and not (meaning.reason == "empty" and name.startswith("column_"))
     ]
     if dropped:
         yield f"  dropped   {_listed(dropped, 60)}"

@@ -2,11 +2,13 @@
 
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.progress import BarColumn, Progress, TextColumn
 
+from bp.training import Scores
 from bp_pipelines.config.schema import Sweep
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.records import events
@@ -39,10 +41,12 @@ class TerminalObserver:
             yield
 
     def see(self, event: events.Event) -> None:
-        if self._meter and isinstance(event, events.EpochsTrained):
-            self._meter.trained(event)
-        elif self._meter and isinstance(event, events.TrialEnded):
+        if self._meter and isinstance(event, events.TrialEnded):
             self._meter.ended(event.result)
+
+    def see_epochs(self, trial: int, fold: int, first_epoch: int, curve: list[Scores]) -> None:
+        if self._meter:
+            self._meter.trained(trial, fold, first_epoch + len(curve) - 1, curve)
 
 
 def _share_trained(sweep: Sweep) -> float:
@@ -58,6 +62,9 @@ class _Meter:
         assert header.outline
         self._history, self._bar, self._say = history, bar, say
         self._is_sweep, self._trials = header.spec.kind == "sweep", header.outline.trials
+        if header.spec.sweep.method != "grid":  # `bp resume` may have changed it
+            self._trials = int(header.spec.sweep.trials) * header.spec.sweep.repeats
+        self._counted: dict[int, float] = defaultdict(float)  # of each trial that has not ended
         self._ended = len(history.results())
         self._work, self._done = (self._trials - self._ended) * _share_trained(header.spec.sweep), 0.0
         self._best: dict[str | None, tuple[float, int]] = {}  # by validation set
@@ -67,16 +74,18 @@ class _Meter:
         self._started = self._last_line = time.monotonic()
         self._task = bar.add_task("starting", total=1)
 
-    def trained(self, event: events.EpochsTrained) -> None:
-        trial = self._history.trials[event.trial]
-        epochs = int(trial.started.config.train.epochs)
-        self._done += len(event.curve) / epochs
+    def trained(self, trial: int, fold: int, epoch: int, curve: list[Scores]) -> None:
+        config = self._history.trials[trial].started.config
+        epochs, folds = int(config.train.epochs), 1 if config.data.folds == "auto" else config.data.folds
+        self._counted[trial] += len(curve) / epochs / folds
+        self._done += len(curve) / epochs / folds
         if self._is_sweep:
             self._show_sweep()
-        else:
-            self._work = self._done + 1 - trial.epochs / epochs
-            scores = "  ".join(f"{name} {value:.4g}" for name, value in list(event.curve[-1].items())[:3])
-            self._show(f"epoch {trial.epochs}/{epochs}", scores, is_last=trial.epochs == epochs)
+            return
+        self._work = max(self._done, 1) if folds > 1 else self._done + 1 - epoch / epochs
+        scores = "  ".join(f"{name} {value:.4g}" for name, value in list(curve[-1].items())[:3])
+        which = f"fold {fold + 1}/{folds}, " if folds > 1 else ""
+        self._show(f"{which}epoch {epoch}/{epochs}", scores, is_last=epoch == epochs and folds == 1)
 
     def ended(self, result: RunResult) -> None:
         if not self._is_sweep:
@@ -84,13 +93,15 @@ class _Meter:
         if result.error:
             prefix = "failed: " if result.status == Status.FAILED else ""
             self._say(f"trial {result.trial} ({varied_text(result.varied)}) {prefix}{result.error}")
+        counted = self._counted.pop(result.trial, 0)
+        self._done += 0 if result.status == Status.PRUNED else max(0, 1 - counted)  # it may have stopped early
         self._consider_for_the_lead(result)
         self._ended += 1
         self._show_sweep()
 
     def _consider_for_the_lead(self, result: RunResult) -> None:
         started = self._history.trials[result.trial].started
-        if (metric := started.metric) and metric in result.metrics:
+        if (metric := started.metric) and metric in result.metrics and result.status == Status.FINISHED:
             standing = cost(metric, result.metrics[metric]), result.trial
             if standing <= self._best.setdefault(started.validation_set, standing):
                 self._best[started.validation_set] = standing

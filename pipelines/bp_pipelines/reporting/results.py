@@ -7,7 +7,7 @@ from datetime import datetime
 from rich.table import Table
 
 from bp_pipelines.config.overrides import as_text
-from bp_pipelines.records.results import Ranking, RunResult, SweepResult
+from bp_pipelines.records.results import Ranking, RunResult, SweepResult, shares_text
 from bp_pipelines.reporting.terminal import plain_console, printable
 from bp_pipelines.storage import Json
 
@@ -30,11 +30,12 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     plain_console(stderr=False).print(table)
 
 
-def _scores(run: RunResult) -> None:
+def _scores(run: RunResult, ensemble: dict[str, float] | None = None) -> None:
     names = dict.fromkeys(name.partition("_")[2] for name in run.metrics)
+    others = [(", ensemble", ensemble or {}), *((f", {name} model", each) for name, each in run.baselines.items())]
     rows = [
         [f"{part}{label}", *(scores.get(f"{part}_{name}") for name in names)]
-        for label, scores in [("", run.metrics), *((f", {name} model", each) for name, each in run.baselines.items())]
+        for label, scores in [("", run.metrics), *others]
         for part in ("train", "valid", "test")
         if f"{part}_loss" in scores
     ]
@@ -45,9 +46,13 @@ def show_run(run: RunResult) -> None:
     if run.metrics:
         _scores(run)
         reason = f"stopped by {run.stopped_by}" if run.stopped_by else run.status
-        line(
-            f"\n{run.epochs} epochs in {run.train_seconds:.2f} s, {reason}; kept the weights of epoch {run.best_epoch}"
-        )
+        trained, kept = f"{run.epochs} epochs", f"epoch {run.best_epoch}"
+        line()
+        if run.folds:
+            line("The model is the mean of its folds' networks, and valid scores are out of fold.")
+            trained = f"{len(run.folds)} folds of up to {trained}"
+            kept = f"epochs {', '.join(str(fold.best_epoch) for fold in run.folds)}"
+        line(f"{trained} in {run.train_seconds:.2f} s, {reason}; kept the weights of {kept}")
         line(f"weights_sha256 {run.weights_sha256}")
     if run.run_id:
         line(f"run {run.run_id}")
@@ -64,7 +69,8 @@ def _ranking(ranking: Ranking, trials: dict[int, RunResult], keys: list[str], to
             *(as_text(trial.varied[key]) for key in keys),
             f"{place.score:.5g}" + ("" if place.spread is None else f" ± {place.spread:.2g}"),
             *map(trial.metrics.get, others),
-            f"{trial.epochs}{' pruned' * place.pruned}",
+            f"{trial.epochs}{' pruned' * place.pruned}"
+            + f" after {len(trial.folds)} folds" * (place.pruned and bool(trial.folds)),
             (trial.run_id or "")[:8],
         ]
         for rank, (place, trial) in enumerate(ranked, 1)
@@ -92,10 +98,14 @@ def show_sweep(sweep: SweepResult, top: int | None = _TOP) -> None:
         _ranking(ranking, trials, keys, top)
     statuses = [trial.status for trial in sweep.trials]
     line(f"{len(statuses)} trials: " + ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses)))
+    if sweep.ran_out_of_time:
+        line("sweep.minutes ran out, and the trials that had not ended were cancelled.")
     if sweep.best:
         line(f"\nThe winner is trial {sweep.best.trial}:")
-        _scores(sweep.best)
-        line(f"\nTo train it alone: {sweep.command}")
+        _scores(sweep.best, sweep.metrics if sweep.ensemble else None)
+        if sweep.ensemble:
+            line(f"\nThe sweep's model is the ensemble of trials {shares_text(sweep.ensemble)}.")
+        line(f"\nTo train the winner alone: {sweep.command}")
     if sweep.run_id:
         line(f"\nsweep {sweep.run_id}")
 

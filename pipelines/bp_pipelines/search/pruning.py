@@ -11,10 +11,10 @@ from bp_pipelines.search.ranking import Setting, Standing, by_validation_set
 @dataclass(frozen=True)
 class Rung:
     number: int
-    share: float  # of each trial's own epochs
+    share: float  # of each trial's own folds, or without folds of its epochs
 
-    def epoch(self, epochs: int) -> int:
-        return max(1, round(self.share * epochs))
+    def of(self, count: int) -> int:
+        return max(1, round(self.share * count))
 
 
 def rungs(sweep: Sweep) -> list[Rung]:

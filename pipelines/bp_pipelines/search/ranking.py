@@ -50,7 +50,13 @@ def by_validation_set(standings: Iterable[Standing]) -> list[list[Standing]]:
 def _place(standing: Standing) -> Place:
     scores = standing.scores
     spread = statistics.stdev(scores) if len(scores) > 1 else None
-    return Place(standing.setting.trials.start, statistics.fmean(scores), spread, standing.pruned_at is not None)
+    return Place(
+        standing.setting.trials.start,
+        statistics.fmean(scores),
+        spread,
+        standing.pruned_at is not None,
+        standing.pruned_at,
+    )
 
 
 def rank(standings: Iterable[Standing]) -> list[Ranking]:

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections import defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -9,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from mlflow.entities import Run as Run  # callers hand runs back, without importing MLflow themselves
+from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 
 from bp_pipelines.config.schema import Tracking
@@ -16,7 +18,7 @@ from bp_pipelines.environment import environment
 from bp_pipelines.errors import InputError, brief, redact
 from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.records.results import RunResult, Status, SweepResult
-from bp_pipelines.records.stored import StoredRun, SweepRecord, read_document, read_sweep
+from bp_pipelines.records.stored import StoredEnsemble, StoredRun, SweepRecord, read_document, read_sweep
 from bp_pipelines.storage import Json
 from bp_pipelines.tracking.location import sqlite_file
 from bp_pipelines.tracking.store import all_runs, open_store
@@ -62,11 +64,11 @@ class Catalog:
     def recent(self, most: int) -> list[Run]:
         return self._search(_ROOTS, most)
 
-    def trials(self, sweep: Run) -> dict[int, Run]:
+    def trials(self, sweep: Run, with_deleted: bool = False) -> dict[int, Run]:
         """By their numbers, in order."""
-        children = all_runs(
-            self.client, [sweep.info.experiment_id], f"tags.`mlflow.parentRunId` = '{sweep.info.run_id}'"
-        )
+        where = f"tags.`mlflow.parentRunId` = '{sweep.info.run_id}'"
+        view = ViewType.ALL if with_deleted else ViewType.ACTIVE_ONLY
+        children = all_runs(self.client, [sweep.info.experiment_id], where, view)
         return dict(sorted({int(run.data.tags["bp.trial"]): run for run in children}.items()))
 
     def find(self, name: str) -> Run:
@@ -107,6 +109,21 @@ class Catalog:
             except (MlflowException, OSError) as error:
                 raise InputError(f"cannot fetch {name} of run {run.info.run_id}: {brief(error)}") from None
 
+    def download_all(self, run: Run, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        with environment(MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="0"):
+            try:
+                self.client.download_artifacts(run.info.run_id, "", str(folder))
+            except (MlflowException, OSError) as error:
+                raise InputError(f"cannot fetch the files of run {run.info.run_id}: {brief(error)}") from None
+
+    def curve(self, run: Run) -> list[dict[str, float]]:
+        epochs: dict[int, dict[str, float]] = defaultdict(dict)
+        for name in (name for name in run.data.metrics if name.startswith(("train_", "valid_"))):
+            for point in self.client.get_metric_history(run.info.run_id, name):
+                epochs[point.step][name] = point.value
+        return [epochs[step] for step in sorted(epochs)]
+
     def stored_run(self, run: Run) -> StoredRun:
         return StoredRun(partial(self.download, run))
 
@@ -117,7 +134,8 @@ class Catalog:
         """What `train` or `sweep` returned, or as much as MLflow knows of an unfinished one."""
         status = status_of(run)
         if not is_sweep(run):
-            return self._linked(self.stored_run(run).record.result if status.has_ended else None, run)
+            has_record = status.has_ended and status != Status.CANCELLED
+            return self._linked(self.stored_run(run).record.result if has_record else None, run)
         children = self.trials(run)
         if not status.has_ended:
             return SweepResult(status, run.info.run_id, [self._linked(None, child) for child in children.values()])
@@ -125,7 +143,7 @@ class Catalog:
         trials = [
             self._linked(each, children[each.trial]) if each.trial in children else each for each in stored.trials
         ]
-        return SweepResult.concluded(run.info.run_id, trials, stored.conclusion)
+        return SweepResult.concluded(run.info.run_id, trials, stored.conclusion, run.data.tags.get("bp.model_uri"))
 
     def experiment_of(self, run_id: str) -> str:
         return str(self.client.get_experiment(self.client.get_run(run_id).info.experiment_id).name)
@@ -134,7 +152,7 @@ class Catalog:
         """A stored result, with what only became known after it was stored."""
         tags = run.data.tags
         result = stored or RunResult(status_of(run), trial=int(tags["bp.trial"]))
-        is_winner = status_of(run) == Status.FINISHED and (tags["bp.kind"] == "run" or "bp.winner" in tags)
+        is_winner = status_of(run) == Status.FINISHED and (tags["bp.kind"] == "run" or tags.get("bp.winner") == "true")
         if is_winner and "bp.model_uri" in tags:
             test = {name: value for name, value in run.data.metrics.items() if name.startswith("test_")}
             baselines, _ = read_document(partial(self.download, run), "baselines.json")
@@ -143,5 +161,12 @@ class Catalog:
         return replace(result, run_id=run.info.run_id, identical=identical)
 
     def predictor(self, name: str) -> Predictor:
-        stored = self.stored_run(self.trained(name))
+        """A sweep stands for its ensemble, or else for its winner."""
+        run = self.find(name)
+        has_ensemble = "bp.ensemble" in run.data.tags and status_of(run).has_weights
+        stored = (
+            StoredEnsemble(partial(self.download, run))
+            if has_ensemble
+            else self.stored_run(self.trained(run.info.run_id))
+        )
         return Predictor.load(stored.document, stored.read)

@@ -24,7 +24,7 @@ from bp_pipelines.inference import isolation
 from bp_pipelines.inference.encoder import ArrayInputs
 from bp_pipelines.inference.features import Category, Column
 from bp_pipelines.inference.predictor import Predictor
-from bp_pipelines.records.stored import StoredRun
+from bp_pipelines.records.stored import StoredEnsemble, StoredRun
 
 _REQUIREMENTS = ("mlflow", "numpy", "pandas", "pyarrow", "safetensors")
 _ENTRY = """\
@@ -86,7 +86,7 @@ def _write_code(folder: Path) -> Path:
     return package
 
 
-def _model_files(stored: StoredRun) -> dict[str, bytes]:
+def _model_files(stored: StoredRun | StoredEnsemble) -> dict[str, bytes]:
     """In today's format, which is the one that the carried code reads."""
     model = stored.document("model.json")
     encoders = {member["encoder_file"] for member in model["members"]}
@@ -138,13 +138,15 @@ def _signature_and_example(predictor: Predictor) -> tuple[ModelSignature, Any]:
     return ModelSignature(Schema(inputs), Schema(outputs)), example
 
 
-def log_model(client: MlflowClient, experiment_id: str, run_id: str, stored: StoredRun) -> str:
+def log_model(
+    client: MlflowClient, experiment_id: str, run_id: str, stored: StoredRun | StoredEnsemble, title: str
+) -> str:
     """Returns the model's id. A model that an earlier attempt left unfinished is finished, rather than doubled."""
-    earlier = client.search_logged_models([experiment_id], f"source_run_id = '{run_id}'")
+    earlier = client.search_logged_models([experiment_id], f"source_run_id = '{run_id}' AND name = '{title}'")
     if earlier and earlier[0].status == "READY":
         return str(earlier[0].model_id)
-    params = client.get_run(run_id).data.params
-    logged = earlier[0] if earlier else client.create_logged_model(experiment_id, "model", run_id, params=params)
+    params = client.get_run(run_id).data.params if isinstance(stored, StoredRun) else {}
+    logged = earlier[0] if earlier else client.create_logged_model(experiment_id, title, run_id, params=params)
     signature, example = _signature_and_example(Predictor.load(stored.document, stored.read))
     with tempfile.TemporaryDirectory() as name, _importable(folder := Path(name)):  # MLflow tries the code out
         package, files = _write_code(folder), _model_files(stored)

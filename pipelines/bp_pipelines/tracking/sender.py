@@ -15,14 +15,16 @@ from mlflow.exceptions import MlflowException
 
 from bp_pipelines.errors import Damaged, InputError, brief
 from bp_pipelines.records import journal
+from bp_pipelines.records.events import trial_of
 from bp_pipelines.records.folder import JobFolder, find_header
 from bp_pipelines.records.lines import LineReader, LineWriter
+from bp_pipelines.records.results import Status
 from bp_pipelines.records.spec import Spec
-from bp_pipelines.records.stored import StoredRun
+from bp_pipelines.records.stored import StoredEnsemble, StoredRun
 from bp_pipelines.tracking import marking
 from bp_pipelines.tracking.receipts import Receipt, Receipts, SenderState
 from bp_pipelines.tracking.store import experiment_id, open_store
-from bp_pipelines.tracking.updates import MLFLOW_STATUS, Update, update_for
+from bp_pipelines.tracking.updates import MLFLOW_STATUS, Update, updates_for
 
 Step = tuple[journal.Entry, Update]
 
@@ -84,7 +86,7 @@ class Sender:
         self._find_runs()
         by_run: dict[int | None, list[Step]] = defaultdict(list)
         for entry in entries:
-            if update := update_for(entry.event, self._spec):
+            for update in updates_for(entry.event, self._spec):
                 by_run[update.trial].append((entry, update))
                 if update.trial not in self.receipts.run_ids:
                     self._create(update, entry.time)
@@ -186,25 +188,32 @@ class Sender:
     def _log_the_rest(self, trial: int | None, steps: list[Step]) -> None:
         run_id = self.receipts.run_ids[trial]
         for entry, update in steps:
-            if files := self.folder.files_of(entry.event):
+            if update.reopens:
+                self.client.update_run(run_id, MLFLOW_STATUS[Status.RUNNING])
+            if trial == trial_of(entry.event) and (files := self.folder.files_of(entry.event)):
                 self.client.log_artifacts(run_id, str(files))
-            if update.model_of is not None:
+            if update.model_of is not None or update.shows_ensemble:
                 self._link_model(run_id, self._model_uri(update.model_of))
             if update.ends_as:
                 self.client.set_terminated(run_id, MLFLOW_STATUS[update.ends_as], entry.time)
 
-    def _model_uri(self, trial: int) -> str:
-        """Logs the trial's model, unless that has been done."""
+    def _model_uri(self, trial: int | None) -> str:
+        """Logs the trial's model, or with None the ensemble, unless that has been done."""
         if trial not in self.receipts.model_uris:
             from bp_pipelines.tracking.models import log_model
 
-            stored = StoredRun.in_folder(self.folder.trial_files(trial))
-            model_id = log_model(self.client, self._experiment(), self.receipts.run_ids[trial], stored)
+            stored: StoredRun | StoredEnsemble
+            if trial is None:  # an extended search has had another
+                stored = StoredEnsemble(lambda name: (self.folder.ensemble_files / name).read_bytes())
+                name = f"ensemble-after-{self._spec.earlier.trials}" if self._spec.earlier.trials else "ensemble"
+            else:
+                stored, name = StoredRun.in_folder(self.folder.trial_files(trial)), "model"
+            model_id = log_model(self.client, self._experiment(), self.receipts.run_ids[trial], stored, name)
             self.note(Receipt(trial=trial, model_uri=f"models:/{model_id}"))
         return self.receipts.model_uris[trial]
 
     def _link_model(self, run_id: str, uri: str) -> None:
-        outputs = self.client.get_run(run_id).outputs
-        if not (outputs and outputs.model_outputs):
-            self.client.log_outputs(run_id, [LoggedModelOutput(uri.removeprefix("models:/"), step=0)])
+        outputs, model_id = self.client.get_run(run_id).outputs, uri.removeprefix("models:/")
+        if not outputs or model_id not in [each.model_id for each in outputs.model_outputs]:
+            self.client.log_outputs(run_id, [LoggedModelOutput(model_id, step=self._spec.earlier.trials)])
         self.client.set_tag(run_id, "bp.model_uri", uri)

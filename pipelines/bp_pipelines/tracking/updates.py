@@ -1,11 +1,12 @@
 """What MLflow makes of each event. A sweep is a parent run with a child for each trial, and a single run is one run."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from bp.training import Scores
 from bp_pipelines.config.overrides import as_text
 from bp_pipelines.records import events
-from bp_pipelines.records.results import Status, best_scores, trial_name
+from bp_pipelines.records.results import Status, best_scores, shares_text, trial_name
 from bp_pipelines.records.spec import Header, Spec
 from bp_pipelines.storage import Json
 
@@ -16,6 +17,7 @@ MLFLOW_STATUS = {
     Status.PRUNED: "FINISHED",
     Status.DIVERGED: "FAILED",
     Status.FAILED: "FAILED",
+    Status.CANCELLED: "FINISHED",
 }
 _LONGEST_NAME, _LONGEST_NOTE = 240, 5000
 
@@ -28,7 +30,9 @@ class Update:
     tags: dict[str, str] = field(default_factory=dict)
     points: dict[int, Scores] = field(default_factory=dict)  # by step
     model_of: int | None = None  # the trial whose model this run shows
+    shows_ensemble: bool = False
     ends_as: Status | None = None
+    reopens: bool = False
 
 
 def _as_params(values: Json) -> dict[str, str]:
@@ -56,6 +60,8 @@ def _sweep_started(header: Header) -> Update:
     settings = {f"sweep.{key}": value for key, value in spec.sweep.model_dump(exclude={"space"}).items()}
     space = {f"sweep.space.{axis.key}": axis.expression()[:500] for axis in spec.space.axes}
     name = f"{outline.data_name}: {spec.sweep.method} of {outline.trials}"
+    if spec.earlier.trials:  # MLflow cannot change a param
+        return Update(None, tags={"mlflow.runName": name, "bp.status": str(Status.RUNNING)}, reopens=True)
     return Update(None, name, _as_params(settings) | space, _root_tags(spec))
 
 
@@ -85,36 +91,59 @@ def _trial_ended(event: events.TrialEnded, is_sweep: bool) -> Update:
     return Update(event.trial, tags=tags, points={0: scores}, ends_as=result.status if is_sweep else None)
 
 
-def _job_ended(event: events.JobEnded, is_sweep: bool) -> Update:
-    end, winner = event.conclusion, event.winner
+def _job_ended(event: events.JobEnded, spec: Spec) -> Update:
+    end, winner, is_sweep = event.conclusion, event.winner, spec.kind == "sweep"
     tags = {} if end.identical is None else {"bp.identical": str(end.identical).lower()}
     if not is_sweep or not winner:
         return Update(None if is_sweep else 0, tags=tags, ends_as=end.status)
     command = " ".join(str(end.command).splitlines())  # on one indented line, so that Markdown leaves it alone
     note = f"The winner is trial {end.best}, by `{end.rankings[0].metric}`. To train it alone:\n\n    {command}"
+    if end.ensemble:
+        note = f"The model is an ensemble of trials {shares_text(end.ensemble)}.\n\n{note}"
+    if spec.earlier.trials:
+        note = f"This search was extended. Its params are those of its first budget and its first winner.\n\n{note}"
     tags |= {"bp.best_trial": str(end.best), "mlflow.note.content": note[:_LONGEST_NOTE]}
-    test = {name: value for name, value in winner.metrics.items() if name.startswith("test_")}
-    scores = best_scores(winner.metrics) | test
-    return Update(None, None, _as_params(winner.params), tags, {0: scores}, model_of=end.best, ends_as=end.status)
+    scores = best_scores(winner.metrics) | {
+        name: value for name, value in winner.metrics.items() if name.startswith("test_")
+    }
+    params, model = {} if spec.earlier.trials else _as_params(winner.params), None if end.ensemble else end.best
+    return Update(None, None, params, tags, {spec.earlier.trials: scores}, model_of=model, ends_as=end.status)
 
 
-def update_for(event: events.Event, spec: Spec) -> Update | None:
-    """None if MLflow has no use for the event."""
+def _winner_scored(event: events.WinnerScored, spec: Spec) -> Iterator[Update]:
+    marks = _renamed(event.trial, event.varied, "winner") | {"bp.winner": "true"} if spec.kind == "sweep" else {}
+    yield Update(event.trial, tags=marks, points={0: event.test})
+    if (former := spec.earlier.best) is not None and former != event.trial:
+        yield Update(former, tags=_renamed(former, spec.earlier.best_varied, "") | {"bp.winner": "false"})
+
+
+def updates_for(event: events.Event, spec: Spec) -> Iterator[Update]:
+    """MLflow has no use for some events."""
     is_sweep = spec.kind == "sweep"
     match event:
+        case events.TrialStarted() | events.EpochsTrained() | events.TrialEnded() if event.trial < spec.earlier.trials:
+            pass
         case events.JobStarted() if is_sweep:
-            return _sweep_started(event.header)
+            yield _sweep_started(event.header)
         case events.TrialStarted():
-            return _trial_started(event, spec)
+            yield _trial_started(event, spec)
         case events.EpochsTrained():
-            return Update(event.trial, points=dict(enumerate(event.curve, event.first_epoch)))
+            yield Update(event.trial, points=dict(enumerate(event.curve, event.first_epoch)))
         case events.TrialEnded():
-            return _trial_ended(event, is_sweep)
+            yield _trial_ended(event, is_sweep)
+        case events.TrialCancelled():
+            yield Update(event.trial, tags=_renamed(event.trial, event.varied, "cancelled"), ends_as=Status.CANCELLED)
         case events.WinnerChosen():
-            return Update(event.trial, model_of=event.trial)
+            yield Update(event.trial, model_of=event.trial)
         case events.WinnerScored():
-            marks = _renamed(event.trial, event.varied, "winner") | {"bp.winner": "true"} if is_sweep else {}
-            return Update(event.trial, tags=marks, points={0: event.test})
+            yield from _winner_scored(event, spec)
+        case events.EnsembleChosen():
+            scores = {f"ensemble_{name}": value for name, value in event.metrics.items()}
+            yield Update(
+                None,
+                tags={"bp.ensemble": shares_text(event.shares)},
+                points={spec.earlier.trials: scores},
+                shows_ensemble=True,
+            )
         case events.JobEnded():
-            return _job_ended(event, is_sweep)
-    return None
+            yield _job_ended(event, spec)

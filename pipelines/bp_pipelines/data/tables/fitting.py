@@ -65,11 +65,11 @@ def _fit_number(values: HostArray, part: str, scale: str, bins: int, most_knots:
     )
 
 
-def _fit_category(column: Levels, most: int) -> Category | None:
+def _fit_category(column: Levels, most: int, recurrence: int) -> Category | None:
     codes, seen = pd.factorize(column.codes)  # in order of appearance, so that how a level is spelt changes nothing
     levels, counts = [column.names[code] for code in seen], np.bincount(codes)
     by_count = np.argsort(-counts, kind="stable")
-    common = int(min(most, (counts >= min(2 + len(column) // 2000, 10, len(column) // 20)).sum()))
+    common = int(min(most, (counts >= min(2 + len(column) // 2000, recurrence, len(column) // 20)).sum()))
     if len(levels) == 1 or not common:
         return None
     names = [str(levels[code]) for code in by_count[: _REMEMBERED_LEVELS + common]]
@@ -115,7 +115,7 @@ def fit_columns(
     def fit(name: str) -> Column:
         meaning, values = meanings[name], table.by_name[name][rows]
         if meaning.kind == "category":
-            category = _fit_category(values, config.max_categories)
+            category = _fit_category(values, config.max_categories, defaults.recurrence)
             return Column(name, meaning, [category] if category else [])
         how = config.scale, int(config.bins), defaults.knots
         fitted = [_fit_number(part_of(values, part), part, *how) for part in _parts(meaning)]

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
+from bp_pipelines.data.scaling import LARGEST
 from bp_pipelines.data.tables import guess_dates, guess_numbers
 from bp_pipelines.data.tables.guess_numbers import FEW, FileMarks
 from bp_pipelines.errors import InputError
@@ -140,6 +141,9 @@ def understand(cells: Cells, config: Data, marks: FileMarks, given: Meaning | No
         meaning = _with_range(meaning, values)
         if meaning.lowest is None or meaning.highest is None:
             return dropped(cells, "empty"), None
+        if max(-meaning.lowest, meaning.highest) > LARGEST:
+            problem = f"is beyond {LARGEST:g}, too large to compute with. If it stands for a gap, see data.missing"
+            raise cells.error(np.abs(values) > LARGEST, problem)
         if given or not guess_numbers.are_codes(cells, values, max(-meaning.lowest, meaning.highest)):
             return meaning, values
         meaning = replace(base, kind="category")

@@ -15,7 +15,10 @@ _LARGEST = 1e100  # so that no sum of weighted scores overflows
 
 
 def guess_meaning(cells: Cells, config: Data, marks: FileMarks) -> Meaning:
-    meaning, _ = guessing.understand(cells, config, marks, Meaning("number"))
+    try:
+        meaning, _ = guessing.understand(cells, config, marks, Meaning("number"))
+    except InputError as error:
+        raise InputError(f"data.weight needs a column of numbers: {str(error).splitlines()[0]}") from None
     if meaning.kind != "number":
         raise InputError(f"data.weight needs a column of numbers, and {cells.name} is empty")
     return meaning

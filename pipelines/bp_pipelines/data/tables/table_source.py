@@ -26,7 +26,7 @@ from bp_pipelines.errors import InputError
 from bp_pipelines.inference import columns
 from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.columns import Columns, find_columns
-from bp_pipelines.inference.meaning import MISSING, Meaning
+from bp_pipelines.inference.meaning import MISSING, Meaning, loosely
 
 _HEAD_CELLS = 100_000
 _ROWS_FOR_THREADS = 20_000  # on shorter columns, threads mostly wait for each other
@@ -186,6 +186,15 @@ def _guess_columns(
     return found
 
 
+def _leave_out_weightless_rows(file: _File, weight: dict[str, Meaning]) -> None:
+    """They count as no rows at all, so they must not shape the classes, the scales or the split either."""
+    for name, meaning in weight.items():
+        is_weightless = columns.read_floats(file.cells[name], meaning) == 0
+        if is_weightless.all():
+            raise InputError(f"data.weight: {name} is 0 in every row of {file.table.path.name}")
+        file.leave_out(file.cells[name].rows[is_weightless].tolist(), "a weight of 0")
+
+
 def _weights(file: _File, weight: dict[str, Meaning]) -> HostArray | None:
     return next((row_weights.read(file.cells[name], meaning) for name, meaning in weight.items()), None)
 
@@ -216,12 +225,13 @@ def _load_main(path: Path, config: Data, known: Reading, like_format_1: bool) ->
     for cells in file.cells.values():
         if given.get(cells.name) != IGNORED:
             file.table.check_formulas(cells)
+    weighing = [file.cells[each] for each, meaning in given.items() if meaning == WEIGHT]
+    weight = known.weight or {cells.name: row_weights.guess_meaning(cells, config, file.marks) for cells in weighing}
+    _leave_out_weightless_rows(file, weight)
     told = config.model_copy(update={"task": known.task, "missing": config.missing or ()}) if known.task else config
     target = known.target or targets.fit_target(targets.renamed(file.cells[name], config), told, file.marks)
     y = _keep_labelled_rows(file, target, config)
     split_keys = _split_keys(file, config, given)
-    weighing = [file.cells[each] for each, meaning in given.items() if meaning == WEIGHT]
-    weight = known.weight or {cells.name: row_weights.guess_meaning(cells, config, file.marks) for cells in weighing}
     weights = _weights(file, weight)
     del file.cells[name]
     if known.columns is None:
@@ -245,10 +255,20 @@ def _load_other(path: Path, config: Data, reading: Reading, known: FileReading |
     meanings |= {target.name: target.meaning} | reading.weight
     with explained(path):
         layout = (
-            known.layout if known else find_layout(path, config, [*meanings], usual.has_header, usual.legacy_encoding)
+            known.layout
+            if known
+            else find_layout(
+                path,
+                config,
+                [name for name in meanings if name not in reading.weight],
+                usual.has_header,
+                usual.legacy_encoding,
+            )
         )
     if not usual.has_header and len(layout.names) != len(usual.names):
         raise InputError(f"{path.name} has {len(layout.names)} columns, and the training file has {len(usual.names)}")
+    for name in (name for name in reading.weight if loosely(name) not in map(loosely, layout.column_names)):
+        raise InputError(f"{path.name} has no column {name}, and data.weight weighs its rows' scores too")
     file = _open(path, config, layout, list(meanings))
     for cells in file.cells.values():
         file.table.check_formulas(cells)
@@ -257,8 +277,10 @@ def _load_other(path: Path, config: Data, reading: Reading, known: FileReading |
         (meanings | known.columns, []) if known else dialect.adapt(meanings, lambda: [file.cells], config, path.name)
     )
     found = replace(found, columns={name: each for name, each in adapted.items() if each != meanings[name]})
+    weight = {name: adapted[name] for name in reading.weight}
+    _leave_out_weightless_rows(file, weight)
     y = _keep_labelled_rows(file, target, config, adapted[target.name])
-    weights = _weights(file, {name: adapted[name] for name in reading.weight})
+    weights = _weights(file, weight)
     for name in (target.name, *reading.weight):
         del file.cells[name]
     return found, _as_part(_each_column(file, _read_as(adapted)), y, file.notes + notes, weights)

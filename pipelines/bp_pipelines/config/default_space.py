@@ -1,0 +1,50 @@
+"""What `bp sweep` searches when it is given no space, and the recipes that it tries first."""
+
+from bp_pipelines.config.schema import Config, RunConfig, holds_arrays
+from bp_pipelines.config.space import Point
+from bp_pipelines.storage import Json
+
+_FOR_TABLES = {
+    "data.bins": "0,4,8,16,24,48,128",
+    "model.depth": "0,1,2,3",
+    "model.width": "64,128,256",
+    "model.activation": "relu,silu",
+    "model.dropout": "interval(0, 0.5)",
+    "optimizer.lr": "tag(log, interval(0.001, 0.02))",
+    "optimizer.weight_decay": "tag(log, interval(0.01, 2))",
+    "optimizer.l1": "tag(log, interval(0.001, 0.6))",
+    "train.updates": "1500,3000,5000,10000",
+}
+# Each row has a value for each key above.
+_TABLE_RECIPES = [
+    (16, 0, 128, "relu", 0.0, 0.005, 0.1, 0.02, 1500),
+]
+
+_FOR_ARRAYS = {
+    "model.depth": "0,1,2,3",
+    "model.width": "64,128,256",
+    "model.dropout": "interval(0, 0.5)",
+    "optimizer.lr": "tag(log, interval(0.001, 0.01))",
+    "optimizer.weight_decay": "tag(log, interval(0.01, 2))",
+}
+_ARRAY_RECIPES = [
+    (0, 128, 0.0, 0.01, 0.01),
+    (1, 256, 0.2, 0.005, 0.03),
+    (2, 256, 0.3, 0.002, 0.1),
+    (3, 256, 0.1, 0.001, 0.3),
+    (3, 64, 0.0, 0.005, 0.1),
+]
+
+
+def default_space(config: Config, given: set[str]) -> tuple[Json, tuple[Point, ...]]:
+    """The space and its portfolio, without the keys that the user has set."""
+    space, recipes = (_FOR_ARRAYS, _ARRAY_RECIPES) if holds_arrays(config.data) else (_FOR_TABLES, _TABLE_RECIPES)
+    usual = RunConfig().params()
+    fixed = given | {key for key, value in config.params().items() if usual.get(key) != value}  # as by an experiment
+    fixed |= {"data.bins"} if config.data.scale == "none" else set()
+    fixed |= {"model.depth", "model.width"} if "model.hidden" in fixed else set()
+    fixed |= {"train.updates"} if "train.epochs" in fixed else set()
+    portfolio = tuple(
+        {key: value for key, value in zip(space, each, strict=True) if key not in fixed} for each in recipes
+    )
+    return {key: values for key, values in space.items() if key not in fixed}, portfolio

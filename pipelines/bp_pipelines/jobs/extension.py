@@ -1,0 +1,69 @@
+"""Making a finished search a job again, from what MLflow holds, so that it can go on to more trials."""
+
+from bp_pipelines.config.schema import Config, Sweep
+from bp_pipelines.errors import InputError
+from bp_pipelines.jobs.inputs import check_unchanged
+from bp_pipelines.jobs.reproduction import adopt
+from bp_pipelines.records import events
+from bp_pipelines.records.job import Job
+from bp_pipelines.records.spec import Earlier, Outline, Spec, provenance
+from bp_pipelines.records.stored import SweepRecord
+from bp_pipelines.storage import checksums
+from bp_pipelines.tracking.catalog import Catalog, Run, is_sweep
+
+
+def _spec(stored: SweepRecord, changes: Sweep) -> Spec:
+    places = [place for ranking in stored.conclusion.rankings for place in ranking.places]
+    earlier = Earlier(
+        waves=len([points for points in stored.waves if points]),
+        trials=sum(map(len, stored.waves)) * stored.spec.sweep.repeats,
+        best=stored.conclusion.best,
+        best_varied=next((each.varied for each in stored.trials if each.trial == stored.conclusion.best), {}),
+        pruned_at={place.trial: place.rung or 0 for place in places if place.pruned},
+    )
+    spec = stored.spec.with_budget(changes)
+    return spec.model_copy(update={"earlier": earlier, "original": None, "provenance": provenance()})
+
+
+def _retell(job: Job, catalog: Catalog, stored: SweepRecord, runs: dict[int, Run]) -> None:
+    """Writes the events of the earlier trials. The sender leaves them out, since MLflow has them."""
+    for wave, points in enumerate(filter(None, stored.waves)):
+        job.log(events.WaveProposed(wave, points))
+    for cut in stored.cuts:
+        job.log(events.TimeRanOut(cut))
+    for result, config in zip(stored.trials, stored.configs, strict=True):
+        number, folder = result.trial, job.folder.trial_files(result.trial)
+        catalog.download_all(runs[number], folder)
+        job.log(events.TrialStarted(number, config, str(runs[number].info.run_name), {}))
+        if curve := catalog.curve(runs[number]):
+            job.log(events.EpochsTrained(number, 1, curve))
+        job.log(events.TrialEnded(number, result, checksums(folder)))
+
+
+def reopen(catalog: Catalog, run: Run, config: Config) -> Job | None:
+    """`config.sweep` has the new budget. None if the search already has that many trials."""
+    run_id = run.info.run_id
+    if not is_sweep(run):
+        raise InputError(f"{run_id} is not a sweep, so sweep.trials does not apply")
+    stored = catalog.stored_sweep(run)
+    spec = _spec(stored, config.sweep)
+    if int(spec.sweep.trials) * spec.sweep.repeats <= len(stored.trials):
+        return None
+    check_unchanged(stored.inputs)
+    runs = catalog.trials(run, with_deleted=True)
+    for result in (result for result in stored.trials if result.trial not in runs):
+        raise InputError(f"MLflow no longer has trial {result.trial} of {run_id}, so it cannot be extended")
+    # Under its old name, by which the sender finds its runs.
+    job = Job.create(spec, config, name=run.data.tags["bp.job"])
+    try:
+        trained = sorted(zip(stored.trials, stored.configs, strict=True), key=lambda pair: pair[0].status.has_weights)
+        adopt(job.folder, catalog, [(each, runs[result.trial]) for result, each in trained], spec.moved)
+        name, starts = str(run.info.run_name).rpartition(": ")[0], checksums(job.folder.starting_weights)
+        trials = int(spec.sweep.trials) * spec.sweep.repeats
+        job.begin(Outline(data_name=name, trials=trials, inputs=stored.inputs, starting_weights=starts))
+        _retell(job, catalog, stored, runs)
+    except BaseException:
+        job.remove()
+        job.close()
+        raise
+    return job

@@ -1,0 +1,94 @@
+"""How far each of a trial's networks has come, and what they add up to. A trial without folds has one network."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bp.training import Scores, State, Validation, initial_state, validation_scores
+from bp_pipelines.cluster.work import Report
+from bp_pipelines.data.prepared import Prepared
+from bp_pipelines.jobs.planning import Trial
+from bp_pipelines.records import checkpoints
+from bp_pipelines.records.checkpoints import Checkpoint
+from bp_pipelines.records.job import Job
+
+
+def _mean(scores: Sequence[Scores]) -> Scores:
+    """A score that some folds' rows leave undefined is the mean of the others'."""
+    names = dict.fromkeys(name for each in scores for name in each)
+    return {name: statistics.fmean(each[name] for each in scores if name in each) for name in names}
+
+
+def out_of_fold(folds: Sequence[Checkpoint], data: Prepared) -> Validation | None:
+    """Each row's result under the network that did not learn from it, in the rows' order."""
+    validations = [each.validation for each in folds if each.validation]
+    if data.folds is None or not validations:
+        return next(iter(validations), None)
+    by_fold = np.argsort(data.folds[data.folds < len(folds)], kind="stable")
+    z, losses = (np.concatenate([getattr(each, name) for each in validations]) for name in ("z", "losses"))
+    return Validation(z[in_order := np.argsort(by_fold)], losses[in_order])
+
+
+def scores(folds: Sequence[Checkpoint], trial: Trial, data: Prepared) -> Scores:
+    """Of the kept weights of the trial's first folds."""
+    if data.folds is None or (validation := out_of_fold(folds, data)) is None:
+        return folds[0].state.progress.kept
+    rows, target, weights = data.folds < len(folds), data.encoder.target, data.weights("train")
+    y, weights = target.encode(data.targets("train")[rows]), None if weights is None else weights[rows]
+    train_loss = statistics.fmean(each.state.progress.kept["train_loss"] for each in folds)
+    valid = validation_scores(trial.plan.network, validation, y, weights, tuple(target.scale))
+    return {"train_loss": train_loss} | valid
+
+
+class Folds:
+    def __init__(self, job: Job, number: int, trial: Trial) -> None:
+        """Begins from the checkpoints."""
+        self._job, self._number, self.trial, self.count = job, number, trial, trial.data.folds
+        folder, past = job.folder.checkpoints(number), job.history.trials.get(number)
+        self._folders = [folder / f"fold{fold}" for fold in range(self.count)] if self.count > 1 else [folder]
+        # A lone network's curve is in the journal. It may not start from beyond that, or the curve would have a gap.
+        up_to_epoch = math.inf if self.count > 1 else past.epochs if past else -1
+        self.latest = [checkpoints.latest(each, up_to_epoch) for each in self._folders]
+        self._curves = [list(each.curve) if each else [] for each in self.latest]
+
+    def stopped_by(self, fold: int) -> str | None:
+        return checkpoint.state.progress.stopped_by if (checkpoint := self.latest[fold]) else None
+
+    def first(self, count: int) -> list[Checkpoint]:
+        return [each for each in self.latest[:count] if each]
+
+    def starting_state(self, fold: int) -> State | None:
+        if checkpoint := self.latest[fold]:
+            return checkpoint.state
+        return (
+            initial_state(self.trial.plan, self.trial.start[fold % len(self.trial.start)]) if self.trial.start else None
+        )
+
+    def add(self, report: Report) -> None:
+        curve, start = self._curves[report.fold], report.first_epoch - 1
+        curve += [{}] * (start - len(curve))  # epochs that the journal has already
+        curve[start : start + len(report.curve)] = report.curve
+        if state := report.state:
+            so_far = curve[: state.progress.epoch] if self.count > 1 else []
+            self.latest[report.fold] = Checkpoint(state, so_far, report.validation, report.hosts, report.platform)
+
+    def save(self, fold: int) -> None:
+        checkpoint = self.latest[fold]
+        assert checkpoint
+        if self.stopped_by(fold):  # it will not be trained again
+            checkpoint = replace(checkpoint, state=replace(checkpoint.state, moments=checkpoint.state.moments[:0]))
+        if self.count == 1:
+            self._job.journal.sync()  # so that the checkpoint is never ahead of the journal
+        checkpoints.write(self._folders[fold], checkpoint)
+
+    def mean_curve(self, start: int, count: int) -> list[Scores]:
+        """Of the first `count` folds, as far as they have all come. One that has stopped stays at its last scores."""
+        curves = self._curves[:count]
+        if self.count == 1:
+            return curves[0][start:]
+        going = [len(curve) for fold, curve in enumerate(curves) if self.stopped_by(fold) in (None, "diverged")]
+        stop = min(going, default=max(map(len, curves)))
+        return [_mean([curve[min(epoch, len(curve) - 1)] for curve in curves]) for epoch in range(start, stop)]
