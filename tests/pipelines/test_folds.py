@@ -49,8 +49,14 @@ def test_groups_of_a_rare_class_are_spread_over_the_folds():
 
 @pytest.mark.parametrize(
     ("settings", "count"),
-    [({}, 5), ({"split_by_group": "visits"}, 5), ({"split_by_group": "city"}, 1)]
-    + [({"valid_fraction": 0.15}, 1), ({"valid_fraction": 0.0}, 1), ({"split_by_time": "joined"}, 1)],
+    [
+        ({}, 5),
+        ({"split_by_group": "visits"}, 5),
+        ({"split_by_group": "city"}, 1),
+        ({"valid_fraction": 0.15}, 1),
+        ({"valid_fraction": 0.0}, 1),
+        ({"split_by_time": "joined"}, 1),
+    ],
 )
 def test_auto_is_five_unless_the_config_asks_for_a_split(save, settings, count):
     data = load(save(FRAME), folds="auto", **settings)

@@ -5,19 +5,31 @@ from bp_pipelines.config.space import Point
 from bp_pipelines.storage import Json
 
 _FOR_TABLES = {
-    "data.bins": "0,4,8,16,24,48,128",
+    "data.bins": "0,4,8,24,32,48,128",
     "model.depth": "0,1,2,3",
     "model.width": "64,128,256",
     "model.activation": "relu,silu",
+    "model.init": "he,fan_in",
     "model.dropout": "interval(0, 0.5)",
     "optimizer.lr": "tag(log, interval(0.001, 0.02))",
     "optimizer.weight_decay": "tag(log, interval(0.01, 2))",
-    "optimizer.l1": "tag(log, interval(0.001, 0.6))",
-    "train.updates": "1500,3000,5000,10000",
+    "optimizer.l1": "tag(log, interval(0.003, 0.5))",
+    "train.updates": "2000,4000,6000,8000",
 }
-# Each row has a value for each key above.
+# Each row has a value for each key above. They were picked greedily from about seventy recipes, by how far they lowered
+# the out-of-fold loss of ensembles on fourteen public tables. The cheapest and the most useful come first.
 _TABLE_RECIPES = [
-    (16, 0, 128, "relu", 0.0, 0.005, 0.1, 0.02, 1500),
+    (24, 0, 128, "relu", "fan_in", 0.0, 0.005, 0.2, 0.02, 2000),  # linear
+    (8, 3, 256, "relu", "he", 0.25, 0.002, 0.3, 0.05, 4000),  # smooth curves that interact
+    (48, 3, 128, "relu", "he", 0.3, 0.005, 0.1, 0.2, 6000),  # a few sharp rules
+    (48, 3, 128, "relu", "he", 0.0, 0.003, 0.1, 0.02, 6000),  # little noise
+    (0, 2, 128, "relu", "fan_in", 0.15, 0.005, 0.05, 0.01, 4000),  # no bins
+    (24, 2, 128, "relu", "fan_in", 0.15, 0.005, 0.2, 0.3, 4000),  # many useless columns
+    (4, 2, 64, "relu", "fan_in", 0.05, 0.003, 0.45, 0.02, 2000),  # few rows
+    (32, 3, 128, "relu", "he", 0.2, 0.003, 0.3, 0.1, 6000),
+    (24, 2, 128, "relu", "fan_in", 0.15, 0.005, 0.2, 0.03, 4000),
+    (0, 2, 256, "relu", "he", 0.2, 0.005, 0.5, 0.01, 4000),
+    (128, 3, 256, "relu", "he", 0.3, 0.002, 0.1, 0.1, 6000),  # many rows
 ]
 
 _FOR_ARRAYS = {

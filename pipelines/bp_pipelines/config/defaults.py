@@ -16,13 +16,14 @@ class Regularisation(Section):
     most_decay: float
     decay_per_epoch: float | None  # lowers the weight decay on a long table, which has many updates in an epoch
     lr: float = 0.003
-    l1: float = 0.0
+    l1: float = 0.0  # at most 1 / sqrt(updates in an epoch), since more rows can show a weaker effect
     beta2: float = 0.999
 
 
 class Defaults(Section):
     epochs: int
     table_updates: int = 1  # a table gets more epochs, if it needs them to make this many updates
+    most_epochs: int | None = None  # unless the updates are given
     patience: float | None = None  # the share of those epochs after which a network that has not improved stops
     folds: int = 1
     most_rows_for_folds: int = 0
@@ -56,14 +57,22 @@ class Defaults(Section):
 
 DEFAULTS = Defaults(
     epochs=40,
-    table_updates=4500,
+    table_updates=8000,
+    most_epochs=500,
     patience=0.5,
     folds=5,
     most_rows_for_folds=200_000,
     batch_sizes=((0, 32), (1000, 64), (2000, 128), (8000, 256)),
     shards=SHARDS_BY_BATCH_SIZE,
     strong=Regularisation(
-        dropout=0.15, relu_init="fan_in", other_init="fan_in", most_decay=0.2, decay_per_epoch=10, lr=0.005, l1=0.1
+        dropout=0.3,
+        relu_init="he",
+        other_init="fan_in",
+        most_decay=0.2,
+        decay_per_epoch=20,
+        lr=0.005,
+        l1=0.1,
+        beta2=0.99,
     ),
     mild=Regularisation(dropout=0.1, relu_init="he", other_init="glorot", most_decay=0.01, decay_per_epoch=None),
     very_few_rows=500,
@@ -73,7 +82,7 @@ DEFAULTS = Defaults(
     scale_of_alike_arrays="shared",
     knots=128,
     recurrence=2,
-    rows_per_bin=64,
+    rows_per_bin=8,
     fewest_rows_for_bins=256,
     most_bins=128,
     most_ramps=65_536,

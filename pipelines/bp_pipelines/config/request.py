@@ -99,7 +99,9 @@ def _settled(sweep: Sweep, space: Space) -> Sweep:
         if sweep.trials != "auto":
             raise InputError("a grid runs every point, so sweep.trials needs sweep.method=random or tpe")
         _check_size(space.size * sweep.repeats)
-    trials = (space.size if method == "grid" else 36) if sweep.trials == "auto" else sweep.trials
+    trials = (
+        (space.size if method == "grid" else 24 if space.is_default else 36) if sweep.trials == "auto" else sweep.trials
+    )
     halving = method != "grid" if sweep.halving == "auto" and not space.is_default else sweep.halving
     if halving == "auto" and "rungs" not in sweep.model_fields_set:  # it stays `auto`: trials with folds are pruned
         sweep = sweep.model_copy(update={"rungs": _RUNGS_OF_THE_DEFAULT_SPACE})

@@ -56,10 +56,10 @@ def _length(train: Train, defaults: Defaults, updates_per_epoch: int, is_validat
     """Given epochs are all trained. Otherwise a table gets enough for its updates, if validation can tell its peak."""
     epochs, patience = train.epochs, None
     if epochs == "auto":
-        epochs = max(
-            defaults.epochs,
-            -(-_or(train.updates, defaults.table_updates if is_validated_table else 1) // updates_per_epoch),
+        usual = (
+            min(defaults.table_updates, (defaults.most_epochs or 0) * updates_per_epoch) if is_validated_table else 1
         )
+        epochs = max(defaults.epochs, -(-_or(train.updates, usual) // updates_per_epoch))
         patience = math.ceil(defaults.patience * epochs) if defaults.patience and is_validated_table else None
     return {"epochs": epochs, "updates": epochs * updates_per_epoch, "patience": _or(train.patience, patience)}
 
@@ -73,7 +73,8 @@ def settle(config: RunConfig, defaults: Defaults, rows: int, classes: int, is_va
     sections = {
         "model": _model(config.model, regularisation, classes),
         "optimizer": {
-            **{name: _or(getattr(optimizer, name), getattr(regularisation, name)) for name in ("lr", "l1", "beta2")},
+            **{name: _or(getattr(optimizer, name), getattr(regularisation, name)) for name in ("lr", "beta2")},
+            "l1": _or(optimizer.l1, float(f"{min(regularisation.l1, math.sqrt(batch_size / rows)):.2g}")),
             "weight_decay": _or(optimizer.weight_decay, _weight_decay(regularisation, batch_size, rows)),
             **unused_settings(optimizer.name),
         },
