@@ -117,14 +117,18 @@ def _resume_finished(run: str, config: Config, quiet: bool) -> Result:
         raise InputError(
             f"{result.run_id} is {result.status}, but not in outputs/ here: resume it where it was started"
         )
-    if "trials" in config.sweep.model_fields_set:
+    if config.sweep.model_fields_set:
         from bp_pipelines.jobs.extension import reopen
 
         beside = config.tracking.model_copy(update={"experiment": catalog.experiment_of(found.info.run_id)})
         config = config.model_copy(update={"tracking": beside})
         if job := reopen(catalog, found, config):
             return _drive(job, config, quiet)
-    hint = ". A higher sweep.trials extends a search" if isinstance(result, SweepResult) else ""
+    hint = (
+        f". To extend a search, give a sweep.trials above {len(result.trials)}"
+        if isinstance(result, SweepResult)
+        else ""
+    )
     say(f"{result.run_id} is already {result.status}: there is nothing to resume{hint}", quiet)
     return result
 

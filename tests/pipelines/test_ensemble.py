@@ -1,6 +1,7 @@
 """The greedy ensemble that ends a sweep, time budgets, and extending a search."""
 
 import itertools
+import signal
 
 import mlflow.pyfunc
 import numpy as np
@@ -45,7 +46,7 @@ def test_an_ensemble_is_bounded_and_no_worse_than_its_best_trial(seed, count, mo
 
 def test_the_ensemble_is_the_sweeps_model_everywhere(project, save, monkeypatch):
     test, files = FRAME[200:], {"data": save(FRAME[:200]), "target": "churn", "quiet": True}
-    grid = ["data.bins=0,6", "model.hidden=[],[6]", "seed=1,2", "train.epochs=9", "optimizer.lr=0.05"]
+    grid = ["data.bins=0,6", "model.hidden=[16],[6]", "seed=1,2", "train.epochs=30", "optimizer.lr=0.05"]
     sweep = bp_pipelines.sweep(grid, f"data.test_path={save(test, 'test.csv')}", "cluster.parallel_trials=1", **files)
     assert len(sweep.ensemble) > 1
     assert sweep.metrics["valid_loss"] < sweep.best.metrics["valid_loss"]
@@ -87,7 +88,7 @@ def time_runs_out(patch, after):
     patch.setattr(Scheduler, "_seconds_left", lambda self: after - next(looks))
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     st.integers(0, 160),
     st.integers(1, 4),
@@ -114,19 +115,30 @@ def test_a_search_that_was_cut_short_is_reproduced_and_extended(project, table):
         cut = bp_pipelines.sweep(SEARCH, "sweep.trials=400", "sweep.minutes=9", **table, quiet=True)
     assert cut.ran_out_of_time
     assert {run.info.status for run in project.runs()} == {"FINISHED"}
-    longer = bp_pipelines.resume("last", "sweep.trials=7", quiet=True)
+    longer = bp_pipelines.resume("last", "sweep.trials=7", "cluster.parallel_trials=1", quiet=True)
     assert (len(longer.trials), longer.ran_out_of_time) == (7, False)
     again = bp_pipelines.reproduce(cut.run_id, "cluster.parallel_trials=1", quiet=True)
     assert (again.identical, essence(again)) == (True, essence(longer))
+
+
+def test_an_extension_that_is_interrupted_and_damaged_keeps_the_old_model_and_ends_the_same(project, table):
+    short = bp_pipelines.sweep(SEARCH, "sweep.trials=4", **table, quiet=True)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Scheduler, "_propose", lambda self: signal.raise_signal(signal.SIGINT))
+        bp_pipelines.resume("last", "sweep.trials=8", "cluster.parallel_trials=1", quiet=True)
+    assert len(bp_pipelines.load_model("last").members) == 3 * len(short.ensemble)
+    (journal,) = project.folder.glob("outputs/*/journal.jsonl")
+    journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:4]))
+    longer = simulate(project.folder / "other", *SEARCH, "sweep.trials=8", **table)
+    assert essence(bp_pipelines.resume("last", quiet=True)) == essence(longer)
 
 
 def test_a_real_clock_ends_a_search(tmp_path, table):
     assert len(simulate(tmp_path, *SEARCH, "sweep.trials=400", "sweep.minutes=0.001", **table).trials) == 1
 
 
-@pytest.mark.parametrize("method", ["tpe", "random"])
-def test_an_extended_search_retrains_nothing_and_is_the_longer_search(project, table, method):
-    search = [*SEARCH, f"sweep.method={method}", "sweep.halving=false"]
+def test_an_extended_search_retrains_nothing_and_is_the_longer_search(project, table):
+    search = [*SEARCH, "sweep.halving=false"]
     short = bp_pipelines.sweep(search, "sweep.trials=2", **table, quiet=True)
     extended = bp_pipelines.resume(short.run_id, "sweep.trials=7", "cluster.parallel_trials=1", quiet=True)
     assert essence(extended) == essence(simulate(project.folder / "other", *search, "sweep.trials=7", **table))

@@ -21,7 +21,7 @@ SEARCH = [
     *("data.bins=0,4", "data.scale=standard", "model.hidden=[4]", "optimizer.lr=tag(log,interval(0.001,0.1))"),
     *("sweep.trials=6", "sweep.wave=3", "sweep.eta=2", "sweep.rungs=[0.3,0.6]", "train.epochs=6"),
 ]
-REPORTS = 45  # a few less than the search makes when nothing disturbs it
+REPORTS = 45  # about as many as the search makes when nothing disturbs it
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def table(tmp_path_factory):
     return {"data": str(path), "target": "churn"}
 
 
-@pytest.fixture(scope="module", params=[["data.folds=1"], ["data.folds=3", "train.epochs=2"]], ids=["split", "folds"])
+@pytest.fixture(scope="module", params=[["data.folds=1"], ["data.folds=3", "train.epochs=3"]], ids=["split", "folds"])
 def new_search(tmp_path_factory, table, request):
     """Makes copies of one search that has not begun."""
     original = create(tmp_path_factory.mktemp("outputs"), *SEARCH, *request.param, **table)

@@ -91,7 +91,8 @@ class Dispatcher:
             wanted = rung.of(so_far.count) if rung else so_far.count
             return _Active(so_far, rung, wanted, None, {fold for fold in range(wanted) if not so_far.stopped_by(fold)})
         until, (latest,) = rung.of(so_far.trial.plan.epochs) if rung else None, so_far.latest
-        return _Active(so_far, rung, 1, until, set() if latest and latest.state.progress.epoch == until else {0})
+        is_there = latest and latest.state.progress.epoch == until and latest.hosts  # which only a last report names
+        return _Active(so_far, rung, 1, until, set() if is_there else {0})
 
     def _train(self, goals: Goals, is_out_of_time: Callable[[], bool] | None) -> None:
         by_split: dict[str, list[int]] = {}

@@ -18,10 +18,13 @@ def _spec(stored: SweepRecord, changes: Sweep) -> Spec:
         waves=len([points for points in stored.waves if points]),
         trials=sum(map(len, stored.waves)) * stored.spec.sweep.repeats,
         best=stored.conclusion.best,
+        cancelled=[number for cut in stored.cuts for number in cut.cancelled],
         best_varied=next((each.varied for each in stored.trials if each.trial == stored.conclusion.best), {}),
         pruned_at={place.trial: place.rung or 0 for place in places if place.pruned},
     )
-    spec = stored.spec.with_budget(changes)
+    spec = stored.spec.with_budget(
+        Sweep(trials=changes.trials if changes.trials != "auto" else stored.spec.sweep.trials, minutes=changes.minutes)
+    )
     return spec.model_copy(update={"earlier": earlier, "original": None, "provenance": provenance()})
 
 
@@ -44,7 +47,7 @@ def reopen(catalog: Catalog, run: Run, config: Config) -> Job | None:
     """`config.sweep` has the new budget. None if the search already has that many trials."""
     run_id = run.info.run_id
     if not is_sweep(run):
-        raise InputError(f"{run_id} is not a sweep, so sweep.trials does not apply")
+        raise InputError(f"{run_id} is not a sweep, so it cannot be extended")
     stored = catalog.stored_sweep(run)
     spec = _spec(stored, config.sweep)
     if int(spec.sweep.trials) * spec.sweep.repeats <= len(stored.trials):

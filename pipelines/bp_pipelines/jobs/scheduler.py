@@ -50,6 +50,8 @@ class Scheduler:
             self._settings += settings
             if wave >= self._spec.earlier.waves:
                 self._train_wave(wave, settings)
+            else:
+                self._restore_wave(settings)
             if cut := self._history.cuts.get(wave):
                 self._cancel(set(cut.cancelled))
         return ranking.rank(map(self._standing, self._settings))
@@ -104,6 +106,17 @@ class Scheduler:
             competing = self._halve(competing, rung) if rung else []
         if cut and wave not in self._history.cuts:
             self._dispatcher.record(events.TimeRanOut(cut))
+
+    def _restore_wave(self, settings: list[Setting]) -> None:
+        """A wave from before the search was extended. It trains nothing unless some of its records were lost."""
+        cancelled = set(self._spec.earlier.cancelled)
+        for rung in [*pruning.rungs(self._spec.sweep), None]:
+            ended_here = [each for each in settings if self._pruned_at.get(each.trials.start) == (rung and rung.number)]
+            numbers = [number for number in _trials_of(ended_here) if number not in cancelled]
+            self._dispatcher.advance(dict.fromkeys(numbers, rung))
+            if rung:
+                self._dispatcher.prune(numbers, rung)
+        self._cancel(cancelled)
 
     def _may_be_pruned(self, setting: Setting) -> bool:
         """With `auto`, the default space's portfolio is not, and nor are trials without folds."""

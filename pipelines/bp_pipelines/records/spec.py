@@ -39,6 +39,7 @@ class Earlier(Section):
     waves: int = 0
     trials: int = 0  # the numbers that those waves used up
     best: int | None = None
+    cancelled: list[int] = Field(default_factory=list)
     best_varied: dict[str, Any] = Field(default_factory=dict)
     pruned_at: dict[int, int] = Field(default_factory=dict)  # the rung, by each setting's first trial
 
@@ -60,8 +61,10 @@ class Spec(Section):
         changes = {key: getattr(given, key) for key in given.model_fields_set & {"trials", "minutes"}}
         if changes and self.kind != "sweep":
             raise InputError(f"this is a single run, so sweep.{min(changes)} does not apply")
-        if "trials" in changes and (self.sweep.method == "grid" or given.trials == "auto"):
-            raise InputError("sweep.trials needs a number and a search: a grid runs every point, and has no more")
+        if "trials" in changes and self.sweep.method == "grid":
+            raise InputError("a grid runs every point, so sweep.trials does not apply: only a search can be extended")
+        if changes.get("trials") == "auto":
+            raise InputError("sweep.trials needs a number here")
         return self.model_copy(update={"sweep": self.sweep.model_copy(update=changes)})
 
 

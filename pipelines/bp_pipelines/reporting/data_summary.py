@@ -16,6 +16,7 @@ from bp_pipelines.inference.features import Category, Column
 from bp_pipelines.inference.meaning import Meaning, loosely
 
 _LISTED = 12
+_FEW_ROWS = 250
 _SAMPLE, _MOST_COLUMNS = 10_000, 500  # that are searched for a leak
 _KEPT_BY = {
     "identifier": "; data.categorical keeps it, or data.dates",
@@ -136,6 +137,10 @@ def _duplicates(data: Prepared, names: list[str]) -> int:
 
 def _warnings(data: Prepared, sample: Part, inputs: TableInputs) -> Iterator[str]:
     yield from [line for column in inputs.columns for line in _alike_levels(column)][:_LISTED]
+    if data.folds is not None and (sizes := np.bincount(data.folds)).max() > 0.6 * sizes.sum() and len(sizes) > 2:
+        yield f"one fold holds {sizes.max():,} of the {sizes.sum():,} training rows, since its groups are so large"
+    if data.folds is not None and len(data.folds) < _FEW_ROWS:
+        yield "each fold keeps the epoch that is best on its few rows, so the valid scores flatter the model"
     if leaks := _leaks(sample, inputs.names):
         yield (
             f"the target can be read almost exactly off {_listed(leaks)}. "

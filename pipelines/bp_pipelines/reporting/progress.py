@@ -51,7 +51,7 @@ class TerminalObserver:
 
 def _share_trained(sweep: Sweep) -> float:
     """The share of its epochs that the average trial trains before it is pruned or ends."""
-    stretches = itertools.pairwise([0, *(sweep.rungs if sweep.halving else ()), 1])
+    stretches = itertools.pairwise([0, *(sweep.rungs if sweep.halving is True else ()), 1])
     return float(sum((stop - start) / sweep.eta**passed for passed, (start, stop) in enumerate(stretches)))
 
 
@@ -68,7 +68,7 @@ class _Meter:
         self._ended = len(history.results())
         self._work, self._done = (self._trials - self._ended) * _share_trained(header.spec.sweep), 0.0
         self._best: dict[str | None, tuple[float, int]] = {}  # by validation set
-        self._leader = ""
+        self._leader, self._is_extended = "", bool(header.spec.earlier.trials)
         for result in history.results().values():
             self._consider_for_the_lead(result)
         self._started = self._last_line = time.monotonic()
@@ -108,7 +108,7 @@ class _Meter:
                 self._leader = f"best so far: {metric} {result.metrics[metric]:.4g} (trial {result.trial})"
 
     def _show_sweep(self) -> None:
-        leader = self._leader if len(self._best) == 1 else ""
+        leader = self._leader if len(self._best) == 1 and not self._is_extended else ""
         self._show(f"{self._ended}/{self._trials} trials done", leader, is_last=self._ended == self._trials)
 
     def _show(self, count: str, note: str, is_last: bool) -> None:

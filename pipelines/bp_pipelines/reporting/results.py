@@ -12,6 +12,7 @@ from bp_pipelines.reporting.terminal import plain_console, printable
 from bp_pipelines.storage import Json
 
 _TOP = 10
+_LOSSES = {"valid_loss", "test_loss"}
 _SHOWN = ["valid_loss", "valid_accuracy", "valid_rmse"]
 
 
@@ -32,7 +33,11 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def _scores(run: RunResult, ensemble: dict[str, float] | None = None) -> None:
     names = dict.fromkeys(name.partition("_")[2] for name in run.metrics)
-    others = [(", ensemble", ensemble or {}), *((f", {name} model", each) for name, each in run.baselines.items())]
+    others: list[tuple[str, Json]] = [(", ensemble", ensemble or {})]
+    baselines_loss = "cross_entropy" if "accuracy" in names else "squared"
+    for model, scores in run.baselines.items():
+        hidden = {} if run.params.get("model.loss") == baselines_loss else dict.fromkeys(scores.keys() & _LOSSES)
+        others.append((f", {model} model", scores | hidden))  # a loss of another kind cannot be compared
     rows = [
         [f"{part}{label}", *(scores.get(f"{part}_{name}") for name in names)]
         for label, scores in [("", run.metrics), *others]
@@ -70,7 +75,7 @@ def _ranking(ranking: Ranking, trials: dict[int, RunResult], keys: list[str], to
             f"{place.score:.5g}" + ("" if place.spread is None else f" ± {place.spread:.2g}"),
             *map(trial.metrics.get, others),
             f"{trial.epochs}{' pruned' * place.pruned}"
-            + f" after {len(trial.folds)} folds" * (place.pruned and bool(trial.folds)),
+            + f" after fold {len(trial.folds)}" * (place.pruned and bool(trial.folds)),
             (trial.run_id or "")[:8],
         ]
         for rank, (place, trial) in enumerate(ranked, 1)
@@ -104,7 +109,7 @@ def show_sweep(sweep: SweepResult, top: int | None = _TOP) -> None:
         line(f"\nThe winner is trial {sweep.best.trial}:")
         _scores(sweep.best, sweep.metrics if sweep.ensemble else None)
         if sweep.ensemble:
-            line(f"\nThe sweep's model is the ensemble of trials {shares_text(sweep.ensemble)}.")
+            line(f"\nThe sweep's model is an ensemble. Its trials are {shares_text(sweep.ensemble)}.")
         line(f"\nTo train the winner alone: {sweep.command}")
     if sweep.run_id:
         line(f"\nsweep {sweep.run_id}")

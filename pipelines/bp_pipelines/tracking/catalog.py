@@ -89,8 +89,9 @@ class Catalog:
         """The run that holds weights. A sweep stands for its winner."""
         run = self.find(name)
         run_id, tags = run.info.run_id, run.data.tags
-        if not status_of(run).has_weights:
-            raise InputError(f"{run_id} has no weights: its status is {tags['bp.status']}")
+        if not status_of(run).has_weights and "bp.best_trial" not in tags:  # which an extended search keeps
+            hint = f". To finish it: bp resume {run_id}" if status_of(run) == Status.INTERRUPTED else ""
+            raise InputError(f"{run_id} has no weights: its status is {tags['bp.status']}{hint}")
         if not is_sweep(run):
             return run
         if "bp.best_trial" not in tags:
@@ -163,7 +164,7 @@ class Catalog:
     def predictor(self, name: str) -> Predictor:
         """A sweep stands for its ensemble, or else for its winner."""
         run = self.find(name)
-        has_ensemble = "bp.ensemble" in run.data.tags and status_of(run).has_weights
+        has_ensemble = {"bp.ensemble", "bp.best_trial"} <= run.data.tags.keys()
         stored = (
             StoredEnsemble(partial(self.download, run))
             if has_ensemble
