@@ -9,13 +9,14 @@ from bp.arrays import HostArray
 from bp.network import Network
 
 
-def _area(scores: HostArray, positive: HostArray, weights: HostArray | None) -> float | None:
-    """The chance that a positive row scores above another row. A tie counts as half."""
+def _area(hits: HostArray, everything: HostArray) -> float | None:
+    """The chance that a positive row scores above another row, where a tie counts as half. `everything` is sorted."""
+    beaten = int((everything.searchsorted(hits, "left") + everything.searchsorted(hits, "right")).sum()) - hits.size**2
+    return beaten / (2 * hits.size * (everything.size - hits.size)) if 0 < hits.size < everything.size else None
+
+
+def _weighted_area(scores: HostArray, positive: HostArray, weights: HostArray) -> float | None:
     hits, others = scores[positive], scores[~positive]
-    if weights is None:
-        hits, others = np.sort(hits), np.sort(others)
-        beaten = others.searchsorted(hits, "left").sum() + others.searchsorted(hits, "right").sum()
-        return int(beaten) / (2 * hits.size * others.size) if hits.size and others.size else None
     order = np.argsort(others, kind="stable")
     others, below = others[order], np.cumsum(np.concatenate([[0.0], weights[~positive][order]]))
     if not below[-1] or not weights[positive].any():
@@ -26,8 +27,14 @@ def _area(scores: HostArray, positive: HostArray, weights: HostArray | None) -> 
 
 def auc(y: HostArray, probabilities: HostArray, weights: HostArray | None = None) -> float | None:
     """Area under the ROC curve; for many classes, the mean of each present class against the rest."""
-    labels = range(probabilities.shape[1]) if probabilities.shape[1] > 2 else (1,)
-    areas = [area for label in labels if (area := _area(probabilities[:, label], y == label, weights)) is not None]
+    first = 0 if probabilities.shape[1] > 2 else 1
+    columns = probabilities.T[first:]
+    if weights is None:
+        own = probabilities[np.arange(len(y)), y]
+        found = [_area(np.sort(own[y == label]), each) for label, each in enumerate(np.sort(columns), first)]
+    else:
+        found = [_weighted_area(each, y == label, weights) for label, each in enumerate(columns, first)]
+    areas = [area for area in found if area is not None]
     return math.fsum(areas) / len(areas) if areas else None
 
 

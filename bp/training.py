@@ -121,9 +121,9 @@ class Trainer:
 
     def validate_kept(self) -> Validation:
         """Goes through the validation rows with the weights that would be kept."""
-        state, first = self.state(), next(epochs_from(self.plan, len(self.data.train), 0))
+        state, no_updates = self.state(), Epoch(np.empty(0, np.int64), np.empty(0), np.empty(0, np.uint32))
         self.engine.load(state.kept, state.moments, state.kept)
-        tally = self.engine.run(Epoch(first.order, first.steps[:0], first.dropout_keys))
+        tally = self.engine.run(no_updates)
         self.engine.load(state.weights, state.moments, state.kept)
         return Validation.of(self.all_reduce.share(tally) if self.all_reduce else [tally])
 

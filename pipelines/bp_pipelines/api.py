@@ -153,7 +153,7 @@ def resume(run: str = "last", *overrides: Overrides, quiet: bool = False) -> Res
         config = settings_only(texts, allowed, escaped(stored))
         recovery.mark_abandoned(given.tracking, partial(say, quiet=quiet))
         if config.sweep.model_fields_set and (
-            job.history.winner or job.history.cuts.keys() - range(job.spec.earlier.waves)
+            job.history.winner or job.history.ensemble or job.history.cuts.keys() - range(job.spec.earlier.waves)
         ):
             raise InputError(f"{job.folder.name} has ended its search: finish it with bp resume, and then extend it")
         job.remember_settings(config)

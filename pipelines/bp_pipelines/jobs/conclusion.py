@@ -83,11 +83,11 @@ def _stage_sweep(job: Job, conclusion: Conclusion, illustrator: Illustrator) -> 
 def conclude(job: Job, trials: Trials, rankings: list[Ranking], fault: str | None, illustrator: Illustrator) -> None:
     """`fault` is why a sweep was stopped early, if it was."""
     results, best = job.history.results(), ranking.winner(rankings)
-    if best is not None and not job.history.winner:
-        _score_winner(job, trials, results[best], illustrator)
     wants_ensemble = job.is_sweep and job.spec.sweep.ensemble is not False and job.spec.defaults.ensemble_candidates
     if wants_ensemble and best is not None and trials[best].data.is_validated and not job.history.ensemble:
         job.log(ensembling.build(job, trials, rankings[0]))
+    if best is not None and not job.history.winner:
+        _score_winner(job, trials, results[best], illustrator)
     identical, winner = _is_identical(job, best), job.history.winners_result()
     fault = fault or (_why_it_differs(trials) if identical is False else None)
     if not job.is_sweep:

@@ -23,17 +23,21 @@ from bp_pipelines.records.job import Job
 from bp_pipelines.records.results import FoldResult, RunResult, Status
 from bp_pipelines.records.serial import to_json
 from bp_pipelines.records.stored import RunRecord
-from bp_pipelines.storage import Json, document, write_atomically
+from bp_pipelines.storage import Json, document
 
 _YAML_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 _VALIDATION = "validation.safetensors"
 
 
 def stage(folder: Path, files: dict[str, bytes]) -> dict[str, int]:
-    """Returns their checksums. Whatever an earlier attempt left in the folder is removed."""
+    """Returns their checksums. Whatever an earlier attempt left in the folder is removed.
+
+    The disk is not waited for. If a power cut spoils a file, its checksum shows that, and the result is made again.
+    """
     shutil.rmtree(folder, ignore_errors=True)
     for name, content in files.items():
-        write_atomically(folder / name, content)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
     return {name: zlib.crc32(content) for name, content in files.items()}
 
 
