@@ -141,3 +141,13 @@ def test_threads_and_ray_give_the_same_bits_and_a_run_alone_needs_no_ray(project
     in_threads = project.run("train", *run, "cluster.parallel_trials=3", "--json")
     assert "Ray" not in in_threads.stderr
     assert outcome(json.loads(in_threads.stdout)) == outcome(project.untracked("run", *run, env=ray_cluster))
+
+
+def test_a_table_with_few_columns_gets_less_l1(tmp_path, save):
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 20))).add_prefix("x")
+    for columns, l1 in ((20, 0.1), (7, 0.05)):
+        table = {"data": str(save(wide.iloc[:, :columns].assign(churn=FRAME.churn))), "target": "churn"}
+        assert (
+            simulate(tmp_path, "train.epochs=1", "data.test_fraction=0", kind="run", **table).params["optimizer.l1"]
+            == l1
+        )

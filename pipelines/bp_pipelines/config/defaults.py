@@ -16,7 +16,8 @@ class Regularisation(Section):
     most_decay: float
     decay_per_epoch: float | None  # lowers the weight decay on a long table, which has many updates in an epoch
     lr: float = 0.003
-    l1: float = 0.0  # at most 1 / sqrt(updates in an epoch), since more rows can show a weaker effect
+    l1: float = 0.0
+    columns_for_full_l1: int = 1
     beta2: float = 0.999
 
 
@@ -72,6 +73,7 @@ DEFAULTS = Defaults(
         decay_per_epoch=20,
         lr=0.005,
         l1=0.1,
+        columns_for_full_l1=14,
         beta2=0.99,
     ),
     mild=Regularisation(dropout=0.1, relu_init="he", other_init="glorot", most_decay=0.01, decay_per_epoch=None),

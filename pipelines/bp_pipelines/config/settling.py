@@ -52,6 +52,12 @@ def _weight_decay(regularisation: Regularisation, batch_size: int, rows: int) ->
     return float(f"{min(regularisation.most_decay, regularisation.decay_per_epoch * batch_size / rows):.2g}")
 
 
+def _l1(regularisation: Regularisation, batch_size: int, rows: int, columns: int) -> float:
+    """It keeps out effects that are chance. Fewer columns offer fewer of those, and more rows show weaker real ones."""
+    for_columns = regularisation.l1 * min(1, columns / regularisation.columns_for_full_l1)
+    return float(f"{min(for_columns, math.sqrt(batch_size / rows)):.2g}")
+
+
 def _length(train: Train, defaults: Defaults, updates_per_epoch: int, is_validated_table: bool) -> dict[str, Any]:
     """Given epochs are all trained. Otherwise a table gets enough for its updates, if validation can tell its peak."""
     epochs, patience = train.epochs, None
@@ -64,7 +70,9 @@ def _length(train: Train, defaults: Defaults, updates_per_epoch: int, is_validat
     return {"epochs": epochs, "updates": epochs * updates_per_epoch, "patience": _or(train.patience, patience)}
 
 
-def settle(config: RunConfig, defaults: Defaults, rows: int, classes: int, is_validated_table: bool) -> RunConfig:
+def settle(
+    config: RunConfig, defaults: Defaults, rows: int, columns: int, classes: int, is_validated_table: bool
+) -> RunConfig:
     """`config.data` must be settled already. `rows` are what one network learns from. A regression has 0 classes."""
     data, optimizer, train = config.data, config.optimizer, config.train
     overfits = bool(data.bins) or (data.scale == "quantile" and rows < defaults.very_few_rows)
@@ -74,7 +82,7 @@ def settle(config: RunConfig, defaults: Defaults, rows: int, classes: int, is_va
         "model": _model(config.model, regularisation, classes),
         "optimizer": {
             **{name: _or(getattr(optimizer, name), getattr(regularisation, name)) for name in ("lr", "beta2")},
-            "l1": _or(optimizer.l1, float(f"{min(regularisation.l1, math.sqrt(batch_size / rows)):.2g}")),
+            "l1": _or(optimizer.l1, _l1(regularisation, batch_size, rows, columns)),
             "weight_decay": _or(optimizer.weight_decay, _weight_decay(regularisation, batch_size, rows)),
             **unused_settings(optimizer.name),
         },

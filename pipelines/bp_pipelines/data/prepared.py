@@ -25,6 +25,7 @@ class DataFacts:
     config: Data  # with no `auto` in it, and the bins that the budget allowed
     files: Files
     rows: dict[str, int]  # in each part
+    columns: int  # that are used
     width: int  # the network's inputs
     cells: int  # that stand for them in each row
     target: Target
@@ -112,6 +113,7 @@ class Prepared:
             self.config,
             self.files,
             {part: self.count(part) for part in split.PARTS},
+            len(self.encoder.inputs.names),
             self.encoder.inputs.width,
             self.encoder.inputs.expansion.cells,
             target,

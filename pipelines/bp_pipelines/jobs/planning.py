@@ -53,7 +53,7 @@ class Planner:
             self._announced.add(reading)
             self._announce(self._loader.prepare(asked, dtype))
         with_data = config.model_copy(update={"data": data.config})
-        facts = data.rows_for_a_network, len(data.target.labels), data.is_table and data.is_validated
+        facts = data.rows_for_a_network, data.columns, len(data.target.labels), data.is_table and data.is_validated
         config = settle(with_data, self._spec.defaults, *facts)
         members = weights.by_member(self._tensors(config.model.init_weights)) if config.model.init_weights else []
         if len(members) > 1 and len(members) != data.folds:
