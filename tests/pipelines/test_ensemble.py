@@ -1,7 +1,7 @@
 """The greedy ensemble that ends a sweep, time budgets, and extending a search."""
 
 import itertools
-import signal
+from unittest import mock
 
 import mlflow.pyfunc
 import numpy as np
@@ -124,7 +124,7 @@ def test_a_search_that_was_cut_short_is_reproduced_and_extended(project, table):
 def test_an_extension_that_is_interrupted_and_damaged_keeps_the_old_model_and_ends_the_same(project, table):
     short = bp_pipelines.sweep(SEARCH, "sweep.trials=4", **table, quiet=True)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Scheduler, "_propose", lambda self: signal.raise_signal(signal.SIGINT))
+        patch.setattr(Scheduler, "_propose", mock.Mock(side_effect=KeyboardInterrupt))
         bp_pipelines.resume("last", "sweep.trials=8", "cluster.parallel_trials=1", quiet=True)
     assert len(bp_pipelines.load_model("last").members) == 3 * len(short.ensemble)
     (journal,) = project.folder.glob("outputs/*/journal.jsonl")

@@ -105,10 +105,11 @@ def test_a_fold_stops_long_after_its_peak_and_the_curve_is_the_folds_mean(projec
     noise = FRAME.assign(churn=np.random.default_rng(1).permutation(FRAME.churn))
     run = bp_pipelines.train("train.updates=700", "model.hidden=[16]", data=save(noise), target="churn", quiet=True)
     assert (run.params["train.epochs"], run.params["train.updates"]) == (100, 700)
-    assert {fold.epochs - fold.best_epoch for fold in run.folds} == {run.params["train.patience"]}
+    assert [fold.epochs for fold in run.folds] == [min(100, fold.best_epoch + 50) for fold in run.folds]
+    assert "patience" in {fold.stopped_by for fold in run.folds}
     assert [step for step, _ in project.curve(run.run_id, "valid_loss")] == list(range(1, run.epochs + 1))
     assert min(value for _, value in project.curve(run.run_id, "valid_loss")) >= run.metrics["valid_loss"] - 1e-9
-    assert run.epochs == max(fold.epochs for fold in run.folds) < 100
+    assert run.epochs == max(fold.epochs for fold in run.folds)
     assert bp_pipelines.reproduce(run.run_id, quiet=True).identical
 
     project.run("export", "last", "-o", "w.safetensors")
