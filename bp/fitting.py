@@ -1,5 +1,6 @@
 """Fit and predict on arrays."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ from bp.problem import Dataset, Plan, Rows
 from bp.shards import default_shards
 from bp.training import Progress, Scores, Trainer, divergence_message, initial_state
 
+_MANY_CLASSES = 50
+
 
 class DivergedError(ArithmeticError):
     """A loss or a weight stopped being finite."""
@@ -27,6 +30,7 @@ class Model:
     labels: HostArray | None  # None for regression
     history: list[Scores]
     progress: Progress
+    columns: list[Any] | None = None  # if it was fitted on a data frame
 
     @property
     def weights(self) -> dict[str, HostArray]:
@@ -51,7 +55,31 @@ class Model:
         return prediction.probabilities(self.network, self._z(x))
 
     def _z(self, x: ArrayLike) -> HostArray:
-        return prediction.last_z(self.network, self.parameters, _inputs(x, self.network.widths[0]))
+        return prediction.last_z(
+            self.network, self.parameters, _inputs(_in_order(x, self.columns), self.network.widths[0])
+        )
+
+
+def _in_order(x: Any, columns: list[Any] | None) -> Any:
+    """A data frame's columns are matched by name, and any others are left out."""
+    if columns is None or not hasattr(x, "columns") or list(x.columns) == columns:
+        return x
+    if absent := [str(name) for name in columns if name not in x.columns]:
+        raise ValueError(f"x has no column {', '.join(absent[:8])}, which the model was fitted on")
+    return x[columns]
+
+
+def _labels(y: HostArray) -> HostArray | None:
+    """None if `y` holds numbers to regress on."""
+    if y.ndim != 1 or y.dtype.kind == "f":
+        return None
+    labels = np.unique(y)
+    if len(labels) == 1:
+        raise ValueError("y has only one class")
+    if y.dtype.kind in "iu" and len(labels) > _MANY_CLASSES:
+        advice = "If they are amounts, pass y.astype(float); if they are classes, y.astype(str) says so"
+        warnings.warn(f"y's whole numbers are taken for {len(labels):,} classes. {advice}", stacklevel=3)
+    return labels
 
 
 def _inputs(x: ArrayLike, width: int | None = None) -> HostArray:
@@ -103,13 +131,14 @@ def fit(
     `valid` is (x, y) or (x, y, sample weights). `training` takes the fields of `bp.Plan`: `optimizer`, `epochs`,
     `batch_size`, `seed`, `patience` and so on.
     """
+    columns = list(x.columns) if hasattr(x, "columns") else None
     x, y = _inputs(x), np.asarray(y)
-    labels = np.unique(y) if y.ndim == 1 and y.dtype.kind != "f" else None
+    labels = _labels(y)
     classes = 0 if labels is None else len(labels)
-    if classes == 1:
-        raise ValueError("y has only one class")
     train = _rows(labels, x, y, sample_weight)
-    held_out = _rows(labels, _inputs(valid[0], x.shape[1]), np.asarray(valid[1]), *valid[2:]) if valid else train[:0]
+    held_out = train[:0]
+    if valid:
+        held_out = _rows(labels, _inputs(_in_order(valid[0], columns), x.shape[1]), np.asarray(valid[1]), *valid[2:])
 
     output, loss = choose_output(output, loss, classes)
     units = class_units(output, loss, classes) if classes else train.y.shape[1]
@@ -123,4 +152,4 @@ def fit(
     history = list(trainer.run())
     if trainer.progress.stopped_by == "diverged":
         raise DivergedError(divergence_message(plan, trainer.progress.epoch))
-    return Model(network, trainer.state().kept, labels, history, trainer.progress)
+    return Model(network, trainer.state().kept, labels, history, trainer.progress, columns)

@@ -7,6 +7,7 @@ import numpy as np
 from bp import exact, prediction
 from bp.arrays import HostArray
 from bp.network import Network
+from bp.units import Units
 
 
 def _area(hits: HostArray, everything: HostArray) -> float | None:
@@ -48,14 +49,18 @@ def regression_scores(y: HostArray, predicted: HostArray, weights: HostArray | N
     return scores
 
 
+def class_scores(
+    y: HostArray, predicted: HostArray, probabilities: HostArray, weights: HostArray | None = None
+) -> dict[str, float]:
+    accuracy, area = exact.mean(predicted == y, weights), auc(y, probabilities, weights)
+    return {"accuracy": accuracy} if area is None else {"accuracy": accuracy, "auc": area}
+
+
 def scores(
-    network: Network, z: HostArray, y: HostArray, target_scale: tuple[float, ...], weights: HostArray | None = None
+    network: Network, z: HostArray, y: HostArray, units: Units, weights: HostArray | None = None
 ) -> dict[str, float]:
     """From the last layer's z. A score that these rows leave undefined is left out."""
     z = z.astype(np.float64, copy=False)
     if y.ndim == 2:
-        scale = np.array(target_scale)
-        return regression_scores(y * scale, prediction.outputs(network, z) * scale, weights)
-    area = auc(y, prediction.probabilities(network, z), weights)
-    accuracy = exact.mean(prediction.classes(network, z) == y, weights)
-    return {"accuracy": accuracy} if area is None else {"accuracy": accuracy, "auc": area}
+        return regression_scores(units.restore(y), units.restore(prediction.outputs(network, z)), weights)
+    return class_scores(y, prediction.classes(network, z), prediction.probabilities(network, z), weights)

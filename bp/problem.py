@@ -9,6 +9,7 @@ from bp.arrays import HostArray
 from bp.network import INITS, Network
 from bp.optimizers import NAMES, RULES, SCHEDULES, Optimizer
 from bp.tables import Inputs
+from bp.units import Units
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Dataset:
     train: Rows
     valid: Rows  # may be empty
     classes: int = 0  # 0 for regression
-    target_scale: tuple[float, ...] = (1.0,)  # what one unit of each column of y is in the user's units
+    units: Units = field(default_factory=Units)
     folds: HostArray | None = None  # the fold of each training row; then there are no other validation rows
 
     def fold(self, number: int) -> "Dataset":
@@ -56,6 +57,9 @@ class Plan:
     target_loss: float | None = None
     patience: int | None = None
     class_weight: str | tuple[float, ...] | None = None
+    # These two are off only to repeat a run that was stored in formats 1 to 3.
+    weighs_valid_classes: bool = True
+    counts_mistakes: bool = True  # a perceptron is judged by them, since its loss is also 0 when its weights are
 
     def __post_init__(self) -> None:
         choices = {
@@ -86,22 +90,34 @@ class Plan:
         return (copies * self.network.size + activations + rows * (cells + widths[-1])) * np.dtype(self.dtype).itemsize
 
 
-def _class_weights(plan: Plan, data: Dataset) -> HostArray:
-    """They average 1 over the training rows."""
-    if not data.classes:
+def class_weights(plan: Plan, y: HostArray, own_weights: HostArray | None, classes: int) -> HostArray:
+    """They average 1 over these training rows."""
+    if not classes:
         raise ValueError("class weights need classes, and the target is a number")
-    counts = np.bincount(data.train.y, data.train.weights, data.classes)
+    counts = np.bincount(y, own_weights, classes)
     is_balanced = plan.class_weight == "balanced"
     weights = 1 / np.where(counts > 0, counts, 1) if is_balanced else np.array(plan.class_weight, float)
     if weights.shape != counts.shape:
-        raise ValueError(f"{weights.size} class weights were given for {data.classes} classes")
+        raise ValueError(f"{weights.size} class weights were given for {classes} classes")
     return np.asarray(weights * (exact.total(counts) / exact.total(weights * counts)))
+
+
+def held_out_class_weights(plan: Plan, y: HostArray, own_weights: HostArray | None, classes: int) -> HostArray | None:
+    """For the loss on other rows than these training rows. Without them, the best epoch is the one that undoes them."""
+    is_weighted = plan.class_weight is not None and plan.weighs_valid_classes
+    return class_weights(plan, y, own_weights, classes) if is_weighted else None
+
+
+def loss_weights(y: HostArray, own_weights: HostArray | None, of_classes: HostArray | None) -> HostArray | None:
+    if of_classes is None:
+        return own_weights
+    return np.asarray(of_classes[y] if own_weights is None else of_classes[y] * own_weights)
 
 
 def row_weights(plan: Plan, data: Dataset) -> HostArray:
     """Each training row's own weight times its class's. They average 1."""
-    own = data.train.weights
-    weights = np.ones(len(data.train)) if own is None else own / exact.mean(own)
+    y, own = data.train.y, data.train.weights
+    weights = np.ones(len(y)) if own is None else own / exact.mean(own)
     if plan.class_weight is not None:
-        weights = weights * _class_weights(plan, data)[data.train.y]
+        weights = weights * class_weights(plan, y, own, data.classes)[y]
     return weights.astype(plan.dtype)

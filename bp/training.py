@@ -4,25 +4,26 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from bp import exact, metrics, optimizers, randomness
 from bp.arrays import HostArray
 from bp.engines import make_engine
-from bp.engines.interface import AllReduce, Epoch, Tally
-from bp.network import Network
-from bp.problem import Dataset, Plan
+from bp.engines.interface import AllReduce, Engine, Epoch, Tally
+from bp.problem import Dataset, Plan, held_out_class_weights, loss_weights
 
 Scores = dict[str, float]
 _STEPS_AHEAD = 4096  # updates whose rates are worked out together, since a short epoch costs less than the sums do
+_NO_UPDATES = Epoch(np.empty(0, np.int64), np.empty(0), np.empty(0, np.uint32))
 
 
 @dataclass(frozen=True)
 class Progress:
     epoch: int = 0
     updates: int = 0
-    best_epoch: int = 0  # by valid_loss, or by train_loss without validation rows
+    best_epoch: int = 0  # by valid_loss (a perceptron's mistakes), or by train_loss without validation rows
     best_loss: float | None = None
     kept: Scores = field(default_factory=dict)  # the scores of the weights that would be kept
     stopped_by: str | None = None  # epochs, target_loss, patience or diverged
@@ -47,13 +48,6 @@ class Validation:
         return Validation(
             *(np.concatenate([getattr(each, name) for each in tallies]) for name in ("valid_z", "valid_losses"))
         )
-
-
-def validation_scores(
-    network: Network, validation: Validation, y: HostArray, weights: HostArray | None, target_scale: tuple[float, ...]
-) -> Scores:
-    others = metrics.scores(network, validation.z, y, target_scale, weights)
-    return {"valid_loss": exact.mean(validation.losses, weights)} | {f"valid_{n}": value for n, value in others.items()}
 
 
 def initial_state(plan: Plan, weights: HostArray | None = None) -> State:
@@ -97,6 +91,9 @@ class Trainer:
         self.plan, self.data, self.all_reduce, self.progress = plan, data, all_reduce, state.progress
         self.engine = make_engine(plan, data, all_reduce, threads)
         self.engine.load(state.weights, state.moments, state.kept)
+        of_classes = held_out_class_weights(plan, data.train.y, data.train.weights, data.classes)
+        self._valid_loss_weights = loss_weights(data.valid.y, data.valid.weights, of_classes)
+        self._counts_mistakes = plan.counts_mistakes and plan.network.loss == "perceptron"
 
     def run(self, until: int | None = None) -> Iterator[Scores]:
         """Yields each epoch's scores, until a stop rule holds or epoch `until` is done."""
@@ -121,9 +118,9 @@ class Trainer:
 
     def validate_kept(self) -> Validation:
         """Goes through the validation rows with the weights that would be kept."""
-        state, no_updates = self.state(), Epoch(np.empty(0, np.int64), np.empty(0), np.empty(0, np.uint32))
+        state = self.state()
         self.engine.load(state.kept, state.moments, state.kept)
-        tally = self.engine.run(no_updates)
+        tally = self.engine.run(_NO_UPDATES)
         self.engine.load(state.weights, state.moments, state.kept)
         return Validation.of(self.all_reduce.share(tally) if self.all_reduce else [tally])
 
@@ -136,21 +133,41 @@ class Trainer:
             losses = np.sum([each.train_losses for each in tallies], axis=0)
             scores = {"train_loss": exact.total(losses) / len(self.data.train)}
             if len(valid := self.data.valid):
-                network, scale = self.plan.network, self.data.target_scale
-                scores |= validation_scores(network, Validation.of(tallies), valid.y, valid.weights, scale)
+                validation = Validation.of(tallies)
+                others = metrics.scores(self.plan.network, validation.z, valid.y, self.data.units, valid.weights)
+                scores["valid_loss"] = exact.mean(validation.losses, self._valid_loss_weights)
+                scores |= {f"valid_{name}": value for name, value in others.items()}
         return scores if tally.finite and all(map(math.isfinite, scores.values())) else {}
+
+    def _has_met_target(self, train_loss: float) -> bool:
+        if self.plan.target_loss is None or train_loss > self.plan.target_loss:
+            return False
+        return not self._counts_mistakes or self._share_of_mistakes() <= self.plan.target_loss
+
+    @cached_property
+    def _engine_on_training_rows(self) -> Engine:
+        return make_engine(self.plan, replace(self.data, valid=self.data.train), None, 1)
+
+    def _share_of_mistakes(self) -> float:
+        """Of a perceptron as it stands, among the training rows. A margin of 0 is a mistake."""
+        self._engine_on_training_rows.load(*self.engine.save())
+        z, train = self._engine_on_training_rows.run(_NO_UPDATES).valid_z, self.data.train
+        margins = self.plan.network.targets(train.y, self.plan.dtype) * z
+        return exact.mean(margins.min(axis=1) <= 0, train.weights)
 
     def _judge(self, scores: Scores, epoch: int) -> Progress:
         plan, progress = self.plan, self.progress
         if not scores:
             return replace(progress, stopped_by="diverged")
         watched = scores.get("valid_loss", scores["train_loss"])
+        if self._counts_mistakes and "valid_accuracy" in scores:
+            watched = 1 - scores["valid_accuracy"]
         if progress.best_loss is None or watched < progress.best_loss:
             progress = replace(progress, best_epoch=epoch, best_loss=watched, kept=scores)
             self.engine.keep_as_best()
         if "valid_loss" not in scores:
             progress = replace(progress, kept=scores)
-        if plan.target_loss is not None and scores["train_loss"] <= plan.target_loss:
+        if self._has_met_target(scores["train_loss"]):
             return replace(progress, stopped_by="target_loss")
         if plan.patience is not None and epoch - progress.best_epoch >= plan.patience:
             return replace(progress, stopped_by="patience")

@@ -49,7 +49,7 @@ def cases():
     """Each case's name, its target, and how it differs from the usual settings."""
     for activation in ACTIVATIONS:
         for loss, output in LOSSES:
-            formulas = {"activation": activation, "loss": loss, "output": output}
+            formulas = {"activation": activation, "loss": loss, "output": output, "counts_mistakes": False}
             yield f"{activation}, {loss} on {output}", "classes", formulas
     for name, optimizer in OPTIMIZERS.items():
         yield name, "classes", {"optimizer": optimizer}
@@ -61,13 +61,16 @@ def cases():
     yield "no hidden layer", "classes", {"hidden": ()}
     yield "no shuffle", "classes", {"shuffle": False}
     yield "summed updates", "classes", {"reduction": "sum", "optimizer": bp.Optimizer("sgd", 0.001)}
-    yield "balanced classes", "classes", {"class_weight": "balanced"}
+    yield "balanced classes", "classes", {"class_weight": "balanced", "weighs_valid_classes": False}
+    yield "balanced classes, in validation too", "classes", {"class_weight": "balanced"}
     yield "one logistic unit", "two classes", {"output": "sigmoid"}
-    yield "one perceptron", "two classes", {"loss": "perceptron"}
+    yield "one perceptron", "two classes", {"loss": "perceptron", "counts_mistakes": False}
+    yield "one perceptron, judged by its mistakes", "two classes", {"loss": "perceptron"}
     yield "regression", "numbers", {}
     yield "wide enough to skip zeros", "classes", {"hidden": (150, 140), "batch_size": 90, "shards": 1}
     yield "row weights", "classes", {"sample_weight": WEIGHTS, "valid": (X[:40], CLASSES[:40], WEIGHTS[:40])}
-    yield "row and class weights", "classes", {"sample_weight": WEIGHTS, "class_weight": "balanced"}
+    both = {"sample_weight": WEIGHTS, "class_weight": "balanced", "weighs_valid_classes": False}
+    yield "row and class weights", "classes", both
 
 
 def models(**more):

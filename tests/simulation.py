@@ -64,7 +64,7 @@ class Unseen:
     def say(self, *_):
         pass
 
-    see = see_epochs = see_data = warm_up = say
+    see = see_epochs = see_probe = see_data = warm_up = say
 
     def watching(self, *_):
         return nullcontext()

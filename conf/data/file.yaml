@@ -2,6 +2,7 @@
 name: file
 path: null
 target: null
+positive: null
 weight: null
 task: auto
 folds: auto

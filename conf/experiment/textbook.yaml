@@ -4,6 +4,10 @@ defaults:
   - override /data: xor
   - override /optimizer: sgd
 
+# Given here too, so that a table of your own is also learnt whole.
+data:
+  valid_fraction: 0
+  test_fraction: 0
 model:
   hidden: [8]
   activation: sigmoid

@@ -7,3 +7,5 @@ loss: auto
 dropout: auto
 init: auto
 init_weights: null
+init_from: null
+threshold: null

@@ -7,9 +7,21 @@ from bp_pipelines.errors import InputError
 from bp_pipelines.offline import switch_off_outside_calls
 
 if TYPE_CHECKING:
-    from bp_pipelines.api import load_model, reproduce, resume, sweep, train
+    from bp_pipelines.api import evaluate, explain, load_model, reproduce, resume, sweep, train
+    from bp_pipelines.estimators import BPClassifier, BPRegressor
 
-__all__ = ["InputError", "load_model", "reproduce", "resume", "sweep", "train"]
+__all__ = [
+    "BPClassifier",
+    "BPRegressor",
+    "InputError",
+    "evaluate",
+    "explain",
+    "load_model",
+    "reproduce",
+    "resume",
+    "sweep",
+    "train",
+]
 
 switch_off_outside_calls()
 
@@ -17,5 +29,5 @@ switch_off_outside_calls()
 def __getattr__(name: str) -> Any:
     """Imported on first use, since every Ray worker imports this package and needs none of them."""
     if name in __all__:
-        return getattr(import_module("bp_pipelines.api"), name)
+        return getattr(import_module(f"bp_pipelines.{'estimators' if name.startswith('BP') else 'api'}"), name)
     raise AttributeError(name)

@@ -1,32 +1,44 @@
 """The commands, from Python. Heavy modules are imported once the sender has been started, and load beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike, fspath
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from bp_pipelines.config.composition import settings_only
 from bp_pipelines.config.defaults import DEFAULTS
-from bp_pipelines.config.overrides import escaped, literal
+from bp_pipelines.config.inheriting import inherit
+from bp_pipelines.config.overrides import escaped, literal, parse
 from bp_pipelines.config.request import Request, build_space
-from bp_pipelines.config.schema import Config
-from bp_pipelines.errors import InputError
+from bp_pipelines.config.schema import READING_KEYS, Config, Tracking
+from bp_pipelines.errors import InputError, paths_explained
 from bp_pipelines.jobs import recovery
+from bp_pipelines.records.folder import OUTPUTS, JobFolder
 from bp_pipelines.records.job import Job
-from bp_pipelines.records.results import RunResult, SweepResult
+from bp_pipelines.records.results import SweepResult
 from bp_pipelines.records.spec import Kind, Spec, provenance
 from bp_pipelines.reporting.terminal import say
+from bp_pipelines.returned import Run, Sweep, returned
+from bp_pipelines.storage import write_atomically
 from bp_pipelines.tracking.location import is_new_store
 from bp_pipelines.tracking.tracker import Tracker
 from bp_pipelines.version import build
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from bp_pipelines.assessing import Assessor
+    from bp_pipelines.data.tables.frames import Origin
     from bp_pipelines.inference.predictor import Predictor
+    from bp_pipelines.reporting.assessments import Evaluation, Explanation
     from bp_pipelines.tracking.catalog import Catalog
 
 File = str | PathLike[str]
+Table: TypeAlias = "File | pd.DataFrame"
 Overrides = str | Sequence[str]
-Result = RunResult | SweepResult
+Result = Run | Sweep
+_FOR_LABELLED_ROWS = ["data.rename_labels", *(f"data.{key}" for key in READING_KEYS)]
 
 
 def _flat(overrides: Sequence[Overrides]) -> list[str]:
@@ -37,9 +49,34 @@ def _text(path: File | None) -> str | None:
     return None if path is None else fspath(path)
 
 
-def _create(spec: Spec, config: Config) -> Job:
+def _file_of(data: "Table | None") -> str | None:
+    """A data frame is kept as a file, so that its run can be resumed and reproduced."""
+    if data is None or isinstance(data, str | PathLike):
+        return _text(data)
+    from bp_pipelines.data.tables import frames
+
+    with paths_explained():
+        return str(frames.keep(data, OUTPUTS / "frames"))
+
+
+def _origin_of(data: Table) -> "Origin":
+    from bp_pipelines.data.source import existing
+    from bp_pipelines.data.tables import frames
+
+    return existing(fspath(data)) if isinstance(data, str | PathLike) else frames.Held(frames.as_table(data))
+
+
+def _create(spec: Spec, config: Config, fill: Callable[[JobFolder], None]) -> Job:
+    """`fill` gives the job what it takes from earlier runs."""
     is_new_store(config.tracking.uri)  # which refuses a place that cannot hold a store
-    return Job.create(spec, config)
+    job = Job.create(spec, config)
+    try:
+        fill(job.folder)
+    except BaseException:
+        job.remove()
+        job.close()
+        raise
+    return job
 
 
 def _drive(job: Job, config: Config, quiet: bool) -> Result:
@@ -48,7 +85,7 @@ def _drive(job: Job, config: Config, quiet: bool) -> Result:
     from bp_pipelines.reporting import illustrations
     from bp_pipelines.reporting.progress import TerminalObserver
 
-    return drive(job, tracker, TerminalObserver(quiet), illustrations)
+    return returned(drive(job, tracker, TerminalObserver(quiet), illustrations), config.tracking)
 
 
 def open_catalog(config: Config, quiet: bool = False) -> "Catalog":
@@ -73,46 +110,104 @@ def new_spec(request: Request, kind: Kind) -> tuple[Spec, Config]:
     return spec, config
 
 
+def _going_on_from(name: str, request: Request, kind: Kind, config: Config) -> Job:
+    """The job names its earlier run by the whole id, and keeps a copy of all that it needs of it."""
+    from bp_pipelines.jobs.starting import start_of_run
+    from bp_pipelines.tracking.catalog import Catalog
+
+    catalog = Catalog(Tracking(uri=config.tracking.uri))
+    run = catalog.trained(name)
+    run_id, stored = run.info.run_id, catalog.stored_run(run)
+    others = [text for text in request.overrides if parse(text).key_or_group != "model.init_from"]
+    request = replace(request, overrides=[*others, f"model.init_from={run_id}"])
+    spec, config = new_spec(request, kind)
+    space = inherit(spec.space, {override.key_or_group for override in request.parsed()}, stored.record.config)
+    spec, start = spec.model_copy(update={"space": space}), start_of_run(stored)
+    return _create(spec, config, lambda folder: write_atomically(folder.copy_of_weights(run_id), start))
+
+
 def launch(request: Request, kind: Kind, quiet: bool = False) -> Result:
     spec, config = new_spec(request, kind)
     recovery.mark_abandoned(config.tracking, partial(say, quiet=quiet))
-    return _drive(_create(spec, config), config, quiet)
+    earlier = config.model.init_from
+    job = _going_on_from(earlier, request, kind, config) if earlier else _create(spec, config, lambda folder: None)
+    return _drive(job, config, quiet)
+
+
+def _launch_and_remark(request: Request, kind: Kind, quiet: bool) -> Result:
+    result = launch(request, kind, quiet)
+    for note in result.notes:
+        say(note, quiet)
+    return result
 
 
 def train(
     *overrides: Overrides,
-    data: File | None = None,
-    target: str | None = None,
+    data: "Table | None" = None,
+    target: str | Sequence[str] | None = None,
     config_dir: File | None = None,
     config_name: str = "config",
     quiet: bool = False,
-) -> RunResult:
+) -> Run:
     """`bp train`. Wrong input raises `InputError`; a run that diverges or fails says so in `status` and `error`."""
-    request = Request(_flat(overrides), _text(data), target, _text(config_dir), config_name)
-    return cast(RunResult, launch(request, "run", quiet))
+    request = Request(_flat(overrides), _file_of(data), target, _text(config_dir), config_name)
+    return cast(Run, _launch_and_remark(request, "run", quiet))
 
 
 def sweep(
     *overrides: Overrides,
-    data: File | None = None,
-    target: str | None = None,
+    data: "Table | None" = None,
+    target: str | Sequence[str] | None = None,
     config_dir: File | None = None,
     config_name: str = "config",
     quiet: bool = False,
-) -> SweepResult:
+) -> Sweep:
     """`bp sweep`."""
-    request = Request(_flat(overrides), _text(data), target, _text(config_dir), config_name)
-    return cast(SweepResult, launch(request, "sweep", quiet))
+    request = Request(_flat(overrides), _file_of(data), target, _text(config_dir), config_name)
+    return cast(Sweep, _launch_and_remark(request, "sweep", quiet))
+
+
+def open_model(run: str, overrides: Sequence[str], also: Sequence[str] = ()) -> tuple["Predictor", "Catalog", Config]:
+    """The overrides may be `tracking.*`, `model.threshold`, and the keys in `also`."""
+    config = settings_only(overrides, ["tracking", "model.threshold", *also])
+    if isinstance(threshold := config.model.threshold, str):
+        raise InputError(f"model.threshold={threshold} is chosen in training, on validation rows: give a number here")
+    catalog = open_catalog(config)
+    model = catalog.predictor(run)
+    return model.with_threshold(threshold) if config.model.model_fields_set else model, catalog, config
 
 
 def load_model(run: str = "last", *overrides: Overrides) -> "Predictor":
-    """A finished run's or trial's model, or a sweep's ensemble or else its winner. `overrides` are `tracking.*`."""
-    return open_catalog(settings_only(_flat(overrides), ["tracking"])).predictor(run)
+    """A run's or a trial's model, a sweep's ensemble or else its winner, or the model at a `model_uri`.
+
+    `overrides` are `tracking.*` and `model.threshold`.
+    """
+    return open_model(run, _flat(overrides))[0]
+
+
+def _assessor(run: str, overrides: Sequence[Overrides]) -> tuple["Assessor", Config]:
+    from bp_pipelines.assessing import Assessor
+
+    model, catalog, config = open_model(run, _flat(overrides), _FOR_LABELLED_ROWS)
+    run_id = catalog.find(run).info.run_id
+    return Assessor(model, catalog.stored_run(catalog.trained(run_id)), run_id), config
+
+
+def evaluate(run: str, data: Table, *overrides: Overrides, interval: float | None = None) -> "Evaluation":
+    """`bp evaluate`."""
+    origin, (assessor, config) = _origin_of(data), _assessor(run, overrides)
+    return assessor.evaluate(origin, config.data, interval)
+
+
+def explain(run: str = "last", data: "Table | None" = None, *overrides: Overrides) -> "Explanation":
+    """`bp explain`. Without data, it takes the rows that the run held out."""
+    origin, (assessor, config) = None if data is None else _origin_of(data), _assessor(run, overrides)
+    return assessor.explain(origin, config.data)
 
 
 def _resume_finished(run: str, config: Config, quiet: bool) -> Result:
     catalog = open_catalog(config, quiet)
-    result = catalog.result(found := catalog.find(run))
+    result = returned(catalog.result(found := catalog.find(run)), config.tracking)
     if not result.status.has_ended:
         raise InputError(
             f"{result.run_id} is {result.status}, but not in outputs/ here: resume it where it was started"
@@ -167,9 +262,9 @@ def resume(run: str = "last", *overrides: Overrides, quiet: bool = False) -> Res
     return _drive(job, config, quiet)
 
 
-def reproduce(run: str = "last", *overrides: Overrides, data: File | None = None, quiet: bool = False) -> Result:
+def reproduce(run: str = "last", *overrides: Overrides, data: "Table | None" = None, quiet: bool = False) -> Result:
     """`bp reproduce`. `data`, `data.valid_path` and `data.test_path` point at moved files. See `identical`."""
-    texts = _flat(overrides) + ([f"data.path={literal(fspath(data))}"] if data else [])
+    texts = _flat(overrides) + ([f"data.path={literal(path)}"] if (path := _file_of(data)) else [])
     config = settings_only(texts, ["cluster", "tracking", "data.path", "data.valid_path", "data.test_path"])
     catalog = open_catalog(config, quiet)
     from bp_pipelines.jobs.reproduction import rebuild
@@ -182,14 +277,7 @@ def reproduce(run: str = "last", *overrides: Overrides, data: File | None = None
     if "experiment" not in config.tracking.model_fields_set:
         beside = config.tracking.model_copy(update={"experiment": catalog.experiment_of(original.run_id)})
         config = config.model_copy(update={"tracking": beside})
-    job = _create(reproduction.spec, config)
-    try:
-        reproduction.fill(job.folder, catalog)
-    except BaseException:
-        job.remove()
-        job.close()
-        raise
-    result = _drive(job, config, quiet)
+    result = _drive(_create(reproduction.spec, config, partial(reproduction.fill, catalog=catalog)), config, quiet)
     for difference in reproduction.platform_changes(result.trials if isinstance(result, SweepResult) else [result]):
         say(difference, quiet)
     return result

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -16,6 +17,8 @@ _COMMANDS = {
     "train": "train one model",
     "sweep": "train many, and combine the best",
     "predict": "predict each row of a file",
+    "evaluate": "score a model on a labelled file, beside the baselines",
+    "explain": "show which columns a model leans on",
     "resume": "finish an interrupted run or sweep, or extend a search",
     "reproduce": "run it again from what MLflow holds, and compare hashes",
     "runs": "list recent runs and sweeps, or one sweep's ranking",
@@ -38,6 +41,15 @@ class _Parser(argparse.ArgumentParser):
         return f"{super().format_help()}\nconfig groups (GROUP=OPTION, and +experiment=NAME):\n{groups}"
 
 
+class _Once(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, found: argparse.Namespace, value: Any, flag: Any = None
+    ) -> None:
+        if getattr(found, self.dest) is not None:
+            parser.error(f"{flag} is given twice, and takes one file: join the tables first")
+        setattr(found, self.dest, value)
+
+
 _config_dir = _Parser(add_help=False)
 _config_dir.add_argument("--config-dir", "-cd", metavar="DIR", help="your own configs; they win over packaged ones")
 
@@ -50,18 +62,30 @@ def _parser(command: str) -> _Parser:
     if composes:
         add("--config-name", "-cn", metavar="NAME", default="config")
         add("--cfg", choices=["job"], help="print the config, and run nothing")
-        add("--data", metavar="FILE", help="a table, an .npz file, or a folder of IDX files")
-        add("--target", metavar="COLUMN", help="the column to predict")
+        add("--data", metavar="FILE", action=_Once, help="a table, an .npz file, or a folder of IDX files")
+        add("--target", metavar="COLUMN", action="append", help="the column to predict; repeat it for several numbers")
         add("-m", "--multirun", action="store_true", help="the same as bp sweep")
     elif command == "ui":
         add("--port", type=int, default=5000)
     else:
         optional: dict[str, Any] = {"nargs": "?"} if command == "runs" else {}
-        add("run", metavar="RUN", help="a run id, the start of one, or last", **optional)
+        add("run", metavar="RUN", help="a run id, the start of one, last, or a model's URI", **optional)
     if command == "reproduce":
         add("--data", metavar="FILE", help="where the data is now, if it has moved")
     if command == "export":
         add("-o", "--output", metavar="FILE", required=True)
+    if command in ("evaluate", "explain"):
+        by_default: dict[str, Any] = {"nargs": "?"} if command == "explain" else {}
+        add(
+            "file",
+            metavar="FILE",
+            help="rows with their targets" + "; by default, those held out" * bool(by_default),
+            **by_default,
+        )
+        add("-o", "--output", metavar="DIR", help="write the pictures to this folder")
+    if command in ("predict", "evaluate"):
+        does = "add lower and upper" if command == "predict" else "check the coverage"
+        add("--interval", metavar="LEVEL", type=float, help=f"for a regression, {does} of an interval such as 0.9")
     if command == "predict":
         add("file", metavar="FILE", help="a table, or an .npz file with x")
         add("-o", "--output", metavar="OUT", help=".csv, .tsv, .parquet or .xlsx; by default CSV on standard output")
@@ -82,6 +106,9 @@ def _arguments(argv: Sequence[str]) -> argparse.Namespace:
             parser.error("RUN must come before the overrides")
         arguments.overrides.insert(0, arguments.run)
         arguments.run = None
+    if command == "explain" and "=" in (arguments.file or "") and not Path(arguments.file).exists():
+        arguments.overrides.insert(0, arguments.file)
+        arguments.file = None
     return arguments
 
 

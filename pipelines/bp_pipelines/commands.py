@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -20,24 +20,29 @@ from bp_pipelines.errors import InputError, redact
 from bp_pipelines.records.results import Interrupted, RunResult, Status, SweepResult
 from bp_pipelines.records.spec import Kind
 from bp_pipelines.reporting import results as reports
+from bp_pipelines.reporting.blocks import show
 from bp_pipelines.reporting.terminal import say
+from bp_pipelines.returned import returned
 from bp_pipelines.storage import write_atomically
 from bp_pipelines.tracking.location import sqlite_file
+
+if TYPE_CHECKING:
+    from bp_pipelines.reporting.assessments import Evaluation, Explanation
 
 
 def _print_json(value: Any) -> None:
     print(json.dumps(value, allow_nan=False))
 
 
-def _present(result: api.Result, arguments: Namespace) -> int:
+def _present(result: RunResult | SweepResult, arguments: Namespace) -> int:
     if arguments.json:
         _print_json(result.to_json())
     elif result.status != Status.INTERRUPTED:
-        reports.show_run(result) if isinstance(result, RunResult) else reports.show_sweep(result)
+        show(reports.of_result(result))
         if result.run_id:
-            reports.ui_hint(arguments.overrides)
+            show([reports.ui_hint(arguments.overrides)])
         if result.identical is not None:
-            reports.line("identical" if result.identical else "not identical: the hashes differ from the first time")
+            show(["identical" if result.identical else "not identical: the hashes differ from the first time"])
     if result.error:
         say(result.error if result.error.startswith("interrupted") else f"error: {result.error}")
     return 1 if result.error or result.identical is False else 0
@@ -84,22 +89,22 @@ def sweep(arguments: Namespace) -> int:
 
 
 def runs(arguments: Namespace) -> int:
-    catalog = api.open_catalog(settings_only(arguments.overrides, ["tracking"]))
+    config = settings_only(arguments.overrides, ["tracking"])
+    catalog = api.open_catalog(config)
     from bp_pipelines.tracking.catalog import summary
 
     if not arguments.run:
         listed = [summary(run) for run in catalog.recent(50)]
-        _print_json(listed) if arguments.json else reports.show_runs(listed)
+        _print_json(listed) if arguments.json else show([reports.of_listed_runs(listed)])
         return 0
     run = catalog.find(arguments.run)
-    result = catalog.result(run)
+    result = returned(catalog.result(run), config.tracking)
     if arguments.json:
         _print_json(result.to_json() | {"kind": summary(run)["kind"]})
     elif isinstance(result, SweepResult):
-        reports.show_sweep(result, top=None)
+        show(reports.of_sweep(result, top=None))
     else:
-        reports.show_run(result)
-        reports.line(f"status {result.status}{f': {result.error}' if result.error else ''}")
+        show([*reports.of_run(result), f"status {result.status}{f': {result.error}' if result.error else ''}"])
     return 0
 
 
@@ -108,13 +113,31 @@ def predict(arguments: Namespace) -> int:
     from bp_pipelines.data.source import existing
     from bp_pipelines.reporting import writers
 
-    config = settings_only(arguments.overrides, ["tracking", *(f"data.{key}" for key in READING_KEYS)])
     path, output = existing(arguments.file), arguments.output and Path(arguments.output)
     if output:
         writers.check_output(output, path)
-    predictor = api.open_catalog(config).predictor(arguments.run)
-    writers.write(predicting.predictions(predictor, path, arguments.id, config.data, say), output)
+    predictor, _, config = api.open_model(arguments.run, arguments.overrides, [f"data.{key}" for key in READING_KEYS])
+    writers.write(predicting.predictions(predictor, path, arguments.id, config.data, say, arguments.interval), output)
     return 0
+
+
+def _present_assessment(found: "Evaluation | Explanation", arguments: Namespace) -> int:
+    if arguments.output:
+        from bp_pipelines.reporting.writers import write_files
+
+        write_files(files := found.files(), Path(arguments.output))
+        say(f"wrote {', '.join(files)} to {arguments.output}")
+    _print_json(found.to_json()) if arguments.json else show(found.blocks())
+    return 0
+
+
+def evaluate(arguments: Namespace) -> int:
+    found = api.evaluate(arguments.run, arguments.file, arguments.overrides, interval=arguments.interval)
+    return _present_assessment(found, arguments)
+
+
+def explain(arguments: Namespace) -> int:
+    return _present_assessment(api.explain(arguments.run, arguments.file, arguments.overrides), arguments)
 
 
 def export(arguments: Namespace) -> int:
@@ -124,12 +147,14 @@ def export(arguments: Namespace) -> int:
     catalog = api.open_catalog(settings_only(arguments.overrides, ["tracking"]))
     run = catalog.trained(arguments.run)
     catalog.predictor(run.info.run_id)  # which checks the weights against their hash
+    from bp_pipelines.jobs.starting import exported
+
     try:
-        write_atomically(output, catalog.download(run, "weights.safetensors"))
+        write_atomically(output, exported(catalog.stored_run(run), run.info.run_id))
     except OSError as error:
         raise InputError(f"cannot write {output}: {error.strerror}") from None
     written = {"run_id": run.info.run_id, "path": str(output), "weights_sha256": run.data.tags["bp.weights_sha256"]}
-    _print_json(written) if arguments.json else reports.line(f"wrote the weights of run {run.info.run_id} to {output}")
+    _print_json(written) if arguments.json else show([f"wrote the weights of run {run.info.run_id} to {output}"])
     return 0
 
 
@@ -137,7 +162,7 @@ def ui(arguments: Namespace) -> int:
     config = settings_only(arguments.overrides, ["tracking"])
     uri = config.tracking.uri
     if uri.startswith("http"):
-        reports.line(f"The tracking server has its own UI: open {uri}")
+        show([f"The tracking server has its own UI: open {uri}"])
         return 0
     if (path := sqlite_file(uri)) and not path.exists():
         raise InputError(f"there is no store at {path}: train something here first, or set tracking.uri")

@@ -22,7 +22,7 @@ from bp_pipelines.inference.predictor import Predictor
 _ARRAY_ROWS = 50_000
 
 
-def _of_arrays(predictor: Predictor, path: Path) -> Iterator[pd.DataFrame]:
+def _of_arrays(predictor: Predictor, path: Path, interval: float | None) -> Iterator[pd.DataFrame]:
     if not isinstance(predictor.inputs, ArrayInputs):
         raise InputError(
             f"this model takes a table with the columns {', '.join(predictor.inputs.names[:8])}, not arrays"
@@ -31,7 +31,8 @@ def _of_arrays(predictor: Predictor, path: Path) -> Iterator[pd.DataFrame]:
     x = x.reshape(len(x), -1)
     predictor.places(None, x.shape[1], path.name)
     for start in range(0, len(x), _ARRAY_ROWS):
-        yield predictor.predict_parsed(x[start : start + _ARRAY_ROWS], np.array(predictor.target.labels, object))
+        labels = np.array(predictor.target.labels, object)
+        yield predictor.predict_parsed(x[start : start + _ARRAY_ROWS], labels, interval=interval)
 
 
 def _carried(cells: Cells) -> pd.Series:
@@ -75,13 +76,18 @@ class _TableToPredict:
 
 
 def _of_table(
-    predictor: Predictor, path: Path, ids: Sequence[str], config: Data, say: Callable[[str], None]
+    predictor: Predictor,
+    path: Path,
+    ids: Sequence[str],
+    config: Data,
+    say: Callable[[str], None],
+    interval: float | None,
 ) -> Iterator[pd.DataFrame]:
     file, notices = _TableToPredict(predictor, path, ids, config), predictor.new_notices()
     meanings, notes = dialect.adapt(file.meanings, lambda: map(file.inputs, file.chunks()), config, path.name)
     for chunk in file.chunks():
         notices.look_at(rows := predictor.inputs.read(file.inputs(chunk), meanings))
-        predicted = predictor.predict_parsed(rows, np.array(predictor.target.labels, object))
+        predicted = predictor.predict_parsed(rows, np.array(predictor.target.labels, object), interval=interval)
         for name in file.ids.keys() & set(predicted.columns):
             raise InputError(f"--id {name} has the name of an output column: rename it in {path.name}")
         carried = {name: _carried(file.table.cells(chunk, at)) for name, at in file.ids.items()}
@@ -93,10 +99,15 @@ def _of_table(
 
 
 def predictions(
-    predictor: Predictor, path: Path, ids: Sequence[str], config: Data, say: Callable[[str], None]
+    predictor: Predictor,
+    path: Path,
+    ids: Sequence[str],
+    config: Data,
+    say: Callable[[str], None],
+    interval: float | None = None,
 ) -> Iterator[pd.DataFrame]:
     if path.suffix.lower() != ".npz":
-        return _of_table(predictor, path, ids, config, say)
+        return _of_table(predictor, path, ids, config, say, interval)
     if ids:
         raise InputError(f"{path.name} holds arrays, which have no column {ids[0]} for --id")
-    return _of_arrays(predictor, path)
+    return _of_arrays(predictor, path, interval)

@@ -12,6 +12,7 @@ from sklearn import metrics as peer
 from bp import Network, exact, metrics, randomness, shards, weights
 from bp.activations import ACTIVATIONS
 from bp.losses import LOSSES, loss_and_delta
+from bp.units import Units
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -77,8 +78,8 @@ def test_no_score_goes_through_numpys_own_exp_log_or_tanh(loss, output, monkeypa
     z, network = np.random.default_rng(0).normal(size=(50, 3)), Network((2, 3), "relu", output, loss)
     for name in ("exp", "log", "tanh"):
         monkeypatch.delattr(np, name)
-    assert metrics.scores(network, z, np.arange(50) % 3, ()).keys() == {"accuracy", "auc"}
-    assert metrics.scores(network, z, z[::-1], (1.0,)).keys() == {"rmse", "mae", "r2"}
+    assert metrics.scores(network, z, np.arange(50) % 3, Units()).keys() == {"accuracy", "auc"}
+    assert metrics.scores(network, z, z[::-1], Units((1.0,), (0.5,))).keys() == {"rmse", "mae", "r2"}
 
 
 def test_the_hash_covers_the_named_tensors_in_order():

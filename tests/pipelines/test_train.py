@@ -98,7 +98,7 @@ def test_a_step_from_given_weights_with_several_outputs_from_python(project):
     result = bp_pipelines.train(plain.split(), step.split(), data="one.npz")
     w = load_file(project.mlflow.download_artifacts(result.run_id, "weights.safetensors"))
     np.testing.assert_allclose(w["W1"], [[1, 0], [-0.3, 0.4]], atol=1e-6)
-    assert result.metrics == {"train_loss": 4.5}
+    assert result.metrics == pytest.approx({"train_loss": 4.5, "train_mae": 0.6, "train_rmse": 0.72**0.5})
     assert "init_weights.safetensors" in project.artifacts(result.run_id)
 
 

@@ -1,6 +1,8 @@
 """What `bp sweep` searches when it is given no space, and the recipes that it tries first."""
 
-from bp_pipelines.config.schema import Config, RunConfig, holds_arrays
+from collections.abc import Sequence
+
+from bp_pipelines.config.schema import Config, Data, RunConfig, holds_arrays
 from bp_pipelines.config.space import Point
 from bp_pipelines.storage import Json
 
@@ -32,6 +34,13 @@ _TABLE_RECIPES = [
     (128, 3, 256, "relu", "he", 0.3, 0.002, 0.1, 0.1, 6000),  # many rows
 ]
 
+# Rows that are split by time may lie beyond the training range, where normal scores and ramps are flat. These recipes
+# take the place of the last two, and can follow a trend.
+_TREND_RECIPES = [
+    (0, 0, 128, "relu", "fan_in", 0.0, 0.02, 0.01, 0.003, 8000, "standard"),
+    (0, 1, 128, "relu", "fan_in", 0.0, 0.005, 0.01, 0.01, 6000, "standard"),
+]
+
 _FOR_ARRAYS = {
     "model.depth": "0,1,2,3",
     "model.width": "64,128,256",
@@ -48,13 +57,26 @@ _ARRAY_RECIPES = [
 ]
 
 
+_SET_BY_A_START = {"data.bins", "data.scale", "model.depth", "model.width", "model.activation", "model.init"}
+
+
+def _space_and_recipes(data: Data) -> tuple[Json, Sequence[tuple[object, ...]]]:
+    if holds_arrays(data):
+        return _FOR_ARRAYS, _ARRAY_RECIPES
+    if not data.split_by_time:
+        return _FOR_TABLES, _TABLE_RECIPES
+    usual = [(*recipe, "quantile") for recipe in _TABLE_RECIPES[: -len(_TREND_RECIPES)]]
+    return _FOR_TABLES | {"data.scale": "quantile,standard"}, [*_TREND_RECIPES, *usual]
+
+
 def default_space(config: Config, given: set[str]) -> tuple[Json, tuple[Point, ...]]:
     """The space and its portfolio, without the keys that the user has set."""
-    space, recipes = (_FOR_ARRAYS, _ARRAY_RECIPES) if holds_arrays(config.data) else (_FOR_TABLES, _TABLE_RECIPES)
+    space, recipes = _space_and_recipes(config.data)
     usual = RunConfig().params()
     fixed = given | {key for key, value in config.params().items() if usual.get(key) != value}  # as by an experiment
     fixed |= {"data.bins"} if config.data.scale == "none" else set()
     fixed |= {"model.depth", "model.width"} if "model.hidden" in fixed else set()
+    fixed |= _SET_BY_A_START if config.model.init_from or config.model.init_weights else set()
     fixed |= {"train.updates"} if "train.epochs" in fixed else set()
     portfolio = tuple(
         {key: value for key, value in zip(space, each, strict=True) if key not in fixed} for each in recipes

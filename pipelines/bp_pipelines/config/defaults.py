@@ -18,6 +18,7 @@ class Regularisation(Section):
     lr: float = 0.003
     l1: float = 0.0
     columns_for_full_l1: int = 1
+    most_l1_with_class_weights: float = 0.0  # uneven weights raise l1 up to this
     beta2: float = 0.999
 
 
@@ -26,6 +27,11 @@ class Defaults(Section):
     table_updates: int = 1  # a table gets more epochs, if it needs them to make this many updates
     most_epochs: int | None = None  # unless the updates are given
     patience: float | None = None  # the share of those epochs after which a network that has not improved stops
+    inner_fraction: float = 0.0  # of a table without validation rows, on which its epochs are found
+    fewest_rows_for_inner_split: int = 0
+    weighs_valid_classes: bool = False  # these two are bp.Plan's
+    counts_mistakes: bool = False
+    outlier_gap: float | None = None  # targets that lie this many times further out than all the rest stop a run
     folds: int = 1
     most_rows_for_folds: int = 0
     batch_sizes: tuple[tuple[int, int], ...]  # (fewest training rows, batch size)
@@ -44,6 +50,8 @@ class Defaults(Section):
     recurrence: int = 10  # the rows that a level needs for an input of its own, in a long table
     rows_per_bin: int
     fewest_rows_for_bins: int
+    fewest_bins_with_class_weights: int | None = None  # the rare classes' rows then set the bins, down to this many
+    fewest_days_for_month: int = 0  # within one year, a date's month only repeats its value and misleads beyond it
     most_bins: int
     # These bound the ramps of all the columns together, since every update goes through all their weights.
     most_ramps: int
@@ -61,6 +69,11 @@ DEFAULTS = Defaults(
     table_updates=8000,
     most_epochs=500,
     patience=0.5,
+    inner_fraction=0.2,
+    fewest_rows_for_inner_split=50,
+    weighs_valid_classes=True,
+    counts_mistakes=True,
+    outlier_gap=100,
     folds=5,
     most_rows_for_folds=200_000,
     batch_sizes=((0, 32), (1000, 64), (2000, 128), (8000, 256)),
@@ -74,6 +87,7 @@ DEFAULTS = Defaults(
         lr=0.005,
         l1=0.1,
         columns_for_full_l1=14,
+        most_l1_with_class_weights=0.35,
         beta2=0.99,
     ),
     mild=Regularisation(dropout=0.1, relu_init="he", other_init="glorot", most_decay=0.01, decay_per_epoch=None),
@@ -86,6 +100,8 @@ DEFAULTS = Defaults(
     recurrence=2,
     rows_per_bin=8,
     fewest_rows_for_bins=256,
+    fewest_bins_with_class_weights=8,
+    fewest_days_for_month=365,
     most_bins=128,
     most_ramps=65_536,
     most_ramp_cells=None,

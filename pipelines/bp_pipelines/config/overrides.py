@@ -12,10 +12,11 @@ from bp_pipelines.errors import InputError
 
 # Their values are names: `007` is not 7, and `CO(GT)` is not a call.
 _NAME_KEYS = {"model.init_weights"} | {
-    f"data.{key}" for key in ("path", "target", "valid_path", "test_path", "split_by_time", "split_by_group", "sheet")
+    f"data.{key}"
+    for key in ("path", "target", "positive", "valid_path", "test_path", "split_by_time", "split_by_group", "sheet")
 }
 _NAME_LIST_KEYS = {f"data.{key}" for key in ("ignore", "categorical", "numeric", "dates", "missing", "rename_labels")}
-_NEVER_SWEPT = {"tracking.uri", "tracking.experiment", "cluster.address"}
+_NEVER_SWEPT = {"tracking.uri", "tracking.experiment", "cluster.address", "model.init_from"}
 _DEEPEST = 12
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 
@@ -85,6 +86,8 @@ def parse(text: str) -> Override:
         raise InputError(f"{text} is not an override: write KEY=VALUE, or --data {text} for a file")
     if key in _NEVER_SWEPT and value != "null" and not re.fullmatch(_QUOTED, value):
         text = f"{name}={quote(value)}"
+    elif key == "data.target" and value.startswith("[") and value.endswith("]"):
+        text = f"{name}={_quote_names(value, re.escape('[]'))}"
     elif key in _NAME_KEYS and not value.startswith("choice("):
         text = f"{name}={_quote_names(value)}"
     elif key == "data.dates" and value.startswith("{"):  # as pairs, since Hydra cannot quote a mapping's keys

@@ -26,14 +26,27 @@ _OUTSIDE_A_RUN = ("cluster", "tracking", "sweep")
 class Request:
     overrides: Sequence[str] = ()
     data: str | None = None
-    target: str | None = None
+    target: str | Sequence[str] | None = None
     config_dir: str | None = None
     config_name: str = "config"
 
+    @property
+    def targets(self) -> list[str]:
+        return (
+            []
+            if self.target is None
+            else [str(self.target)]
+            if isinstance(self.target, str | int)
+            else list(map(str, self.target))
+        )
+
     def parsed(self) -> list[Override]:
+        listed = ",".join(map(literal, self.targets))
         texts = ["data=file", f"data.path={literal(self.data)}"] if self.data else []
-        texts += [] if self.target is None else [f"data.target={literal(self.target)}"]
+        texts += [f"data.target={listed if len(self.targets) == 1 else f'[{listed}]'}"] if self.targets else []
         overrides = [parse(text) for text in (*texts, *self.overrides)]
+        if sum(override.key_or_group == "data.target" for override in overrides) > 1:  # the first would be an input
+            raise InputError("data.target is set twice: for several targets, repeat --target, or write [a,b]")
         keys = {override.key_or_group for override in overrides}
         if "data.path" in keys and not keys & {"data", "experiment"} and not self.config_dir:
             overrides.insert(0, parse("data=file"))
@@ -41,14 +54,15 @@ class Request:
 
     def train_command(self) -> list[str]:
         """What every trial's own command starts with."""
-        options = {"--data": self.data, "--target": self.target, "--config-dir": self.config_dir}
-        options["--config-name"] = None if self.config_name == "config" else self.config_name
+        options = [("--data", self.data), *(("--target", name) for name in self.targets)]
+        options += [("--config-dir", self.config_dir)]
+        options += [("--config-name", None if self.config_name == "config" else self.config_name)]
         fixed = [
             text
             for text, override in zip(self.overrides, map(parse, self.overrides), strict=True)
             if not override.is_sweep_override() and override.key_or_group.partition(".")[0] not in _OUTSIDE_A_RUN
         ]
-        return ["bp", "train", *(word for pair in options.items() if pair[1] for word in map(str, pair)), *fixed]
+        return ["bp", "train", *(word for pair in options if pair[1] for word in map(str, pair)), *fixed]
 
 
 def _check_size(points: int) -> None:
@@ -139,5 +153,8 @@ def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
         tree = compose(choices) if choices else first
         given_values = {key: value for key, value in tree.items() if key not in _OUTSIDE_A_RUN}
         bases[json.dumps(choices)] = filled_in(given_values, RunConfig().model_dump(mode="json"))
+    earlier_runs = {str(tree["model"]["init_from"]) for tree in bases.values()}
+    if len(earlier_runs) > 1 or any(axis.key == "model.init_from" for axis in axes):
+        raise InputError("model.init_from cannot be swept: give it one value")
     space = Space(axes=tuple(axes), bases=bases, folder=str(Path.cwd()), is_default=is_default, portfolio=portfolio)
     return config.model_copy(update={"sweep": _settled(config.sweep if sweeping else Sweep(), space)}), space

@@ -1,5 +1,6 @@
 """The typed config. It is validated once, here; nothing past this sees Hydra's containers."""
 
+import difflib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,8 @@ from bp_pipelines.errors import InputError, suggest
 
 MAX_TRIALS = 100_000
 PATH_KEYS = ("data.path", "data.valid_path", "data.test_path", "model.init_weights")
-_SCORES = ("loss", "accuracy", "auc", "rmse", "mae", "r2")
+CLASS_METRICS = tuple(f"valid_{name}" for name in ("accuracy", "auc", "average_precision", "f1", "balanced_accuracy"))
+NUMBER_METRICS = ("valid_rmse", "valid_mae", "valid_r2")
 
 
 def one_of(*names: str) -> AfterValidator:
@@ -65,6 +67,13 @@ def _can_be_an_output(name: str) -> str:
     return name
 
 
+def _one_or_several(names: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
+    if not isinstance(names, tuple):
+        return names
+    distinct = tuple(dict.fromkeys(names))
+    return distinct if len(distinct) > 1 else next(iter(distinct), None)
+
+
 def _rising(shares: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(sorted(set(shares)))
 
@@ -93,7 +102,8 @@ class Section(BaseModel):
 class Data(Section):
     name: Annotated[str, one_of("digits", "xor", "fashion_mnist", "file")] = "digits"
     path: FilePath | None = None
-    target: Text | None = None
+    target: Annotated[Text | tuple[Text, ...] | None, AfterValidator(_one_or_several)] = None
+    positive: Text | None = None
     weight: Text | None = None
     task: Annotated[str, one_of("auto", "classification", "regression")] = "auto"
     folds: Annotated[Count, Field(le=100)] | Auto = "auto"
@@ -105,7 +115,7 @@ class Data(Section):
     split_by_time: Text | None = None
     split_by_group: Text | None = None
     scale: Annotated[str, one_of("auto", "quantile", "standard", "guarded", "shared", "none")] = "auto"
-    scale_target: Flag | Auto = "auto"
+    scale_target: Flag | Literal["auto", "log"] = "auto"
     bins: Natural | Auto = "auto"
     max_categories: Count = 10_000
     lookup: Flag | Auto = "auto"
@@ -123,6 +133,10 @@ class Data(Section):
     day_first: Flag | Auto = "auto"
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     sheet: Text | None = None
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self.target if isinstance(self.target, tuple) else (self.target,) if self.target else ()
 
 
 READING_KEYS = ("missing", "header", "delimiter", "decimal", "day_first", "dates", "earliest_year", "encoding", "sheet")
@@ -145,6 +159,8 @@ class Model(Section):
     dropout: Fraction | Auto = "auto"
     init: Annotated[str, one_of("auto", *INITS)] = "auto"
     init_weights: FilePath | None = None
+    init_from: Text | None = None
+    threshold: Annotated[float, Field(strict=True, ge=0, le=1)] | Literal["f1", "balanced_accuracy"] | None = None
 
 
 class Optimizer(Section):
@@ -212,7 +228,7 @@ class Sweep(Section):
     rungs: Annotated[tuple[Annotated[Fraction, Field(gt=0)], ...], AfterValidator(_rising)] = (1 / 9, 1 / 3)
     eta: Annotated[Count, Field(ge=2)] = 3
     repeats: Annotated[Count, Field(le=1000)] = 1
-    metric: Annotated[str, one_of("auto", *(f"valid_{name}" for name in _SCORES))] = "auto"
+    metric: Annotated[str, one_of("auto", "valid_loss", *CLASS_METRICS, *NUMBER_METRICS)] = "auto"
 
 
 class RunConfig(Section):
@@ -248,9 +264,18 @@ S = TypeVar("S", bound=Section)
 
 
 def unknown_key(key: str) -> InputError:
-    same_ending = [known for known in KEYS if known.endswith("." + key.rpartition(".")[2])]
-    hint = f"did you mean {' or '.join(same_ending)}?" if same_ending else suggest(key, KEYS)
-    return InputError(f"unknown key {key}: {hint}")
+    """Only the last parts of keys are compared, since those of one section all begin alike."""
+    section, _, name = key.rpartition(".")
+    endings = {known: known.rpartition(".")[2] for known in KEYS}
+    alike = difflib.get_close_matches(name, set(endings.values()), n=1, cutoff=0.78)
+    close = [known for known, ending in endings.items() if ending in alike]
+    beside = [known for known in KEYS if known.startswith(f"{section}.")]
+    if close := [known for known in close if known in beside] or close:
+        return InputError(f"unknown key {key}: did you mean {' or '.join(close)}?")
+    if beside:
+        return InputError(f"unknown key {key}: {section} has {', '.join(map(endings.__getitem__, beside))}")
+    starts = dict.fromkeys(known.partition(".")[0] for known in KEYS)
+    return InputError(f"unknown key {key}: a key starts with one of {', '.join(starts)}")
 
 
 def validate(kind: type[S], tree: Mapping[str, Any]) -> S:
@@ -282,6 +307,8 @@ def check_combinations(config: RunConfig) -> None:
         raise InputError(f"data={data.name} takes no data.path: use --data {data.path}")
     if data.name != "file" and data.target:
         raise InputError(f"data={data.name} has its own target: add --data FILE, or leave the target out")
+    if config.model.init_weights and config.model.init_from:
+        raise InputError("model.init_weights and model.init_from cannot both be set: choose one")
     if data.split_by_time and data.split_by_group:
         raise InputError("data.split_by_time and data.split_by_group cannot both be set: choose one")
     if data.folds not in ("auto", 1):

@@ -1,6 +1,7 @@
 """Replacing each `auto` in a config with its value, from a job's stored defaults and a few facts about its data."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from bp.activations import ACTIVATIONS
@@ -14,6 +15,14 @@ from bp_pipelines.errors import InputError
 # A setting without effect is given these values, so that equal runs have equal configs.
 _WITHOUT_HIDDEN_LAYERS = {"dropout": 0.0, "activation": "relu"}
 _WIDTH_IF_NONE_IS_GIVEN = 128
+
+
+@dataclass(frozen=True)
+class Size:
+    rows: int  # that one network learns from
+    columns: int
+    classes: int  # 0 for a regression
+    unevenness: float = 1.0  # class weights make the rows worth this many times fewer
 
 
 def _or(value: Any, automatic: Any) -> Any:
@@ -52,10 +61,12 @@ def _weight_decay(regularisation: Regularisation, batch_size: int, rows: int) ->
     return float(f"{min(regularisation.most_decay, regularisation.decay_per_epoch * batch_size / rows):.2g}")
 
 
-def _l1(regularisation: Regularisation, batch_size: int, rows: int, columns: int) -> float:
+def _l1(regularisation: Regularisation, batch_size: int, size: Size) -> float:
     """It keeps out effects that are chance. Fewer columns offer fewer of those, and more rows show weaker real ones."""
-    for_columns = regularisation.l1 * min(1, columns / regularisation.columns_for_full_l1)
-    return float(f"{min(for_columns, math.sqrt(batch_size / rows)):.2g}")
+    for_columns = regularisation.l1 * min(1, size.columns / regularisation.columns_for_full_l1)
+    even = min(for_columns, math.sqrt(batch_size / size.rows))
+    uneven = min(for_columns * size.unevenness, math.sqrt(batch_size * size.unevenness / size.rows))
+    return float(f"{max(even, min(uneven, regularisation.most_l1_with_class_weights)):.2g}")
 
 
 def _length(train: Train, defaults: Defaults, updates_per_epoch: int, is_validated_table: bool) -> dict[str, Any]:
@@ -70,19 +81,17 @@ def _length(train: Train, defaults: Defaults, updates_per_epoch: int, is_validat
     return {"epochs": epochs, "updates": epochs * updates_per_epoch, "patience": _or(train.patience, patience)}
 
 
-def settle(
-    config: RunConfig, defaults: Defaults, rows: int, columns: int, classes: int, is_validated_table: bool
-) -> RunConfig:
-    """`config.data` must be settled already. `rows` are what one network learns from. A regression has 0 classes."""
-    data, optimizer, train = config.data, config.optimizer, config.train
+def settle(config: RunConfig, defaults: Defaults, size: Size, is_validated_table: bool) -> RunConfig:
+    """`config.data` must be settled already."""
+    data, optimizer, train, rows = config.data, config.optimizer, config.train, size.rows
     overfits = bool(data.bins) or (data.scale == "quantile" and rows < defaults.very_few_rows)
     regularisation = defaults.strong if overfits else defaults.mild
-    batch_size = _or(train.batch_size, max(size for fewest, size in defaults.batch_sizes if rows >= fewest))
+    batch_size = _or(train.batch_size, max(batch for fewest, batch in defaults.batch_sizes if rows >= fewest))
     sections = {
-        "model": _model(config.model, regularisation, classes),
+        "model": _model(config.model, regularisation, size.classes),
         "optimizer": {
             **{name: _or(getattr(optimizer, name), getattr(regularisation, name)) for name in ("lr", "beta2")},
-            "l1": _or(optimizer.l1, _l1(regularisation, batch_size, rows, columns)),
+            "l1": _or(optimizer.l1, _l1(regularisation, batch_size, size)),
             "weight_decay": _or(optimizer.weight_decay, _weight_decay(regularisation, batch_size, rows)),
             **unused_settings(optimizer.name),
         },

@@ -54,6 +54,11 @@ class Space(Section):
         return [{}, *self.portfolio] if self.is_default else []
 
     @property
+    def init_from(self) -> str | None:
+        """The run that every trial goes on from."""
+        return (next(iter(self.bases.values())).get("model") or {}).get("init_from")
+
+    @property
     def size(self) -> int:
         return math.prod(len(axis.values) for axis in self.axes)
 

@@ -35,7 +35,7 @@ def _read(config: Data, files: dict[str, Path]) -> dict[str, Arrays]:
     }
 
 
-def _cells(y: HostArray, source: str, config: Data) -> Cells:
+def target_cells(y: HostArray, source: str, config: Data) -> Cells:
     values = pa.array(y.astype(np.float64 if y.dtype.kind == "f" else y.dtype.newbyteorder("=")))
     return renamed(Cells(values, "y", source, np.arange(len(y))), config)
 
@@ -49,7 +49,7 @@ def load(config: Data, files: dict[str, Path]) -> Source:
     x, y = read["train"].x, read["train"].y
     if y.ndim == 2 and (config.task == "classification" or y.dtype.kind == "U"):
         raise InputError("a y of several columns must be numbers to regress on: give one label for each row instead")
-    reader = fit_target(_cells(y, "the arrays", config), config, FileMarks()) if y.ndim == 1 else None
+    reader = fit_target(target_cells(y, "the arrays", config), config, FileMarks()) if y.ndim == 1 else None
     parts = {}
     for name, part in read.items():
         if (part.x.shape[1:], part.y.shape[1:]) != (x.shape[1:], y.shape[1:]):
@@ -58,9 +58,9 @@ def load(config: Data, files: dict[str, Path]) -> Source:
                 f"unlike the training ones, {x.shape} and {y.shape}"
             )
         if reader:
-            present, targets = reader.read(_cells(part.y, f"the {name} arrays", config))
+            present, targets = reader.read(target_cells(part.y, f"the {name} arrays", config))
             parts[name] = Part(part.x if present.all() else part.x[present], targets)
         else:
             parts[name] = Part(part.x, part.y.astype(np.float64))
     main = parts.pop("train")
-    return Source(main, parts, "y", reader.labels if reader else [])
+    return Source(main, parts, ["y"], reader.labels if reader else [])

@@ -1,8 +1,9 @@
-"""What a constant and a linear model score on the same held-out rows, to set beside a result."""
+"""A constant and a linear model, which are scored on the same rows as a result and set beside it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+from safetensors.numpy import load, save
 
 import bp
 from bp import prediction
@@ -10,57 +11,134 @@ from bp.arrays import HostArray
 from bp.engines.compiled import library
 from bp.network import choose_output
 from bp.problem import Dataset, Rows
-from bp.tables import Inputs, as_table
-from bp.training import Scores, Trainer, initial_state
+from bp.tables import Expander, Table, as_table
+from bp.training import Trainer, initial_state
+from bp_pipelines.data import scoring
 from bp_pipelines.data.prepared import Prepared
-from bp_pipelines.data.scoring import scores_of_z
-from bp_pipelines.inference.encoder import TableInputs
+from bp_pipelines.data.scoring import Outcomes
+from bp_pipelines.data.source import Part
+from bp_pipelines.inference.decision import Decision
+from bp_pipelines.inference.encoder import Encoder
 
-_MOST_CELLS = 10_000_000
+FILE_NAME = "baselines.safetensors"  # among a winner's artifacts
+_MOST_ROWS, _MOST_CELLS = 30_000, 10_000_000  # the linear model learns from a sample of a larger table
+_WIDEST_SOLVED = 1000  # a regression with more inputs is trained by descent, as one on classes is
+_PENALTIES = 10.0 ** np.arange(-6, 4)
 _UPDATES = 600
 
 
 def _constant(train: Rows, classes: int) -> HostArray:
     """The last layer's z that is best for all these rows."""
-    weights = None if train.weights is None or not train.weights.any() else train.weights / train.weights.mean()
+    weights = None if train.weights is None else train.weights / train.weights.mean()
     if classes:
         return np.asarray(np.log(np.bincount(train.y, weights, classes) + 1e-3))
     return np.asarray(np.average(train.y, axis=0, weights=weights))
 
 
-def _last_z(network: bp.Network, train: Rows, x: Inputs, classes: int) -> dict[str, HostArray]:
-    """Of each baseline, once it has learnt from these rows. The linear model learns from a sample of a large table."""
-    most_rows = max(2000, min(30_000, _MOST_CELLS // as_table(x).expansion.cells))
-    constant, train = _constant(train, classes), train[:: len(train) // most_rows + 1]
+def _least_squares(train: Rows) -> HostArray:
+    """With the ridge penalty that generalised cross-validation prefers, which is next to none on a long table."""
+    table, rows = as_table(train.x), len(train)
+    x = Expander(np, table.expansion, "float64")(table.cells)
+    weights = np.ones(rows) if train.weights is None else train.weights / train.weights.mean()
+    x_mean, y_mean = (np.average(each, axis=0, weights=weights) for each in (x, train.y))
+    x, y = (x - x_mean) * np.sqrt(weights)[:, None], (train.y - y_mean) * np.sqrt(weights)[:, None]
+    spreads, directions = np.linalg.eigh(x.T @ x)
+    spreads, along = np.maximum(spreads, 0), directions.T @ (x.T @ y)
+
+    def estimated_error(penalty: float) -> float:
+        explained = (along**2).sum(axis=1) * (spreads + 2 * penalty) / (spreads + penalty) ** 2
+        free_rows = rows - 1 - (spreads / (spreads + penalty)).sum()
+        return float(((y**2).sum() - explained.sum()) / free_rows**2) if free_rows >= 1 else np.inf
+
+    w = (directions @ (along / (spreads + min(_PENALTIES[::-1], key=estimated_error))[:, None])).T
+    return np.concatenate([w.ravel(), y_mean - w @ x_mean])
+
+
+def _by_descent(network: bp.Network, train: Rows, constant: HostArray, classes: int) -> HostArray:
     optimizer = bp.Optimizer(lr=0.03, l2=1 / len(train), schedule="cosine")
     epochs = -(-_UPDATES * min(256, len(train)) // len(train))
     engine = "cpu" if library.is_compiled("float32") else "numpy"  # a baseline is not worth a compilation
     plan = bp.Plan(network, optimizer, engine=engine, epochs=epochs, batch_size=256)
-    start = np.concatenate([np.zeros(network.size - len(constant)), constant])
-    trainer = Trainer(plan, Dataset(train, train[:0], classes), initial_state(plan, start))
+    trainer = Trainer(plan, Dataset(train, train[:0], classes), initial_state(plan, _flat(network, constant)))
     list(trainer.run())
-    linear = prediction.last_z(network, trainer.state().kept, x)
-    return {"constant": np.tile(constant, (len(x), 1)), "linear": linear}
+    return trainer.state().kept.astype(np.float64)
 
 
-def baselines(data: Prepared) -> dict[str, Scores]:
-    """On the test rows, or else on the validation rows or out of fold."""
-    name, part = ("test", "test") if data.count("test") else ("valid", data.validated)
-    if not data.count(part):
-        return {}
-    inputs, target, classes = data.encoder.inputs, data.encoder.target, len(data.source.labels)
-    inputs = inputs.without_ramps() if isinstance(inputs, TableInputs) else inputs
-    network = bp.Network((inputs.width, classes or len(target.scale)), "relu", *choose_output("auto", "auto", classes))
-    held_out = replace(data, encoder=replace(data.encoder, inputs=inputs), dtype="float32").rows(part)
-    with np.errstate(all="ignore"):  # a linear model that diverges has no scores
-        if part == "train" and data.folds is not None:
-            found = {model: np.empty((len(held_out), network.widths[-1])) for model in ("constant", "linear")}
-            for inside in (data.folds == fold for fold in range(int(data.config.folds))):
-                for model, z in _last_z(network, held_out[~inside], held_out[inside].x, classes).items():
-                    found[model][inside] = z
-        else:
-            sample = data.sample("train", 30_000)
-            train = Rows(inputs.encode(sample.x, "float32"), target.encode(sample.y), sample.weights)
-            found = _last_z(network, train, held_out.x, classes)
-    scores = {model: scores_of_z(network, z, data, part) for model, z in found.items() if np.isfinite(z).all()}
-    return {model: {f"{name}_{score}": value for score, value in each.items()} for model, each in scores.items()}
+def _flat(network: bp.Network, constant: HostArray) -> HostArray:
+    return np.concatenate([np.zeros(network.size - len(constant)), constant])
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """Each is a network without hidden layers, on numbers that are standardised and categories that are one-hot."""
+
+    encoder: Encoder
+    parameters: dict[str, HostArray]
+
+    @staticmethod
+    def load(encoder: Encoder, content: bytes) -> "Baselines":
+        """`encoder` is that of the run that stored them."""
+        return Baselines(replace(encoder, inputs=encoder.inputs.linear()), dict(sorted(load(content).items())))
+
+    def save(self) -> bytes:
+        return save(self.parameters)
+
+    @property
+    def network(self) -> bp.Network:
+        classes = len(self.encoder.target.labels)
+        widths = self.encoder.inputs.width, classes or len(self.encoder.target.scale)
+        return bp.Network(widths, "relu", *choose_output("auto", "auto", classes))
+
+    def last_z(self, rows: Part) -> dict[str, HostArray]:
+        x = self.encoder.inputs.encode(rows.x, "float64")
+        return {name: prediction.last_z(self.network, each, x) for name, each in self.parameters.items()}
+
+    def outcomes(self, z: dict[str, HostArray], rows: Part, decision: Decision) -> dict[str, Outcomes]:
+        return {name: scoring.of_z(self.network, each, rows, self.encoder.target, decision) for name, each in z.items()}
+
+
+def _fit(data: Prepared, rows: Part, decision: Decision) -> Baselines:
+    empty = Baselines(replace(data.encoder, inputs=data.encoder.inputs.linear()), {})
+    inputs, target, network = empty.encoder.inputs, empty.encoder.target, empty.network
+    classes = len(target.labels)
+    is_solved = not classes and inputs.width <= _WIDEST_SOLVED
+    most_rows = max(2000, min(_MOST_ROWS, _MOST_CELLS // (inputs.width if is_solved else inputs.expansion.cells)))
+    whole = Rows(rows.y, target.encode(rows.y), decision.loss_weights(rows.y, rows.weights))
+    sample = np.arange(len(whole))[:: len(whole) // most_rows + 1]
+    table = as_table(inputs.encode(rows.x, "float64", sample))
+    plain = table.expansion.plain
+    cells, centre, spread = table.cells, np.zeros(len(plain)), np.ones(len(plain))
+    if data.config.scale == "none":
+        centre, spread = cells[:, : len(plain)].mean(axis=0), cells[:, : len(plain)].std(axis=0)
+        spread[spread == 0] = 1
+        cells[:, : len(plain)] = (cells[:, : len(plain)] - centre) / spread
+    constant = _constant(whole, classes)
+    train = replace(whole[sample], x=Table(cells, table.expansion) if len(table.expansion.looked_up) else cells)
+    linear = _least_squares(train) if is_solved else _by_descent(network, train, constant, classes)
+    ((w, b),) = network.layers(linear)
+    w[:, plain] /= spread
+    b -= w[:, plain] @ centre
+    found = {"constant": _flat(network, constant), "linear": linear}
+    return replace(empty, parameters={name: each for name, each in found.items() if np.isfinite(each).all()})
+
+
+def fit(data: Prepared, decision: Decision) -> tuple[Baselines, dict[str, Outcomes]]:
+    """Also their outcomes on the test rows, or else on the validation rows or out of fold."""
+    with np.errstate(all="ignore"):  # a linear model that diverges is left out
+        train = data.sample("train", 2 * _MOST_ROWS)
+        fitted = _fit(data, train, decision)
+        if data.scored != "train":
+            held_out = data.whole(data.scored)
+            return fitted, fitted.outcomes(fitted.last_z(held_out), held_out, decision)
+        if data.folds is None:
+            return fitted, {}
+        whole = data.whole("train")
+        z = {name: np.full((len(whole.y), fitted.network.widths[-1]), np.nan) for name in fitted.parameters}
+        for fold in range(int(data.config.folds)):
+            inside, outside = np.flatnonzero(data.folds == fold), np.flatnonzero(data.folds != fold)
+            found = _fit(data, whole.take(outside), decision).last_z(whole.take(inside))
+            for name in found.keys() & z.keys():
+                z[name][inside] = found[name]
+        return fitted, fitted.outcomes(
+            {name: each for name, each in z.items() if np.isfinite(each).all()}, whole, decision
+        )

@@ -40,18 +40,20 @@ def key_of(kind: Kind, config: Data) -> str:
 
 class Decisions:
     def __init__(self, folder: Path | None = None) -> None:
-        """Without a folder, nothing is kept."""
-        self._folder = folder
+        """Without a folder, they are kept in memory."""
+        self._folder, self._held = folder, dict[tuple[Kind, str], Json]()
 
     def find(self, kind: Kind, config: Data) -> Json | None:
         if self._folder:
             with suppress(FileNotFoundError, Damaged):
                 return unseal((self._folder / f"{kind}-{key_of(kind, config)}.json").read_bytes())
-        return None
+        return self._held.get((kind, key_of(kind, config)))
 
     def keep(self, kind: Kind, config: Data, decision: Json) -> None:
         if self._folder:
             write_atomically(self._folder / f"{kind}-{key_of(kind, config)}.json", seal(decision))
+        else:
+            self._held[kind, key_of(kind, config)] = decision
 
     def once(self, kind: Kind, config: Data, decide: Callable[[], Json]) -> Json:
         if (decision := self.find(kind, config)) is None:

@@ -1,6 +1,7 @@
 """From a data config to prepared data. Whatever a job has already decided is loaded, and not worked out again."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -9,13 +10,16 @@ import numpy as np
 from bp.arrays import HostArray
 from bp_pipelines.config.defaults import DEFAULTS, Defaults
 from bp_pipelines.config.schema import Data, holds_arrays
-from bp_pipelines.data import array_source, arrays, folds, split
+from bp_pipelines.data import amounts, array_source, arrays, folds, split
 from bp_pipelines.data.decisions import Decisions, key_of
+from bp_pipelines.data.inherited import Inherited
 from bp_pipelines.data.prepared import DataFacts, Files, Prepared
 from bp_pipelines.data.scaling import fit_scaling, have_one_range
 from bp_pipelines.data.source import Source, check_size, existing
 from bp_pipelines.data.tables import fitting, table_source
+from bp_pipelines.data.tables.frames import Held
 from bp_pipelines.data.tables.reading import Reading
+from bp_pipelines.data.targets import positive_class
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs, Target
 from bp_pipelines.storage import Json, file_sha256
@@ -52,16 +56,30 @@ def _settled(config: Data, source: Source, rows: HostArray, defaults: Defaults) 
             f"data.scale={scale} is not for {'tables' if is_table else 'arrays'}: use auto, standard or none"
         )
     looks_up = is_table and config.lookup is not False and defaults.fewest_looked_up is not None
-    settled = {"scale": scale, "lookup": looks_up, "scale_target": bool(config.scale_target and not source.labels)}
+    if config.scale_target == "log" and source.labels:
+        raise InputError(
+            "data.scale_target=log is for a numeric target: if these classes are amounts, add data.task=regression"
+        )
+    scale_target = "log" if config.scale_target == "log" else bool(config.scale_target and not source.labels)
+    settled = {"scale": scale, "lookup": looks_up, "scale_target": scale_target}
     config, bins = config.model_copy(update=settled), 0
     if source.reading is not None:
         bins = fitting.settle_bins(source.main.x, rows, source.reading.columns or {}, config, defaults)
     return config.model_copy(update={"bins": bins})
 
 
+def _fit_target(config: Data, source: Source, rows: HostArray) -> Target:
+    if source.labels:
+        return Target(source.target, source.labels, [], [])
+    shift = amounts.log_shift(source) if config.scale_target == "log" else None
+    unscaled = Target(source.target, [], [0.0], [1.0], source.targets if len(source.targets) > 1 else [], shift)
+    offset, scale = fit_scaling(unscaled.encode(source.main.y[rows]), "standard" if config.scale_target else "none")
+    return replace(unscaled, offset=offset, scale=scale)
+
+
 def _fit(config: Data, source: Source, rows: HostArray, defaults: Defaults) -> Encoder:
     inputs: ArrayInputs | TableInputs
-    x, y = source.main.x, source.main.y
+    x = source.main.x
     if source.reading is None:
         inputs = ArrayInputs(*fit_scaling(x[rows], config.scale))
     elif columns := fitting.fit_columns(x, rows, source.reading.columns or {}, config, defaults):
@@ -77,13 +95,20 @@ def _fit(config: Data, source: Source, rows: HostArray, defaults: Defaults) -> E
         )
     else:
         raise InputError("no column is left to learn from: each is constant, empty, an identifier or ignored")
-    scaling = ([], []) if source.labels else fit_scaling(y[rows], "standard" if config.scale_target else "none")
-    return Encoder(inputs, Target(source.target, source.labels, *scaling))
+    return Encoder(inputs, _fit_target(config, source, rows))
 
 
 class Loader:
-    def __init__(self, defaults: Defaults = DEFAULTS, decisions: Decisions | None = None) -> None:
+    def __init__(
+        self,
+        defaults: Defaults = DEFAULTS,
+        decisions: Decisions | None = None,
+        inherited: Inherited | None = None,
+        held: Held | None = None,
+    ) -> None:
+        """A table that is `held` is read in place of data.path."""
         self._defaults, self._decisions = defaults, decisions or Decisions()
+        self._inherited, self._held = inherited, held
         self._sources: dict[tuple[str, float], tuple[Source, Files]] = {}  # the latest used is last
         self._hashes: dict[str, str] = {}
         self.prepare = lru_cache(_PREPARED_HELD)(self._prepare)
@@ -106,6 +131,8 @@ class Loader:
                 f"{len(source.main.y):,}: start it again"
             )
         config, encoder = self._encoder(config, source, split.rows_of(membership, "train"))
+        y = source.main.y[split.rows_of(membership, "train")]
+        config = config.model_copy(update={"positive": positive_class(source.labels, y, config.positive)})
         name = Path(str(config.path)).name if config.name == "file" else config.name
         if encoder.target.labels != source.labels:
             raise InputError(
@@ -119,6 +146,8 @@ class Loader:
 
     def misread_columns(self, config: Data) -> list[str]:
         """Those whose stored encoding is not what their rows give today, since the bp that fitted it misread them."""
+        if self._inherited:
+            return []
         data = self.prepare(config, "float32")
         stored, again = (
             data.encoder,
@@ -142,10 +171,13 @@ class Loader:
         return self._sources[key]
 
     def _read(self, config: Data) -> tuple[Source, Files]:
+        if self._held:
+            return table_source.load(config, {"path": self._held}, Reading()), {}
         paths = data_files(config)
         with ThreadPoolExecutor(1) as beside:
             digests = beside.map(file_sha256, paths.values())
             source = self._load(config, paths)
+            source = self._inherited.fitted(source) if self._inherited else source
             files = {role: (str(path), digest) for (role, path), digest in zip(paths.items(), digests, strict=True)}
         for path, digest in files.values():
             if self._hashes.setdefault(path, digest) != digest:
@@ -156,7 +188,7 @@ class Loader:
         if holds_arrays(config):
             return array_source.load(config, paths)
         stored = self._decisions.find("reading", config)
-        known = Reading.from_json(stored) if stored else Reading()
+        known = Reading.from_json(stored) if stored else self._inherited.reading if self._inherited else Reading()
         source = table_source.load(config, paths, known, self._defaults.reads_like_format_1)
         if source.reading and known.main is None:
             self._decisions.keep("reading", config, source.reading.to_json())
@@ -164,6 +196,14 @@ class Loader:
 
     def _encoder(self, config: Data, source: Source, rows: HostArray) -> tuple[Data, Encoder]:
         """Also the config, settled. `rows` are the training rows."""
-        config = _settled(config, source, rows, self._defaults)
-        stored = self._decisions.once("encoder", config, lambda: _fit(config, source, rows, self._defaults).to_json())
+        config = config if self._inherited else _settled(config, source, rows, self._defaults)
+        stored = self._decisions.once("encoder", config, lambda: self._new_encoder(config, source, rows).to_json())
         return config, Encoder.from_json(stored)
+
+    def _new_encoder(self, config: Data, source: Source, rows: HostArray) -> Encoder:
+        if config.scale_target == "log":
+            shift = self._inherited.encoder.target.log_shift if self._inherited else amounts.log_shift(source)
+            amounts.check_logarithms(source, shift or 0)
+        elif self._defaults.outlier_gap and config.missing != ():
+            amounts.refuse_outliers(source, self._defaults.outlier_gap)
+        return self._inherited.encoder if self._inherited else _fit(config, source, rows, self._defaults)

@@ -1,7 +1,7 @@
 """Data that is ready to train on: its rows, their split, and an encoder that was fitted on the training part."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -32,6 +32,7 @@ class DataFacts:
     target_range: tuple[float, float]  # of the training rows, as the network sees it
     validation_set: str  # the same for data whose validation rows, targets and weights are the same
     is_table: bool
+    class_totals: tuple[float, ...]  # the training rows of each class, by their weights
 
     @property
     def folds(self) -> int:
@@ -68,6 +69,11 @@ class Prepared:
         """The part that validation scores are of."""
         return "valid" if self.folds is None else "train"
 
+    @property
+    def scored(self) -> str:
+        """The part on which a finished model is shown. With folds, the training rows are scored out of fold."""
+        return next(part for part in ("test", "valid", "train") if self.count(part))
+
     def locate(self, part: str) -> tuple[Part, HostArray]:
         """The file that holds this part, and which of its rows the part is. A long table is costly to copy."""
         if part in self.source.others:
@@ -77,6 +83,14 @@ class Prepared:
     def sample(self, part: str, most_rows: int) -> Part:
         file, rows = self.locate(part)
         return file.take(rows[:: len(rows) // most_rows + 1])
+
+    def whole(self, part: str) -> Part:
+        file, rows = self.locate(part)
+        return file.take(rows)
+
+    def truth(self, part: str) -> Part:
+        """Without the inputs."""
+        return Part(None, self.targets(part), (), self.weights(part))
 
     def targets(self, part: str) -> HostArray:
         file, rows = self.locate(part)
@@ -96,7 +110,13 @@ class Prepared:
 
     def dataset(self) -> Dataset:
         target = self.encoder.target
-        return Dataset(self.rows("train"), self.rows("valid"), len(target.labels), tuple(target.scale), self.folds)
+        return Dataset(self.rows("train"), self.rows("valid"), len(target.labels), target.units, self.folds)
+
+    def inner_dataset(self, fraction: float) -> Dataset:
+        """With some of the training rows as its validation rows."""
+        whole = self.dataset()
+        train, valid = split.inner(self.source, split.rows_of(self.membership, "train"), self.config, fraction)
+        return replace(whole, train=whole.train[train], valid=whole.train[valid])
 
     def facts(self) -> DataFacts:
         source, target = self.source, self.encoder.target
@@ -120,6 +140,7 @@ class Prepared:
             (float(y.min()), float(y.max())),
             validation.hexdigest()[:16],
             source.reading is not None,
+            tuple(np.bincount(y, self.weights("train"), len(target.labels)).tolist()) if target.labels else (),
         )
 
     @cached_property

@@ -1,52 +1,103 @@
-"""A finished model's scores on one part of the data."""
+"""What a model said of some labelled rows, and the scores that follow from it."""
+
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bp import exact, metrics, prediction
+from bp import detection, exact, metrics, prediction
 from bp.arrays import HostArray
 from bp.losses import loss_and_delta
 from bp.network import Network
 from bp.training import Scores
-from bp_pipelines.data.prepared import Prepared
+from bp_pipelines.data.source import Part
+from bp_pipelines.inference.decision import Decision, Residuals
 from bp_pipelines.inference.encoder import Target
 from bp_pipelines.inference.predictor import Predictor
 
 _SMALLEST_PROBABILITY = 1e-300
 
 
-def scores_of_z(network: Network, z: HostArray, data: Prepared, part: str) -> Scores:
-    target, weights = data.encoder.target, data.weights(part)
-    y = target.encode(data.targets(part))
-    losses, _ = loss_and_delta(np, network.loss, network.output, z, network.targets(y, "float64"))
-    scores = {"loss": exact.mean(losses, weights)} | metrics.scores(network, z, y, tuple(target.scale), weights)
-    return {name: value for name, value in scores.items() if np.isfinite(value)}
+@dataclass(frozen=True)
+class Outcomes:
+    target: Target
+    decision: Decision
+    actual: HostArray
+    weights: HostArray | None
+    answers: HostArray  # class probabilities, or numbers in the target's units
+    likeliest: HostArray  # each row's class, if there are classes
+    losses: HostArray
+
+    @property
+    def predicted(self) -> HostArray:
+        return self.decision.classes(self.answers, self.likeliest) if self.target.labels else self.answers
+
+    @property
+    def loss_weights(self) -> HostArray | None:
+        return self.decision.loss_weights(self.actual, self.weights)
+
+    def loss(self) -> float:
+        return exact.mean(self.losses, self.loss_weights)
+
+    def scores(self, prefix: str = "") -> Scores:
+        """A score that these rows leave undefined is left out."""
+        with np.errstate(all="ignore"):
+            scores = {"loss": self.loss()}
+            if self.target.labels:
+                rows = self.actual, self.predicted, self.answers
+                scores |= metrics.class_scores(*rows, self.weights)
+                scores |= detection.scores(*rows, self.decision.positive, self.weights)
+            else:
+                scores |= metrics.regression_scores(self.actual, self.answers, self.weights)
+        return {prefix + name: value for name, value in scores.items() if math.isfinite(value)}
+
+    def thresholds(self, label: int) -> detection.Thresholds:
+        return detection.Thresholds.of(self.answers[:, label], self.actual == label, self.weights)
+
+    def with_threshold(self, given: float | str | None) -> "Outcomes":
+        """It is a probability, or the name of the score that it is to be best for on these rows."""
+        if isinstance(given, str):
+            given = self.thresholds(self.decision.positive or 0).best(given)
+        return replace(self, decision=replace(self.decision, threshold=given))
+
+    def residuals(self) -> Residuals:
+        return Residuals() if self.target.labels else Residuals.of(self.target, self.actual, self.answers, self.weights)
 
 
-def scores_of_answers(like: Network, answers: HostArray, data: Prepared, part: str) -> Scores:
-    """Of a mean of networks' probabilities or numbers. Its loss is the nearest there is to that of `like`."""
-    target, widths = data.encoder.target, (1, answers.shape[1])
+def _losses(network: Network, z: HostArray, encoded: HostArray) -> HostArray:
+    with np.errstate(all="ignore"):
+        return np.asarray(loss_and_delta(np, network.loss, network.output, z, network.targets(encoded, "float64"))[0])
+
+
+def answers_of(network: Network, z: HostArray, target: Target) -> HostArray:
+    return prediction.probabilities(network, z) if target.labels else target.decode(prediction.outputs(network, z))
+
+
+def of_z(
+    network: Network, z: HostArray, rows: Part, target: Target, decision: Decision, losses: HostArray | None = None
+) -> Outcomes:
+    """From one network's last layer. An engine's own `losses` are the same on every processor."""
+    z = z.astype(np.float64, copy=False)
+    losses = _losses(network, z, target.encode(rows.y)) if losses is None else losses
+    answers, likeliest = answers_of(network, z, target), prediction.classes(network, z)
+    return Outcomes(target, decision, rows.y, rows.weights, answers, likeliest, losses)
+
+
+def of_answers(like: Network, answers: HostArray, rows: Part, target: Target, decision: Decision) -> Outcomes:
+    """From a mean of networks' probabilities or numbers. Its loss is the nearest there is to that of `like`."""
     if target.labels and like.loss == "cross_entropy":
-        return scores_of_z(Network(widths), exact.log(np, np.maximum(answers, _SMALLEST_PROBABILITY)), data, part)
-    network = Network(widths, output="identity", loss="huber" if like.loss == "huber" else "squared")
-    return scores_of_z(network, target.encode(answers), data, part)
+        losses = -exact.log(np, np.maximum(answers[np.arange(len(answers)), rows.y], _SMALLEST_PROBABILITY))
+    else:
+        network = Network((1, answers.shape[1]), output="identity", loss="huber" if like.loss == "huber" else "squared")
+        losses = _losses(network, target.encode(answers), target.encode(rows.y))
+    return Outcomes(target, decision, rows.y, rows.weights, answers, answers.argmax(axis=1), losses)
 
 
-def predictions(network: Network, z: HostArray, target: Target) -> HostArray:
-    """Class numbers, or numbers in the target's own units."""
-    return prediction.classes(network, z) if target.labels else target.decode(prediction.outputs(network, z))
-
-
-def score_model(model: Predictor, data: Prepared, part: str) -> tuple[Scores, HostArray]:
-    """The scores under their names for that part, and the predictions."""
-    (file, rows), first = data.locate(part), model.members[0]
+def of_model(model: Predictor, rows: Part) -> Outcomes:
+    first = model.members[0]
     with threadpool_limits(1, "blas"):
-        if len(model.members) == 1 and first.encoder.target == data.encoder.target:
-            x = first.encoder.inputs.encode(file.x, first.dtype, rows)
-            z = prediction.last_z(first.network, first.parameters, x)
-            scores, predicted = scores_of_z(first.network, z, data, part), predictions(first.network, z, model.target)
-        else:
-            answers, classes = model.answers(file.x[rows])
-            scores = scores_of_answers(first.network, answers, data, part)
-            predicted = classes if model.target.labels else answers
-    return {f"{part}_{name}": value for name, value in scores.items()}, predicted
+        if len(model.members) > 1:
+            return of_answers(first.network, model.answers(rows.x)[0], rows, model.target, model.decision)
+        z = prediction.last_z(first.network, first.parameters, first.encoder.inputs.encode(rows.x, first.dtype))
+    return of_z(first.network, z, rows, model.target, model.decision)

@@ -13,23 +13,33 @@ from bp_pipelines.errors import InputError, suggest
 
 @dataclass(frozen=True)
 class Part:
-    x: Any  # an array, or a table's Columns
+    x: Any  # an array, or a table's Columns; None where only the targets matter
     y: HostArray  # class numbers, or (rows, outputs) in the user's units
     notes: Sequence[str] = ()  # on how its file was read
     weights: HostArray | None = None
+    file: str = "the arrays"
+    numbers: HostArray | None = None  # of the rows in that file, if those are not their places
 
     def take(self, rows: HostArray) -> "Part":
-        return Part(self.x[rows], self.y[rows], (), None if self.weights is None else self.weights[rows])
+        x, weights = (None if each is None else each[rows] for each in (self.x, self.weights))
+        return Part(x, self.y[rows], (), weights)
+
+    def row_number(self, place: int) -> int:
+        return int(place if self.numbers is None else self.numbers[place])
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
     main: Part
     others: dict[str, Part]  # the validation and test rows, if they have files of their own
-    target: str
+    targets: list[str]  # the columns' names
     labels: list[str]
     split_keys: HostArray | None = None  # each row's time or group, if the split goes by one
     reading: Reading | None = None  # None for arrays
+
+    @property
+    def target(self) -> str:
+        return ", ".join(self.targets)
 
 
 def existing(path: str | Path) -> Path:

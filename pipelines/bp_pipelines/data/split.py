@@ -5,13 +5,14 @@ Runs of format 1 did not store their split, and are split again by this code. It
 
 import base64
 import zlib
+from dataclasses import replace
 
 import numpy as np
 
 from bp import randomness
 from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
-from bp_pipelines.data.source import Source
+from bp_pipelines.data.source import Part, Source
 from bp_pipelines.errors import InputError
 from bp_pipelines.storage import Json
 
@@ -80,6 +81,14 @@ def membership(source: Source, config: Data) -> HostArray:
     for number, rows in enumerate(parts):
         numbers[rows] = number
     return numbers
+
+
+def inner(source: Source, rows: HostArray, config: Data, fraction: float) -> tuple[HostArray, HostArray]:
+    """Places among these training rows, to learn from and to validate on. Times and groups are kept apart."""
+    keys = None if source.split_keys is None or len(np.unique(source.split_keys[rows])) < 2 else source.split_keys[rows]
+    alone = replace(source, main=Part(None, source.main.y[rows]), others={}, split_keys=keys)
+    numbers = membership(alone, config.model_copy(update={"valid_fraction": fraction, "test_fraction": 0}))
+    return rows_of(numbers, "train"), rows_of(numbers, "valid")
 
 
 def rows_of(membership: HostArray, part: str) -> HostArray:

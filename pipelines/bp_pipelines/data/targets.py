@@ -126,6 +126,37 @@ def fit_target(cells: Cells, config: Data, marks: FileMarks) -> TargetReader:
     return reader
 
 
+def fit_targets(each_column: list[Cells], config: Data, marks: FileMarks) -> list[TargetReader]:
+    """Several targets are all numbers to regress on."""
+    if len(each_column) == 1:
+        return [fit_target(renamed(each_column[0], config), config, marks)]
+    advice = "Several targets must all be numbers: for classes, train a model for each, with the others in data.ignore"
+    if config.task == "classification":
+        raise InputError(f"data.task=classification takes one target. {advice}")
+    try:
+        as_numbers = config.model_copy(update={"task": "regression"})
+        readers = [fit_target(renamed(cells, config), as_numbers, marks) for cells in each_column]
+    except InputError as error:
+        raise InputError(f"{str(error).splitlines()[0]}\n{advice}") from None
+    for reader in (reader for reader in readers if reader.labels):
+        raise InputError(f"the target {reader.name} holds classes. {advice}")
+    return readers
+
+
+def positive_class(labels: list[str], y: HostArray, given: str | None) -> str | None:
+    """Of two classes, the one that is given, or else the rarer in these rows."""
+    if len(labels) != 2:
+        if given is not None:
+            raise InputError(f"data.positive is for two classes, and the target has {len(labels) or 'numbers'}")
+        return None
+    if given is None:
+        return labels[int(2 * np.count_nonzero(y) <= len(y))]
+    alike = [given] if given in labels else [label for label in labels if loosely(label) == loosely(given)]
+    if len(alike) != 1:
+        raise InputError(f"data.positive={given} is not a class: choose {labels[0]} or {labels[1]}")
+    return alike[0]
+
+
 def _check_classes(labels: list[str], rows: int, name: str, config: Data) -> None:
     if len(labels) == 1:
         raise InputError(

@@ -1,5 +1,7 @@
 """How a user's rows become a network's inputs, and its outputs the user's values. Stored as JSON."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from bp import exact
 from bp.arrays import HostArray
 from bp.tables import Expansion, Inputs
+from bp.units import Units, from_logarithms
 from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.columns import Columns, read_floats
 from bp_pipelines.inference.features import Column, Number
@@ -51,11 +55,17 @@ class TableInputs:
         table = self._coder.encode(rows, dtype, chosen)
         return table if len(table.expansion.looked_up) else table.cells
 
-    def without_ramps(self) -> "TableInputs":
+    def linear(self) -> "TableInputs":
+        """Without normal scores and ramps, so that each number is only shifted and scaled."""
+
         def plain(feature: Any) -> Any:
-            return replace(feature, edges=[], centres=[]) if isinstance(feature, Number) else feature
+            is_number = isinstance(feature, Number)
+            return replace(feature, knots=[], scores=[], edges=[], centres=[]) if is_number else feature
 
         return replace(self, columns=[replace(c, features=list(map(plain, c.features))) for c in self.columns])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_coder"}  # which holds a module
 
     def to_json(self) -> dict[str, Any]:
         columns = [column.to_json() for column in self.columns]
@@ -96,6 +106,9 @@ class ArrayInputs:
             encoded[start : start + step] = (x[chosen[start : start + step]] - offset) / scale
         return encoded
 
+    def linear(self) -> "ArrayInputs":
+        return self
+
     def to_json(self) -> dict[str, Any]:
         return {"offset": self.offset, "scale": self.scale}
 
@@ -106,13 +119,32 @@ class Target:
     labels: list[str]  # as they were written; empty for regression
     offset: list[float]  # one for each output of a regression
     scale: list[float]
+    several: list[str] = field(default_factory=list)  # the columns' names, if there is more than one
+    log_shift: float | None = None  # if logarithms are learnt, what is added before they are taken
+
+    @property
+    def names(self) -> list[str]:
+        return self.several or [self.name]
+
+    @property
+    def units(self) -> Units:
+        return Units(tuple(self.scale), None if self.log_shift is None else tuple(self.offset))
 
     def encode(self, y: HostArray) -> HostArray:
-        """From class numbers, or from numbers in the user's units."""
-        return y if self.labels else (y - np.array(self.offset)) / np.array(self.scale)
+        """From class numbers, or from numbers in the user's units. One that has no logarithm becomes NaN."""
+        if self.labels:
+            return y
+        if self.log_shift is not None:
+            y = np.where(y + self.log_shift > 0, exact.log(np, np.maximum(y + self.log_shift, 1e-300)), np.nan)
+        return np.asarray((y - np.array(self.offset)) / np.array(self.scale))
 
     def decode(self, outputs: HostArray) -> HostArray:
-        return np.asarray(outputs * np.array(self.scale) + np.array(self.offset))
+        values = outputs * np.array(self.scale) + np.array(self.offset)
+        return np.asarray(values if self.log_shift is None else from_logarithms(values) - self.log_shift)
+
+    def to_json(self) -> dict[str, Any]:
+        unset = ["several"] * (not self.several) + ["log_shift"] * (self.log_shift is None)
+        return {name: value for name, value in vars(self).items() if name not in unset}
 
     def typed_labels(self) -> HostArray:
         """As integers, floats or booleans, if that is what they all spell."""
@@ -131,8 +163,17 @@ class Encoder:
     inputs: ArrayInputs | TableInputs
     target: Target
 
+    @cached_property
+    def inputs_record(self) -> dict[str, Any]:
+        """The columns in order, and a hash of how each becomes the network's inputs."""
+        encoding: Any = self.inputs.to_json()
+        if isinstance(self.inputs, TableInputs):
+            encoding = [(column["name"], column["features"]) for column in encoding["columns"]]
+        digest = hashlib.sha256(json.dumps(encoding).encode()).hexdigest()[:16]
+        return {"columns": self.inputs.names, "encoding": digest}
+
     def to_json(self) -> dict[str, Any]:
-        return {"inputs": self.inputs.to_json(), "target": vars(self.target)}
+        return {"inputs": self.inputs.to_json(), "target": self.target.to_json()}
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Encoder":

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from bp.weights import by_member, flatten, sha256
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import Cells, from_pandas
 from bp_pipelines.inference.columns import find_columns
+from bp_pipelines.inference.decision import Decision, Residuals
 from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs, Target
 from bp_pipelines.inference.meaning import loosely
 from bp_pipelines.inference.members import Mean, Member
@@ -45,20 +46,26 @@ def _checked_weights(network: Network, tensors: list[dict[str, HostArray]], numb
 
 @dataclass(frozen=True)
 class Predictor:
-    members: Sequence[Member]
+    members: Sequence[Member] = field(repr=False)
+    decision: Decision = field(default_factory=Decision)
+    residuals: Residuals = field(default_factory=Residuals, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictor, (self.members, self.decision, self.residuals)  # without what it has cached
 
     @staticmethod
     def load(document: Callable[[str], Json], read: Callable[[str], bytes]) -> "Predictor":
         """model.json lists the members and names their files. The two arguments fetch a JSON file and any other."""
         encoder = cache(lambda name: Encoder.from_json(document(name)))
         tensors, members = cache(lambda name: _tensors(read(name))), []
-        for number, stored in enumerate(document("model.json")["members"]):
+        model = document("model.json")
+        for number, stored in enumerate(model["members"]):
             network = Network(**stored["network"] | {"widths": tuple(stored["network"]["widths"])})
             parameters = _checked_weights(network, tensors(stored["weights_file"]), number, stored)
             members.append(
                 Member(stored["weight"], encoder(stored["encoder_file"]), network, parameters, stored["dtype"])
             )
-        return Predictor(members)
+        return Predictor(members, Decision(**model.get("decision", {})), Residuals(**model.get("residuals", {})))
 
     @property
     def target(self) -> Target:
@@ -73,10 +80,11 @@ class Predictor:
         tables = [each.encoder.inputs for each in self.members if isinstance(each.encoder.inputs, TableInputs)]
         return replace(first, columns=list({c.name: c for table in tables for c in table.columns}.values()))
 
-    def predict(self, rows: Any) -> pd.DataFrame:
+    def predict(self, rows: Any, interval: float | None = None) -> pd.DataFrame:
         """A `prediction` for each row, and for classes a `probability_<label>` for each.
 
         `rows` is a data frame of raw values, whose columns are matched by name, or for a model of arrays an array.
+        An `interval` such as 0.9 adds `lower` and `upper` to a regression.
         """
         if isinstance(rows, np.ndarray) and rows.ndim > 2:
             rows = rows.reshape(len(rows), -1)
@@ -90,7 +98,20 @@ class Predictor:
         notices.look_at(parsed)
         for line in notices.lines():
             warnings.warn(line, stacklevel=2)
-        return self.predict_parsed(parsed, self._typed_labels, frame.index)
+        return self.predict_parsed(parsed, self._typed_labels, frame.index, interval)
+
+    def with_threshold(self, threshold: float | None) -> "Predictor":
+        """It then predicts its positive class from this probability, or with None whichever is likelier."""
+        if len(self.target.labels) != 2:
+            raise InputError("model.threshold is for a model of two classes")
+        if self.decision.positive is None:
+            raise InputError("this run is from before bp 0.4 and has no positive class: bp reproduce gives it one")
+        return replace(self, decision=replace(self.decision, threshold=threshold))
+
+    def check_interval(self, level: float) -> None:
+        if self.target.labels:
+            raise InputError("an interval is for a regression, and this model predicts classes")
+        self.residuals.check(level)
 
     def new_notices(self) -> Notices:
         return Notices(self.inputs.columns if isinstance(self.inputs, TableInputs) else [])
@@ -104,7 +125,7 @@ class Predictor:
                 raise InputError(f"{source} has {width} columns, and the model takes {inputs.width}")
             header = names
         elif isinstance(inputs, TableInputs) and inputs.positions and not is_named:
-            absent = [self.target.name, inputs.weight][: max(0, len(inputs.positions) - width)]
+            absent = [*self.target.names, inputs.weight][: max(0, len(inputs.positions) - width)]
             header = [name for name in inputs.positions if name not in absent]
             if width != len(header):
                 raise InputError(f"{source} has {width} columns, and the training file had {len(inputs.positions)}")
@@ -120,19 +141,29 @@ class Predictor:
 
     @cached_property
     def _output_names(self) -> pd.Index:
+        return pd.Index(self._for_each_output("prediction") + [f"probability_{label}" for label in self.target.labels])
+
+    def _for_each_output(self, word: str) -> list[str]:
         outputs = len(self.target.scale)
-        predictions = [f"prediction_{number}" for number in range(outputs)] if outputs > 1 else ["prediction"]
-        return pd.Index(predictions + [f"probability_{label}" for label in self.target.labels])
+        return [f"{word}_{name}" for name in self.target.several or range(outputs)] if outputs > 1 else [word]
 
     def answers(self, parsed: Any) -> tuple[HostArray, HostArray]:
         """Each row's class probabilities or numbers, and its class number if there are classes."""
         blocks = [self._mean(parsed[start : start + _BLOCK]) for start in range(0, len(parsed) or 1, _BLOCK)]
         mean, chosen = map(np.concatenate, zip(*blocks, strict=True))
-        return mean, chosen
+        return mean, self.decision.classes(mean, chosen)
 
-    def predict_parsed(self, parsed: Any, labels: Any, index: Any = None) -> pd.DataFrame:
+    def predict_parsed(
+        self, parsed: Any, labels: Any, index: Any = None, interval: float | None = None
+    ) -> pd.DataFrame:
         mean, chosen = self.answers(parsed)
         columns = [labels.take(chosen), *mean.T] if self.target.labels else list(mean.T)
         frame = pd.DataFrame(dict(enumerate(columns)), index, copy=False)
         frame.columns = self._output_names.copy()
+        if interval is not None:
+            self.check_interval(interval)
+            for word, bounds in zip(
+                ("lower", "upper"), self.residuals.interval(self.target, mean, interval), strict=True
+            ):
+                frame[self._for_each_output(word)] = bounds
         return frame

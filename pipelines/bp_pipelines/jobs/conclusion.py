@@ -1,13 +1,13 @@
 """The end of a job: test scores and pictures for its winner, and the last event of its journal."""
 
+import math
 import shlex
 from dataclasses import replace
 
 from bp.training import Scores
 from bp_pipelines.config.overrides import render
 from bp_pipelines.config.space import Point
-from bp_pipelines.data.baselines import baselines
-from bp_pipelines.data.scoring import predictions, score_model
+from bp_pipelines.data import baselines, importance, scoring
 from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.jobs import ensembling, staging
 from bp_pipelines.jobs.observer import Illustrator
@@ -27,19 +27,25 @@ def _score_winner(job: Job, trials: Trials, result: RunResult, illustrator: Illu
     number = result.trial
     # This comes first, so that the sender logs the model while it is being scored.
     job.log(events.WinnerChosen(number, job.history.trials[number].files))
-    trial = trials[number]
-    data, stored = trials.data_of(trial), job.stored_trial(number)
-    target, simple_models, test = data.encoder.target, baselines(data), Scores()
-    if data.folds is not None and not data.count("test"):
-        part, actual = "out-of-fold", data.targets("train")
-        predicted = predictions(trial.plan.network, staging.valid_z(job, number), target)
+    trial, stored = trials[number], job.stored_trial(number)
+    data, model, scores = trials.data_of(trial), Predictor.load(stored.document, stored.read), Scores()
+    rows, part = data.whole(data.scored), data.scored
+    if part == "train" and data.folds is not None:
+        outcomes = scoring.of_z(trial.plan.network, staging.valid_z(job, number), rows, model.target, model.decision)
+        part = "out-of-fold"
     else:
-        part = next(part for part in ("test", "valid", "train") if data.count(part))
-        scores, predicted = score_model(Predictor.load(stored.document, stored.read), data, part)
-        test, actual = scores if part == "test" else {}, data.targets(part)
-    files = illustrator.winner_files(job.curves({number})[number], result.best_epoch, target, part, actual, predicted)
-    staged = staging.stage(job.folder.winner_files, files | {"baselines.json": document(simple_models)})
-    job.log(events.WinnerScored(number, result.varied, test, simple_models, staged))
+        outcomes = scoring.of_model(model, rows)
+    if part in ("test", "train"):
+        scores = {name: value for name, value in outcomes.scores(f"{part}_").items() if name not in result.metrics}
+    fitted, their_outcomes = baselines.fit(data, model.decision)
+    their_scores = {name: each.scores("test_" if part == "test" else "valid_") for name, each in their_outcomes.items()}
+    is_explained = trial.data.is_table and importance.is_cheap(model, len(rows.y)) and math.isfinite(outcomes.loss())
+    importances = importance.measure(model, rows) if is_explained else None
+    files = illustrator.winner_files(job.curves({number})[number], result.best_epoch, outcomes, part, importances)
+    files |= {"baselines.json": document(their_scores), baselines.FILE_NAME: fitted.save()}
+    job.log(
+        events.WinnerScored(number, result.varied, scores, their_scores, staging.stage(job.folder.winner_files, files))
+    )
 
 
 def _command(spec: Spec, point: Point) -> str:
@@ -104,6 +110,7 @@ def conclude(job: Job, trials: Trials, rankings: list[Ranking], fault: str | Non
         error=fault or (None if any_finished else "no trial finished"),
         ensemble=ensemble.shares if ensemble else [],
         ensemble_metrics=ensemble.metrics if ensemble else {},
+        ensemble_threshold=ensemble.threshold if ensemble else None,
         ran_out_of_time=last_wave in job.history.cuts,
     )
     job.log(events.JobEnded(conclusion, winner, _stage_sweep(job, conclusion, illustrator)))

@@ -30,7 +30,7 @@ def work(job: Job, executor_for: OpenExecutor, observer: Observer, illustrator: 
     if outline := job.header.outline:
         inputs.check_unchanged(outline.inputs)
         inputs.restore_decisions(job)
-    planner = Planner(job.spec, job.folder, observer.see_data)
+    planner = Planner.of_job(job.spec, job.folder, observer.see_data)
     surveyed = survey(job.spec, planner)
     if outline:
         inputs.check_starting_weights(job, outline)

@@ -1,15 +1,12 @@
-"""How far each of a trial's networks has come, and what they add up to. A trial without folds has one network."""
+"""How far each of a trial's networks has come. A trial without folds has one network."""
 
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from bp.training import Scores, State, Validation, initial_state, validation_scores
+from bp.training import Scores, State
 from bp_pipelines.cluster.work import Report
-from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.jobs.planning import Trial
 from bp_pipelines.records import checkpoints
 from bp_pipelines.records.checkpoints import Checkpoint
@@ -20,27 +17,6 @@ def _mean(scores: Sequence[Scores]) -> Scores:
     """A score that some folds' rows leave undefined is the mean of the others'."""
     names = dict.fromkeys(name for each in scores for name in each)
     return {name: statistics.fmean(each[name] for each in scores if name in each) for name in names}
-
-
-def out_of_fold(folds: Sequence[Checkpoint], data: Prepared) -> Validation | None:
-    """Each row's result under the network that did not learn from it, in the rows' order."""
-    validations = [each.validation for each in folds if each.validation]
-    if data.folds is None or not validations:
-        return next(iter(validations), None)
-    by_fold = np.argsort(data.folds[data.folds < len(folds)], kind="stable")
-    z, losses = (np.concatenate([getattr(each, name) for each in validations]) for name in ("z", "losses"))
-    return Validation(z[in_order := np.argsort(by_fold)], losses[in_order])
-
-
-def scores(folds: Sequence[Checkpoint], trial: Trial, data: Prepared) -> Scores:
-    """Of the kept weights of the trial's first folds."""
-    if data.folds is None or (validation := out_of_fold(folds, data)) is None:
-        return folds[0].state.progress.kept
-    rows, target, weights = data.folds < len(folds), data.encoder.target, data.weights("train")
-    y, weights = target.encode(data.targets("train")[rows]), None if weights is None else weights[rows]
-    train_loss = statistics.fmean(each.state.progress.kept["train_loss"] for each in folds)
-    valid = validation_scores(trial.plan.network, validation, y, weights, tuple(target.scale))
-    return {"train_loss": train_loss} | valid
 
 
 class Folds:
@@ -61,11 +37,7 @@ class Folds:
         return [each for each in self.latest[:count] if each]
 
     def starting_state(self, fold: int) -> State | None:
-        if checkpoint := self.latest[fold]:
-            return checkpoint.state
-        return (
-            initial_state(self.trial.plan, self.trial.start[fold % len(self.trial.start)]) if self.trial.start else None
-        )
+        return checkpoint.state if (checkpoint := self.latest[fold]) else self.trial.first_state(fold)
 
     def add(self, report: Report) -> None:
         curve, start = self._curves[report.fold], report.first_epoch - 1

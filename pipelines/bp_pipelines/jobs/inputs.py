@@ -6,9 +6,10 @@ from pathlib import Path
 
 from bp import prediction
 from bp_pipelines.config.schema import Data
+from bp_pipelines.data import scoring
 from bp_pipelines.data.decisions import Decisions
-from bp_pipelines.data.scoring import scores_of_z
 from bp_pipelines.errors import InputError
+from bp_pipelines.inference.decision import Decision
 from bp_pipelines.jobs.planning import Planner
 from bp_pipelines.records import checkpoints
 from bp_pipelines.records.job import Job
@@ -64,8 +65,8 @@ def check_checkpoints_of_format_1(job: Job, planner: Planner) -> None:
         fits = state.kept.size == network.size and state.progress.updates == updates
         if fits and stored_loss is not None:
             z = prediction.last_z(network, state.kept, data.rows("valid").x)
-            loss = scores_of_z(network, z, data, "valid").get("loss")
-            fits = math.isclose(loss or 0, stored_loss, rel_tol=1e-4, abs_tol=1e-6)
+            loss = scoring.of_z(network, z, data.truth("valid"), data.encoder.target, Decision()).loss()
+            fits = math.isclose(loss, stored_loss, rel_tol=1e-4, abs_tol=1e-6)
         if not fits:
             raise InputError(
                 f"the bp that started this job misread {trial.data.name}, so its checkpoints do not fit the rows. "

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from bp.arrays import HostArray
 from bp.training import Scores
+from bp_pipelines.data.importance import Importances
 from bp_pipelines.data.prepared import Prepared
-from bp_pipelines.inference.encoder import Target
+from bp_pipelines.data.scoring import Outcomes
 from bp_pipelines.records.events import Event
 from bp_pipelines.records.history import History
 from bp_pipelines.records.results import SweepResult
@@ -28,6 +28,9 @@ class Observer(Protocol):
     def see_epochs(self, trial: int, fold: int, first_epoch: int, curve: list[Scores]) -> None:
         """One network's progress. Events tell only of the mean of a trial's folds."""
 
+    def see_probe(self, epoch: int, epochs: int) -> None:
+        """The progress of a network on an inner split, which finds how long its trial is to train."""
+
 
 class Illustrator(Protocol):
     """Makes the pictures and tables that go with a result. They are returned as files, by name."""
@@ -36,7 +39,7 @@ class Illustrator(Protocol):
         """Called when the job is about to wait for something else."""
 
     def winner_files(
-        self, curve: list[Scores], kept_epoch: int, target: Target, part: str, actual: HostArray, predicted: HostArray
+        self, curve: list[Scores], kept_epoch: int, outcomes: Outcomes, part: str, importances: Importances | None
     ) -> dict[str, bytes]: ...
 
     def sweep_files(

@@ -7,22 +7,24 @@ from bp_pipelines.config.overrides import escaped
 from bp_pipelines.config.schema import Data, RunConfig, Sweep
 from bp_pipelines.config.space import Space
 from bp_pipelines.data.decisions import Decisions
+from bp_pipelines.data.tables.frames import is_kept_frame
 from bp_pipelines.errors import InputError
+from bp_pipelines.jobs import starting
 from bp_pipelines.jobs.inputs import adopt_decisions, check_unchanged
 from bp_pipelines.jobs.planning import with_moved_paths
 from bp_pipelines.records.folder import JobFolder
 from bp_pipelines.records.results import Conclusion, RunResult, Status
 from bp_pipelines.records.spec import Earlier, Original, Spec, provenance
 from bp_pipelines.records.stored import SweepRecord
-from bp_pipelines.storage import write_atomically
+from bp_pipelines.storage import file_sha256, write_atomically
 from bp_pipelines.tracking.catalog import Catalog, Run, is_sweep, status_of
 
 
 def adopt(folder: JobFolder, catalog: Catalog, runs: list[tuple[RunConfig, Run]], moved: dict[str, str]) -> None:
     """Gives a new job these runs' starting weights, and their decisions about the data. Later runs count for more."""
-    for path, run in {config.model.init_weights: run for config, run in runs}.items():
-        if path:
-            write_atomically(folder.copy_of_weights(path), catalog.download(run, "init_weights.safetensors"))
+    for start, run in {config.model.init_from or config.model.init_weights: run for config, run in runs}.items():
+        if start:
+            write_atomically(folder.copy_of_weights(start), catalog.download(run, starting.FILE_NAME))
     for data, run in {config.data: run for config, run in runs}.items():
         adopt_decisions(Decisions(folder.decisions), with_moved_paths(data, moved), catalog.stored_run(run))
 
@@ -63,6 +65,12 @@ def _moved(path: str, moves: dict[str, str]) -> str:
     return path
 
 
+def _of_frames_given_again(moves: dict[str, str]) -> dict[str, str]:
+    """A kept frame is named for its content, while its bytes also depend on the release of the Parquet library."""
+    again = [new for old, new in moves.items() if is_kept_frame(old) and Path(old).name == Path(new).name]
+    return {path: file_sha256(Path(path)) for path in again if path not in moves and Path(path).exists()}
+
+
 def _as_sweep_of_one(catalog: Catalog, run: Run) -> SweepRecord:
     record = catalog.stored_run(run).record
     spec = Spec(
@@ -89,7 +97,8 @@ def rebuild(catalog: Catalog, name: str, given: Data) -> Reproduction:
 
     moves = _moves(stored.configs, given)
     inputs = {_moved(path, moves): digest for path, digest in stored.inputs.items()}
-    check_unchanged(inputs, "give its new place with --data")
+    inputs |= _of_frames_given_again(moves)
+    check_unchanged(inputs, "give its new place with --data, or from Python its data frame")
     original = Original(
         run_id=run_id,
         version=stored.spec.provenance["bp"],

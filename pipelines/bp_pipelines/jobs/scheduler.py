@@ -35,7 +35,7 @@ def _trials_of(settings: list[Setting]) -> list[int]:
 class Scheduler:
     def __init__(self, job: Job, planner: Planner, survey: Survey, executor: Executor, observer: Observer) -> None:
         self._job, self._spec, self._history, self._planner, self._survey = job, job.spec, job.history, planner, survey
-        self.trials = Trials(job, planner, survey.losses_compare)
+        self.trials = Trials(job, planner, survey.likeness)
         self._dispatcher = Dispatcher(job, self.trials, executor, observer)
         self._settings: list[Setting] = []  # without those that were cancelled
         self._pruned_at = dict(job.spec.earlier.pruned_at)  # the rung, by each setting's first trial

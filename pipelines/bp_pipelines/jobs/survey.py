@@ -9,14 +9,14 @@ from bp_pipelines.config.space import Point
 from bp_pipelines.errors import InputError
 from bp_pipelines.jobs.planning import Planner, Trial
 from bp_pipelines.records.spec import Spec
-from bp_pipelines.search.scoring import choose_metric
+from bp_pipelines.search.scoring import Likeness, choose_metric
 
 
 @dataclass(frozen=True)
 class Survey:
     grid: list[Point]  # a grid's points, less those that come to the same config as an earlier one
     settings: int
-    losses_compare: bool
+    likeness: Likeness
     demand: Demand
     data_name: str
     inputs: dict[str, str]
@@ -26,16 +26,16 @@ def config_key(trial: Trial) -> bytes:
     return hashlib.sha256(trial.config.model_dump_json().encode()).digest()
 
 
-def metric_of(trial: Trial, asked: str, losses_compare: bool) -> str:
+def metric_of(trial: Trial, asked: str, likeness: Likeness) -> str:
     data = trial.data
     facts = {"has_classes": bool(data.target.labels), "has_valid_rows": data.is_validated}
-    return choose_metric(asked, data.name, losses_compare=losses_compare, **facts)
+    return choose_metric(asked, data.name, likeness, **facts)
 
 
 def _loss_scale(trial: Trial) -> tuple[object, ...]:
     """Two trials' losses can be compared only if all this is the same."""
-    network = trial.plan.network
-    return network.loss, network.output, network.widths[-1], tuple(trial.data.target.scale)
+    network, target = trial.plan.network, trial.data.target
+    return network.loss, network.output, network.widths[-1], tuple(target.scale), target.log_shift
 
 
 def survey(spec: Spec, planner: Planner) -> Survey:
@@ -45,20 +45,24 @@ def survey(spec: Spec, planner: Planner) -> Survey:
     grid: dict[bytes, Point] = {}
     names: dict[str, None] = {}
     inputs: dict[str, str] = {}
+    class_weights, counts_mistakes = set(), False
     for points in (space.first_points, space.grid() if is_grid else space.corners()):
         for point in points:
             trial = planner.trial(space.config(point))
-            metric_of(trial, sweep.metric, losses_compare=True)
+            metric_of(trial, sweep.metric, Likeness())
             demand = demand.including(trial.plan, trial.data.rows["train"], trial.data.cells, trial.data.folds)
             loss_scales[trial.data.validation_set].add(_loss_scale(trial))
+            class_weights.add(trial.plan.class_weight if trial.plan.weighs_valid_classes else None)
+            counts_mistakes |= trial.plan.counts_mistakes and trial.plan.network.loss == "perceptron"
             names[trial.data.name] = None
             inputs |= trial.data.inputs
             if is_grid:
                 grid.setdefault(config_key(trial), point)
     settings = len(grid) if is_grid else int(sweep.trials)
     wave = min(settings, sweep.wave) if sweep.method in ("tpe", "local") else settings
-    losses_compare = all(len(scales) == 1 for scales in loss_scales.values())
+    losses_compare = all(len(scales) == 1 for scales in loss_scales.values()) and not counts_mistakes
+    likeness = Likeness(losses_compare, len(class_weights) == 1)
     if sweep.ensemble is True and (len(loss_scales) > 1 or not trial.data.is_validated):
         raise InputError("sweep.ensemble=true needs trials that are all validated, and on the same rows")
     demand = replace(demand, trials=wave * sweep.repeats)
-    return Survey(list(grid.values()), settings, losses_compare, demand, ", ".join(names), inputs)
+    return Survey(list(grid.values()), settings, likeness, demand, ", ".join(names), inputs)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bp.problem import Dataset
 from bp_pipelines.config.schema import PATH_KEYS
 from bp_pipelines.config.space import Point
 from bp_pipelines.data.decisions import key_of
@@ -12,6 +13,7 @@ from bp_pipelines.records import events
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.results import trial_name
 from bp_pipelines.search.ranking import Setting
+from bp_pipelines.search.scoring import Likeness
 from bp_pipelines.storage import Json
 
 
@@ -25,18 +27,20 @@ class _Listed:
 
 
 class Trials:
-    def __init__(self, job: Job, planner: Planner, losses_compare: bool) -> None:
-        self._job, self._planner, self._losses_compare = job, planner, losses_compare
+    def __init__(self, job: Job, planner: Planner, likeness: Likeness) -> None:
+        self._job, self._planner, self._likeness = job, planner, likeness
         self._listed: list[_Listed] = []
 
     def add(self, point: Point) -> Setting:
         """Gives the next numbers to the point's trials."""
         first, sweep = len(self._listed), self._job.spec.sweep
         trial = self._plan(first, point)
-        metric = metric_of(trial, sweep.metric, self._losses_compare)
+        metric = metric_of(trial, sweep.metric, self._likeness)
         setting = Setting(point, range(first, first + sweep.repeats), metric, trial.data.validation_set)
         seeds = [{"seed": trial.config.seed + repeat} for repeat in range(sweep.repeats)] if sweep.repeats > 1 else [{}]
-        facts = key_of("split", trial.config.data), trial.data.folds, config_key(trial)
+        # A probe may have changed a started trial's epochs, and a resumed job must come to the same key.
+        as_proposed = trial if trial.data.is_validated else self._planner.trial(self._job.spec.space.config(point))
+        facts = key_of("split", trial.config.data), trial.data.folds, config_key(as_proposed)
         self._listed += [_Listed(point | seed, setting, *facts) for seed in seeds]
         return setting
 
@@ -58,6 +62,9 @@ class Trials:
 
     def data_of(self, trial: Trial) -> Prepared:
         return self._planner.data_of(trial)
+
+    def dataset_of(self, trial: Trial) -> Dataset:
+        return self._planner.dataset_of(trial)
 
     def misread_columns(self, trial: Trial) -> list[str]:
         return self._planner.misread_columns(trial)

@@ -22,7 +22,7 @@ class Checkpoint:
 
     state: State
     curve: list[Scores] = field(default_factory=list)
-    validation: Validation | None = None  # once it has ended
+    validation: Validation | None = None  # once it has ended or paused
     hosts: list[str] = field(default_factory=list)
     platform: str | None = None
 

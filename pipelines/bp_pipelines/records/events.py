@@ -84,7 +84,7 @@ class WinnerChosen:
 class WinnerScored:
     trial: int
     varied: Json
-    test: Scores
+    test: Scores  # or, if no rows were held out, those of the training rows
     baselines: dict[str, Scores]
     files: dict[str, int] = field(default_factory=dict)
 
@@ -94,6 +94,7 @@ class EnsembleChosen:
     shares: list[Share]
     metrics: Scores
     files: dict[str, int] = field(default_factory=dict)  # of its model
+    threshold: float | None = None
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ _KEYS = {
         "max_gigabytes": 8.0,
         **dict.fromkeys(["task", "scale", "scale_target", "bins"], "auto"),
         **dict.fromkeys(["header", "delimiter", "decimal", "day_first"], "auto"),
-        **dict.fromkeys(["path", "target", "valid_path", "test_path", "split_by_time", "split_by_group"]),
+        **dict.fromkeys(["path", "target", "positive", "valid_path", "test_path", "split_by_time", "split_by_group"]),
         **dict.fromkeys(["missing", "encoding", "sheet", "earliest_year"]),
         **{name: [] for name in ("ignore", "categorical", "numeric", "dates", "rename_labels")},
     },
@@ -63,7 +63,7 @@ _KEYS = {
         "activation": "relu",
         "depth": None,
         "width": None,
-        "init_weights": None,
+        **dict.fromkeys(["init_weights", "init_from", "threshold"]),
         **dict.fromkeys(["output", "loss", "dropout", "init"], "auto"),
     },
     "optimizer": {

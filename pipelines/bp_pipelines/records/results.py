@@ -1,12 +1,13 @@
 """What a run and a sweep return, and print with --json."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
 
 from bp_pipelines.config.overrides import as_text
+from bp_pipelines.config.schema import CLASS_METRICS
 from bp_pipelines.storage import Json
 
-_HIGHER_IS_BETTER = ("valid_accuracy", "valid_auc", "valid_r2")
+_HIGHER_IS_BETTER = (*CLASS_METRICS, "valid_r2")
 
 
 class Status(StrEnum):
@@ -52,7 +53,8 @@ def best_scores(metrics: dict[str, float]) -> dict[str, float]:
 
 
 def _printed(result: "RunResult | SweepResult") -> Json:
-    return {name: value for name, value in vars(result).items() if (name, value) != ("identical", None)}
+    values = {each.name: getattr(result, each.name) for each in fields(result)}
+    return {name: value for name, value in values.items() if (name, value) != ("identical", None)}
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,9 @@ class RunResult:
     metrics: dict[str, float] = field(default_factory=dict)
     folds: list[FoldResult] = field(default_factory=list)  # those that were trained, if the data has folds
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)  # constant and linear, for a winner
+    positive: str | None = None  # of two classes, the one that precision, recall and the threshold are for
+    positive_share: float | None = None  # of the training rows
+    threshold: float | None = None
     weights_sha256: str | None = None
     last_weights_sha256: str | None = None
     model_uri: str | None = None
@@ -147,6 +152,7 @@ class Conclusion:
     error: str | None = None
     ensemble: list[Share] = field(default_factory=list)
     ensemble_metrics: dict[str, float] = field(default_factory=dict)
+    ensemble_threshold: float | None = None
     ran_out_of_time: bool = False
 
 
@@ -161,7 +167,8 @@ class SweepResult:
     identical: bool | None = None  # for a reproduction
     error: str | None = None
     ensemble: list[Share] = field(default_factory=list)
-    metrics: dict[str, float] = field(default_factory=dict)  # these two are the ensemble's, or else the winner's
+    metrics: dict[str, float] = field(default_factory=dict)  # these three are the ensemble's, or else the winner's
+    threshold: float | None = None
     model_uri: str | None = None
     ran_out_of_time: bool = False
 
@@ -170,17 +177,16 @@ class SweepResult:
         run_id: str | None, trials: list[RunResult], end: Conclusion, ensemble_uri: str | None = None
     ) -> "SweepResult":
         best = next((trial for trial in trials if trial.trial == end.best), None)
-        metrics, uri = (
-            (best.metrics, best.model_uri) if best and not end.ensemble else (end.ensemble_metrics, ensemble_uri)
-        )
+        model: Json = {"metrics": end.ensemble_metrics, "threshold": end.ensemble_threshold, "model_uri": ensemble_uri}
+        if best and not end.ensemble:
+            model = {name: getattr(best, name) for name in model}
         same = ("rankings", "command", "identical", "error", "ensemble", "ran_out_of_time")
         return SweepResult(
             end.status,
             run_id,
             trials,
             best,
-            metrics=metrics,
-            model_uri=uri,
+            **model,
             **{name: getattr(end, name) for name in same},
         )
 

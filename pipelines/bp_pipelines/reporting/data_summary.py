@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bp.arrays import HostArray
+from bp_pipelines.data.amounts import dominating_rows
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.source import Part, Source
 from bp_pipelines.data.split import PARTS
@@ -114,14 +115,16 @@ def _leaks(sample: Part, names: list[str]) -> list[str]:
     if len(sample.y) < 50:
         return []
     frame = pd.DataFrame({name: _plain(sample.x.by_name[name]) for name in names[:_MOST_COLUMNS]}, copy=False)
-    alone = [name for name in frame if _predictable_from(frame[name], sample.y)]
-    return alone or (_linear_parts(frame, sample.y) if sample.y.ndim == 2 else [])
+    targets = [sample.y] if sample.y.ndim == 1 else [column[:, None] for column in sample.y.T[:_LISTED]]
+    alone = [name for name in frame if any(_predictable_from(frame[name], y) for y in targets)]
+    return alone or list(dict.fromkeys(name for y in targets if y.ndim == 2 for name in _linear_parts(frame, y)))
 
 
 def _duplicates(data: Prepared, names: list[str]) -> int:
     """The test rows that equal a training row. Column by column, rows with no match so far are left behind."""
     (test, tested), (train, trained) = data.locate("test"), data.locate("train")
-    test_hashes, train_hashes = (pd.util.hash_array(y.ravel()) for y in (test.y[tested], train.y[trained]))
+    first_targets = (y if y.ndim == 1 else y[:, 0] for y in (test.y[tested], train.y[trained]))
+    test_hashes, train_hashes = map(pd.util.hash_array, first_targets)
     for number, name in enumerate(names, 1):
         test_hashes = pd.util.hash_array(test_hashes) + pd.util.hash_array(_plain(test.x.by_name[name][tested]))
         train_hashes = pd.util.hash_array(train_hashes) + pd.util.hash_array(_plain(train.x.by_name[name][trained]))
@@ -141,6 +144,7 @@ def _warnings(data: Prepared, sample: Part, inputs: TableInputs) -> Iterator[str
         yield f"one fold holds {sizes.max():,} of the {sizes.sum():,} training rows, since its groups are so large"
     if data.folds is not None and len(data.folds) < _FEW_ROWS:
         yield "each fold keeps the epoch that is best on its few rows, so the valid scores flatter the model"
+    yield from dominating_rows(data.source) if data.config.scale_target != "log" else ()
     if leaks := _leaks(sample, inputs.names):
         yield (
             f"the target can be read almost exactly off {_listed(leaks)}. "
@@ -171,7 +175,8 @@ def describe(data: Prepared) -> Iterator[str]:
         classes = [f"{label} ({share:.0%})" for label, share in zip(source.labels, shares, strict=True)]
         yield f"  target    {source.target}: classification into {_listed(classes)}"
     else:
-        yield f"  target    {source.target}: regression{_targets_dress(source)}"
+        on_logarithms = ", on a log scale" * (config.scale_target == "log")
+        yield f"  target    {source.target}: regression{_targets_dress(source)}{on_logarithms}"
     if (weights := data.weights("train")) is not None:
         yield f"  weight    {config.weight}: from {weights.min():,.6g} to {weights.max():,.6g}"
     if not isinstance(inputs, TableInputs) or source.reading is None:

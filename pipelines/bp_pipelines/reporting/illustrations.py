@@ -5,9 +5,11 @@ import threading
 from collections.abc import Callable, Collection
 from importlib import import_module
 
-from bp.arrays import HostArray
+import pandas as pd
+
 from bp.training import Scores
-from bp_pipelines.inference.encoder import Target
+from bp_pipelines.data.importance import Importances
+from bp_pipelines.data.scoring import Outcomes
 from bp_pipelines.records.results import SweepResult, trial_name
 from bp_pipelines.reporting import explanation
 from bp_pipelines.reporting.writers import write_delimited
@@ -20,17 +22,23 @@ def warm_up() -> None:
     threading.Thread(target=import_module, args=["bp_pipelines.reporting.pictures"], daemon=True).start()
 
 
-def winner_files(
-    curve: list[Scores], kept_epoch: int, target: Target, part: str, actual: HostArray, predicted: HostArray
-) -> dict[str, bytes]:
-    from bp_pipelines.reporting import pictures
+def importance_files(found: Importances, rows: str) -> dict[str, bytes]:
+    from bp_pipelines.reporting import model_pictures
 
-    files, title = {"convergence.png": pictures.convergence(curve, kept_epoch)}, f"{part} rows"
-    if target.labels:
-        files["confusion_matrix.png"] = pictures.confusion(actual, predicted, target.labels, title)
-    else:
-        files["predicted_against_actual.png"] = pictures.predicted_against_actual(actual, predicted, target.name, title)
-    return files
+    write_delimited(iter([pd.DataFrame(found.columns)]), text := io.BytesIO())
+    return {"columns.csv": text.getvalue(), "columns.png": model_pictures.column_importances(found, rows)}
+
+
+def winner_files(
+    curve: list[Scores], kept_epoch: int, outcomes: Outcomes, part: str, importances: Importances | None
+) -> dict[str, bytes]:
+    from bp_pipelines.reporting import model_pictures, pictures
+
+    files = {"convergence.png": pictures.convergence(curve, kept_epoch)}
+    files |= model_pictures.of_outcomes(outcomes, f"{part} rows")
+    return files | (
+        importance_files(importances, f"{part.replace('out-of-fold', 'train')} rows") if importances else {}
+    )
 
 
 def sweep_files(
@@ -48,8 +56,9 @@ def sweep_files(
         folder, metric = f"validation set {number}/" if len(sweep.rankings) > 1 else "", ranking.metric
         shown = [place.trial for place in ranking.places[:_MOST_CURVES]]
         curves = curves_of(set(shown))
-        lines = {names[trial]: [scores[metric] for scores in curves[trial] if metric in scores] for trial in shown}
-        files[f"{folder}curves.png"] = pictures.overlaid_curves(lines, metric)
+        drawn = metric if metric in curves[shown[0]][0] else "valid_loss"  # some scores are taken only at the end
+        lines = {names[trial]: [scores[drawn] for scores in curves[trial] if drawn in scores] for trial in shown}
+        files[f"{folder}curves.png"] = pictures.overlaid_curves(lines, drawn)
         ranked = table[(table["validation_set"] == number).fillna(False)]
         if varied := [key for key in keys if ranked[key].nunique() > 1]:
             shares = explanation.importances(ranked, varied)

@@ -48,6 +48,10 @@ class TerminalObserver:
         if self._meter:
             self._meter.trained(trial, fold, first_epoch + len(curve) - 1, curve)
 
+    def see_probe(self, epoch: int, epochs: int) -> None:
+        if self._meter:
+            self._meter.probed(epoch, epochs)
+
 
 def _share_trained(sweep: Sweep) -> float:
     """The share of its epochs that the average trial trains before it is pruned or ends."""
@@ -86,6 +90,11 @@ class _Meter:
         scores = "  ".join(f"{name} {value:.4g}" for name, value in list(curve[-1].items())[:3])
         which = f"fold {fold + 1}/{folds}, " if folds > 1 else ""
         self._show(f"{which}epoch {epoch}/{epochs}", scores, is_last=epoch == epochs and folds == 1)
+
+    def probed(self, epoch: int, epochs: int) -> None:
+        if not self._is_sweep:
+            self._show(f"trying {epochs} epochs on an inner split, at epoch {epoch}", "", is_last=False)
+            self._started = time.monotonic()
 
     def ended(self, result: RunResult) -> None:
         if not self._is_sweep:

@@ -1,73 +1,59 @@
-"""Results as a person reads them, on standard output."""
+"""Results as a person reads them."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from rich.table import Table
-
 from bp_pipelines.config.overrides import as_text
+from bp_pipelines.records.remarks import RARE, has_baselines_loss, remarks
 from bp_pipelines.records.results import Ranking, RunResult, SweepResult, shares_text
-from bp_pipelines.reporting.terminal import plain_console, printable
+from bp_pipelines.reporting.blocks import Block, Grid
 from bp_pipelines.storage import Json
 
 _TOP = 10
 _LOSSES = {"valid_loss", "test_loss"}
-_SHOWN = ["valid_loss", "valid_accuracy", "valid_rmse"]
+_IN_A_RANKING = ["valid_loss", "valid_accuracy", "valid_rmse"]
+_ALWAYS_SHOWN = ("loss", "accuracy", "auc", "rmse", "mae", "r2")
 
 
-def line(text: str = "") -> None:
-    print(printable(text))
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=None, pad_edge=False)
-    for name in header:
-        table.add_column(printable(name), overflow="fold")
-    for row in rows:
-        table.add_row(
-            *("" if cell is None else f"{cell:.5g}" if isinstance(cell, float) else printable(cell) for cell in row)
-        )
-    plain_console(stderr=False).print(table)
-
-
-def _scores(run: RunResult, ensemble: dict[str, float] | None = None) -> None:
-    names = dict.fromkeys(name.partition("_")[2] for name in run.metrics)
+def _scores(run: RunResult, ensemble: dict[str, float] | None = None, ranked_by: str = "") -> Grid:
+    is_about_a_class = run.threshold is not None or (run.positive_share or RARE) < RARE
+    shown = [*_ALWAYS_SHOWN, *("precision", "recall") * is_about_a_class, ranked_by.partition("_")[2]]
+    names = [name for name in dict.fromkeys(shown) if any(each.partition("_")[2] == name for each in run.metrics)]
     others: list[tuple[str, Json]] = [(", ensemble", ensemble or {})]
-    baselines_loss = "cross_entropy" if "accuracy" in names else "squared"
     for model, scores in run.baselines.items():
-        hidden = {} if run.params.get("model.loss") == baselines_loss else dict.fromkeys(scores.keys() & _LOSSES)
-        others.append((f", {model} model", scores | hidden))  # a loss of another kind cannot be compared
+        hidden = {} if has_baselines_loss(run, run.metrics) else dict.fromkeys(scores.keys() & _LOSSES)
+        others.append((f", {model} model", scores | hidden))
     rows = [
         [f"{part}{label}", *(scores.get(f"{part}_{name}") for name in names)]
         for label, scores in [("", run.metrics), *others]
         for part in ("train", "valid", "test")
-        if f"{part}_loss" in scores
+        if any(name.startswith(part) for name in scores)
     ]
-    _table(["", *names], rows)
+    return Grid(["", *names], rows)
 
 
-def show_run(run: RunResult) -> None:
+def of_run(run: RunResult) -> Iterator[Block]:
     if run.metrics:
-        _scores(run)
+        yield from (_scores(run), "")
+        yield from (*said, "") if (said := remarks(run)) else ()
         reason = f"stopped by {run.stopped_by}" if run.stopped_by else run.status
         trained, kept = f"{run.epochs} epochs", f"epoch {run.best_epoch}"
-        line()
         if run.folds:
-            line("The model is the mean of its folds' networks, and valid scores are out of fold.")
+            yield "The model is the mean of its folds' networks, and valid scores are out of fold."
             trained = f"{len(run.folds)} folds of up to {trained}"
             kept = f"epochs {', '.join(str(fold.best_epoch) for fold in run.folds)}"
-        line(f"{trained} in {run.train_seconds:.2f} s, {reason}; kept the weights of {kept}")
-        line(f"weights_sha256 {run.weights_sha256}")
+        yield f"{trained} in {run.train_seconds:.2f} s, {reason}; kept the weights of {kept}"
+        yield f"weights_sha256 {run.weights_sha256}"
     if run.run_id:
-        line(f"run {run.run_id}")
+        yield f"run {run.run_id}"
 
 
-def _ranking(ranking: Ranking, trials: dict[int, RunResult], keys: list[str], top: int | None) -> None:
+def _ranking(ranking: Ranking, trials: dict[int, RunResult], keys: list[str], top: int | None) -> Grid:
     ranked = [(place, trials[place.trial]) for place in ranking.places[:top]]
     keys = [key for key in keys if len({as_text(trials[place.trial].varied[key]) for place in ranking.places}) > 1]
-    others = [name for name in _SHOWN if name != ranking.metric and name in ranked[0][1].metrics]
-    rows = (
+    others = [name for name in _IN_A_RANKING if name != ranking.metric and name in ranked[0][1].metrics]
+    rows = [
         [
             rank,
             trial.trial,
@@ -79,57 +65,55 @@ def _ranking(ranking: Ranking, trials: dict[int, RunResult], keys: list[str], to
             (trial.run_id or "")[:8],
         ]
         for rank, (place, trial) in enumerate(ranked, 1)
-    )
-    _table(["rank", "trial", *keys, ranking.metric, *others, "epochs", "run"], rows)
-    line()
+    ]
+    return Grid(["rank", "trial", *keys, ranking.metric, *others, "epochs", "run"], rows)
 
 
-def show_sweep(sweep: SweepResult, top: int | None = _TOP) -> None:
+def _rankings(sweep: SweepResult, top: int | None) -> Iterator[Block]:
     trials, keys = {trial.trial: trial for trial in sweep.trials}, sweep.varied_keys()
     if len(sweep.rankings) > 1:
-        line("These trials were scored on different rows, so each is ranked among its like and none is the winner.\n")
+        yield "These trials were scored on different rows, so each is ranked among its like and none is the winner.\n"
     for ranking in (each for each in sweep.rankings if each.places):
         if len(sweep.rankings) > 1:
-            first = trials[ranking.places[0].trial].varied
-            line(
-                " ".join(
-                    f"{key}={as_text(first[key])}"
-                    for key in keys
-                    if all(trials[p.trial].varied[key] == first[key] for p in ranking.places)
-                )
-            )
+            first, *rest = (trials[place.trial].varied for place in ranking.places)
+            shared = [key for key in keys if all(each[key] == first[key] for each in rest)]
+            yield " ".join(f"{key}={as_text(first[key])}" for key in shared)
         if ranking.metric == "train_loss":
-            line("There are no validation rows, so this ranks by train_loss, which rewards overfitting.")
-        _ranking(ranking, trials, keys, top)
+            yield "There are no validation rows, so this ranks by train_loss, which rewards overfitting."
+        yield from (_ranking(ranking, trials, keys, top), "")
+
+
+def of_sweep(sweep: SweepResult, top: int | None = _TOP) -> Iterator[Block]:
+    yield from _rankings(sweep, top)
     statuses = [trial.status for trial in sweep.trials]
-    line(f"{len(statuses)} trials: " + ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses)))
+    yield f"{len(statuses)} trials: " + ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
     if sweep.ran_out_of_time:
-        line("sweep.minutes ran out, and the trials that had not ended were cancelled.")
+        yield "sweep.minutes ran out, and the trials that had not ended were cancelled."
     if sweep.best:
-        line(f"\nThe winner is trial {sweep.best.trial}:")
-        _scores(sweep.best, sweep.metrics if sweep.ensemble else None)
+        yield f"\nThe winner is trial {sweep.best.trial}:"
+        yield _scores(sweep.best, sweep.metrics if sweep.ensemble else None, sweep.rankings[0].metric)
         if sweep.ensemble:
-            line(f"\nThe sweep's model is an ensemble. Its trials are {shares_text(sweep.ensemble)}.")
-        line(f"\nTo train the winner alone: {sweep.command}")
+            yield f"\nThe sweep's model is an ensemble. Its trials are {shares_text(sweep.ensemble)}."
+        yield from ("", *said) if (said := remarks(sweep)) else ()
+        yield f"\nTo train the winner alone: {sweep.command}"
     if sweep.run_id:
-        line(f"\nsweep {sweep.run_id}")
+        yield f"\nsweep {sweep.run_id}"
 
 
-def show_runs(runs: list[Json]) -> None:
+def of_result(result: RunResult | SweepResult) -> Iterator[Block]:
+    return of_run(result) if isinstance(result, RunResult) else of_sweep(result)
+
+
+def of_listed_runs(runs: list[Json]) -> Block:
     def row(run: Json) -> list[object]:
         started = datetime.fromisoformat(run["started"]).astimezone().strftime("%Y-%m-%d %H:%M")
-        return [
-            run["run_id"][:8],
-            run["kind"],
-            run["status"],
-            started,
-            run["metrics"].get("best_valid_loss"),
-            run["name"],
-        ]
+        loss = run["metrics"].get("best_valid_loss")
+        return [run["run_id"][:8], run["kind"], run["status"], started, loss, run["name"]]
 
-    _table(["run", "kind", "status", "started", "valid_loss", "name"], map(row, runs)) if runs else line("no runs yet")
+    header = ["run", "kind", "status", "started", "valid_loss", "name"]
+    return Grid(header, list(map(row, runs))) if runs else "no runs yet"
 
 
-def ui_hint(overrides: Sequence[str]) -> None:
+def ui_hint(overrides: Sequence[str]) -> str:
     given = [each for each in overrides if each.startswith("tracking.uri=")]
-    line(f"See it with: {shlex.join(['bp', 'ui', *given])}")
+    return f"See it with: {shlex.join(['bp', 'ui', *given])}"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.numerals import NUMBER
-from bp_pipelines.storage import replacing
+from bp_pipelines.storage import replacing, write_atomically
 
 Chunks = Iterator[pd.DataFrame]
 _SHEET_ROWS = 1_048_576
@@ -86,3 +86,11 @@ def write(chunks: Chunks, output: Path | None) -> None:
             WRITERS[output.suffix.lower()](chunks, file)
     except OSError as error:
         raise InputError(f"cannot write {output}: {error.strerror}") from None
+
+
+def write_files(files: dict[str, bytes], folder: Path) -> None:
+    try:
+        for name, content in files.items():
+            write_atomically(folder / name, content)
+    except OSError as error:
+        raise InputError(f"cannot write to the folder {folder}: {error.strerror}") from None

@@ -1,17 +1,29 @@
 """What trials are ranked by."""
 
+from dataclasses import dataclass
+
+from bp_pipelines.config.schema import CLASS_METRICS, NUMBER_METRICS
 from bp_pipelines.errors import InputError
 
 
-def choose_metric(asked: str, data_name: str, *, has_classes: bool, has_valid_rows: bool, losses_compare: bool) -> str:
-    """`losses_compare` says whether all the trials' losses are on one scale."""
-    fitting = ["valid_accuracy", "valid_auc"] if has_classes else ["valid_rmse", "valid_mae", "valid_r2"]
+@dataclass(frozen=True)
+class Likeness:
+    """What all of a job's trials have in common."""
+
+    loss: bool = True  # their losses are on one scale, and lower is better on it
+    class_weights: bool = True
+
+
+def choose_metric(asked: str, data_name: str, likeness: Likeness, *, has_classes: bool, has_valid_rows: bool) -> str:
+    fitting = CLASS_METRICS if has_classes else NUMBER_METRICS
     if not has_valid_rows:
         if asked != "auto":
             raise InputError(f"sweep.metric={asked} needs validation rows, and {data_name} has none")
         return "train_loss"
+    if asked == "auto" and not likeness.class_weights:  # plain accuracy would always choose to have none
+        return "valid_balanced_accuracy"
     if asked == "auto":
-        return "valid_loss" if losses_compare else fitting[0]
+        return "valid_loss" if likeness.loss else fitting[0]
     if asked not in ("valid_loss", *fitting):
         raise InputError(f"sweep.metric={asked} does not fit {data_name}: use valid_loss, {', '.join(fitting)}")
     return asked

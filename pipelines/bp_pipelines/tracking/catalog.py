@@ -9,9 +9,11 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from mlflow.artifacts import download_artifacts
 from mlflow.entities import Run as Run  # callers hand runs back, without importing MLflow themselves
 from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
+from mlflow.models import Model
 
 from bp_pipelines.config.schema import Tracking
 from bp_pipelines.environment import environment
@@ -48,7 +50,7 @@ def summary(run: Run) -> Json:
 class Catalog:
     def __init__(self, tracking: Tracking) -> None:
         """Looks in every experiment, unless one was named."""
-        self.where = redact(tracking.uri)
+        self._uri, self.where = tracking.uri, redact(tracking.uri)
         self._experiments: list[str] = []
         if (path := sqlite_file(tracking.uri)) and not path.exists():  # looking must not make a store
             return
@@ -72,7 +74,9 @@ class Catalog:
         return dict(sorted({int(run.data.tags["bp.trial"]): run for run in children}.items()))
 
     def find(self, name: str) -> Run:
-        """By id, by a unique prefix of one, or `last`."""
+        """By id, by a unique prefix of one, or `last`. A model's URI stands for the run that logged it."""
+        if name.startswith("models:/"):
+            name = self._logged_model(name)[0]
         if name == "last":
             found = self.recent(1)
         elif re.fullmatch("[0-9a-f]{1,32}", name):
@@ -123,7 +127,7 @@ class Catalog:
         for name in (name for name in run.data.metrics if name.startswith(("train_", "valid_"))):
             for point in self.client.get_metric_history(run.info.run_id, name):
                 epochs[point.step][name] = point.value
-        return [epochs[step] for step in sorted(epochs)]
+        return [epochs[step] for step in sorted(epochs) if step]  # step 0 has the finished model's scores
 
     def stored_run(self, run: Run) -> StoredRun:
         return StoredRun(partial(self.download, run))
@@ -155,7 +159,8 @@ class Catalog:
         result = stored or RunResult(status_of(run), trial=int(tags["bp.trial"]))
         is_winner = status_of(run) == Status.FINISHED and (tags["bp.kind"] == "run" or tags.get("bp.winner") == "true")
         if is_winner and "bp.model_uri" in tags:
-            test = {name: value for name, value in run.data.metrics.items() if name.startswith("test_")}
+            later = sorted(name for name in run.data.metrics if name.startswith(("test_", "train_")))
+            test = {name: run.data.metrics[name] for name in later if name not in result.metrics}
             baselines, _ = read_document(partial(self.download, run), "baselines.json")
             result = replace(result, metrics=result.metrics | test, baselines=baselines, model_uri=tags["bp.model_uri"])
         identical = {"true": True, "false": False}.get(tags.get("bp.identical", ""))
@@ -163,11 +168,27 @@ class Catalog:
 
     def predictor(self, name: str) -> Predictor:
         """A sweep stands for its ensemble, or else for its winner."""
-        run = self.find(name)
-        has_ensemble = {"bp.ensemble", "bp.best_trial"} <= run.data.tags.keys()
-        stored = (
-            StoredEnsemble(partial(self.download, run))
-            if has_ensemble
-            else self.stored_run(self.trained(run.info.run_id))
-        )
+        stored: StoredRun | StoredEnsemble
+        if name.startswith("models:/"):  # its own files, since an extended search has had several ensembles
+            files = self._logged_model(name)[1]
+            stored = (StoredEnsemble if "model.json" in files else StoredRun)(files.__getitem__)
+        elif {"bp.ensemble", "bp.best_trial"} <= (run := self.find(name)).data.tags.keys():
+            stored = StoredEnsemble(partial(self.download, run))
+        else:
+            stored = self.stored_run(self.trained(run.info.run_id))
         return Predictor.load(stored.document, stored.read)
+
+    def _logged_model(self, uri: str) -> tuple[str, dict[str, bytes]]:
+        """Its run's id, and its data files. Its code is not run."""
+        if not self._experiments:
+            raise InputError(f"there is no model {uri} in {self.where}: see bp runs")
+        with tempfile.TemporaryDirectory() as folder, environment(MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="0"):
+            try:
+                place = Path(download_artifacts(uri, dst_path=folder, tracking_uri=self._uri, registry_uri=self._uri))
+                run_id = str(Model.load(str(place / "MLmodel")).run_id)
+            except (MlflowException, OSError) as error:
+                raise InputError(f"cannot fetch the model {uri} from {self.where}: {brief(error)}") from None
+            files = {path.name: path.read_bytes() for path in place.glob("artifacts/*") if path.is_file()}
+        if "weights.safetensors" not in files:
+            raise InputError(f"{uri} is not a model that bp logged")
+        return run_id, files

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from mlflow import MlflowClient
 from mlflow.models import Model, ModelSignature
-from mlflow.types.schema import AnyType, ColSpec, Schema
+from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
 import bp
 from bp_pipelines import errors, inference, storage
@@ -54,7 +54,7 @@ class Model(PythonModel):
 
     def predict(self, context, model_input: pd.DataFrame, params=None):
         try:
-            return self.predictor.predict(model_input)
+            return self.predictor.predict(model_input, (params or {{}}).get("interval") or None)
         except InputError as error:
             raise BadInput(str(error), INVALID_PARAMETER_VALUE) from None
 
@@ -135,7 +135,8 @@ def _signature_and_example(predictor: Predictor) -> tuple[ModelSignature, Any]:
     inputs: list[Any] = [ColSpec(AnyType(), name) for name in example.columns]
     if isinstance(predictor.inputs, ArrayInputs):  # without names, so that a bare array is taken too
         inputs, example = [ColSpec(AnyType()) for _ in inputs], example.to_numpy()
-    return ModelSignature(Schema(inputs), Schema(outputs)), example
+    params: Any = None if predictor.target.labels else ParamSchema([ParamSpec("interval", "double", 0.0)])  # 0 is none
+    return ModelSignature(Schema(inputs), Schema(outputs), params), example
 
 
 def log_model(

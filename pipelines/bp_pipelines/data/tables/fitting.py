@@ -88,6 +88,10 @@ def _parts(meaning: Meaning) -> tuple[str, ...]:
     return ("value", "weekday", "month", "hour") if meaning.kind == "date" else ("value",)
 
 
+def _span(values: HostArray) -> float:
+    return float(np.fmax.reduce(values) - np.fmin.reduce(values))
+
+
 def settle_bins(table: Columns, rows: HostArray, meanings: dict[str, Meaning], config: Data, defaults: Defaults) -> int:
     """`data.bins`, lowered until the ramps of all the columns together fit their budget. `rows` are for training."""
     budget = defaults.most_ramps
@@ -118,7 +122,9 @@ def fit_columns(
             category = _fit_category(values, config.max_categories, defaults.recurrence)
             return Column(name, meaning, [category] if category else [])
         how = config.scale, int(config.bins), defaults.knots
-        fitted = [_fit_number(part_of(values, part), part, *how) for part in _parts(meaning)]
+        is_short = meaning.kind == "date" and _span(values) < defaults.fewest_days_for_month
+        parts = [part for part in _parts(meaning) if not (is_short and part == "month")]
+        fitted = [_fit_number(part_of(values, part), part, *how) for part in parts]
         return Column(name, meaning, [each for each in fitted if each])
 
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1) if len(rows) > _BLOCK else 1) as threads:

@@ -169,13 +169,12 @@ def _stand_in(values: HostArray, meaning: Meaning, distance: float) -> float | N
 
 
 def check_for_stand_ins(
-    numbers: list[tuple[HostArray, Meaning]], target: tuple[HostArray, Meaning] | None, source: str
+    numbers: list[tuple[HostArray, Meaning]], targets: list[tuple[HostArray, Meaning]], source: str
 ) -> None:
     """Instruments write -200 or -999 for a gap. In one input that is harmless, but not in the target or in many."""
     found = Counter(filter(None, (_stand_in(values, meaning, 0.25) for values, meaning in numbers)))
     suspects = [(value, f"{count} columns") for value, count in found.items() if count >= 3]
-    if target is not None and (value := _stand_in(*target, 1.0)):
-        suspects.insert(0, (value, "the target"))
+    suspects[:0] = [(value, "the target") for target in targets if (value := _stand_in(*target, 1.0))]
     for value, where in suspects:
         raise InputError(
             f"in {source}, {value:g} stands far below every other value of {where}.\n"

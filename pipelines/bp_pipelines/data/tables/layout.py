@@ -8,6 +8,7 @@ from pathlib import Path
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.tables import delimited, header, typed, workbook
 from bp_pipelines.data.tables.formats import format_of
+from bp_pipelines.data.tables.frames import Held, Origin
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import NUMBER_MARK
 
@@ -60,7 +61,7 @@ def _heads(path: Path, config: Data, encoding: str | None) -> dict[str, list[del
     return {each: _head(delimited.read(path, encoding, each)) for each in delimiters}
 
 
-def _checked(layout: Layout, path: Path) -> Layout:
+def _checked(layout: Layout, path: Origin) -> Layout:
     if not layout.names:
         raise InputError(f"{path.name} is empty")
     if len(layout.names) > MAX_COLUMNS:
@@ -69,12 +70,14 @@ def _checked(layout: Layout, path: Path) -> Layout:
 
 
 def find_layout(
-    path: Path, config: Data, wanted: Sequence[str], has_header: bool | None, usual_encoding: str | None = None
+    path: Origin, config: Data, wanted: Sequence[str], has_header: bool | None, usual_encoding: str | None = None
 ) -> Layout:
     """`wanted` are names that its header should hold. If they are positions, it may have no header.
 
     `usual_encoding` is the training file's. It is taken for a file that is not Unicode, which may be too short to tell.
     """
+    if isinstance(path, Held):
+        return _checked(Layout("parquet", path.table.column_names, known_rows=path.table.num_rows), path)
     kind = format_of(path)
     if kind == "parquet":
         with typed.parquet(path) as (files, schema):

@@ -24,7 +24,7 @@ def named_column(name: str | None, names: Sequence[str], key: str, source: str) 
     raise InputError(f"{source} has no column {name} for {key}: {hint}" if name else f"{key} is needed: {hint}")
 
 
-def given_meanings(config: Data, names: list[str], target: str, source: str) -> dict[str, Meaning]:
+def given_meanings(config: Data, names: list[str], targets: list[str], source: str) -> dict[str, Meaning]:
     groups = [config.split_by_group] if config.split_by_group else []
     asked = [
         *(("categorical", name, Meaning("category")) for name in config.categorical),
@@ -36,9 +36,9 @@ def given_meanings(config: Data, names: list[str], target: str, source: str) -> 
     ]
     meanings = {}
     for key, name, meaning in asked:
-        if (column := named_column(name, names, f"data.{key}", source)) == target:
+        if (column := named_column(name, names, f"data.{key}", source)) in targets:
             raise InputError(
-                f"data.{key} names the target, {target}: "
+                f"data.{key} names the target, {column}: "
                 + ("name another column" if key == "weight" else "data.task says what kind it is")
             )
         meanings[column] = meaning

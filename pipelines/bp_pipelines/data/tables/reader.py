@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
@@ -21,6 +20,7 @@ from bp.arrays import HostArray
 from bp_pipelines.data.opening import check_expansion
 from bp_pipelines.data.tables import delimited, typed, workbook
 from bp_pipelines.data.tables.delimited import Block, Record
+from bp_pipelines.data.tables.frames import Held, Origin
 from bp_pipelines.data.tables.header import is_footnote, trimmed
 from bp_pipelines.data.tables.layout import Layout
 from bp_pipelines.data.tables.plain_numbers import PlainNumbers
@@ -34,7 +34,7 @@ _UNREADABLE_ARCHIVE = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.T
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def explained(path: Origin) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -52,10 +52,15 @@ class Chunk:
 
 
 class Table:
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Origin, layout: Layout) -> None:
         self.path, self.layout, self.names = path, layout, layout.column_names
         self.empty_rows, self.footnotes = 0, list[int]()
         self._accented = next((name for name in self.names if not name.isascii()), "")
+
+    def stored_size(self) -> int:
+        if isinstance(self.path, Held):
+            return int(self.path.table.get_total_buffer_size())
+        return sum(each.stat().st_size for each in files_under(self.path))
 
     def cells(self, chunk: Chunk, place: int, name: str | None = None) -> Cells:
         return Cells(chunk.table.column(place), name or self.names[place], self.path.name, chunk.rows)
@@ -91,6 +96,8 @@ class Table:
 
     def _pieces(self, numbers: PlainNumbers | None, in_blocks: bool) -> Iterator[Record | Block]:
         path, layout = self.path, self.layout
+        if isinstance(path, Held):
+            return iter([(1, path.table)])
         if layout.format == "parquet":
             return typed.parquet_blocks(path, layout.names, max(1024, _CHUNK_CELLS // len(self.names)))
         if layout.format == "jsonl":
@@ -108,7 +115,7 @@ class Table:
     def chunks(self, numbers: PlainNumbers | None = None) -> Iterator[Chunk]:
         """Of delimited text, `numbers` are converted wherever they can be. Any other column stays text."""
         path, layout, size = self.path, self.layout, 0
-        self.empty_rows, on_disk = 0, sum(each.stat().st_size for each in files_under(path))
+        self.empty_rows, on_disk = 0, self.stored_size()
         with explained(path):
             for chunk in self._gathered(self._regular(self._pieces(numbers, True))):
                 if layout.format != "delimited":  # which is watched as it is decompressed

@@ -1,6 +1,7 @@
 """All that was decided in reading a table's files, as it is stored with a job and with each of its runs."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from bp_pipelines.data.tables.layout import Layout
 from bp_pipelines.data.targets import TargetReader
@@ -42,6 +43,19 @@ class Reading:
     others: dict[str, FileReading] = field(default_factory=dict)  # by part
     task: str | None = None  # all that format 1 knew of the target, beside its labels
     weight: dict[str, Meaning] = field(default_factory=dict)  # the column of row weights, if there is one
+    more_targets: list[TargetReader] = field(default_factory=list)
+    is_inherited: bool = False  # from a run on another file, which may write its numbers and dates in another way
+
+    @property
+    def targets(self) -> list[TargetReader]:
+        return [self.target, *self.more_targets] if self.target else []
+
+    @property
+    def used(self) -> dict[str, Meaning]:
+        return {name: each for name, each in (self.columns or {}).items() if each.kind != "dropped"}
+
+    def with_targets(self, readers: list[TargetReader], **changes: Any) -> "Reading":
+        return replace(self, target=next(iter(readers), None), more_targets=readers[1:], **changes)
 
     def to_json(self) -> Json:
         return {
@@ -50,6 +64,7 @@ class Reading:
             "columns": self.columns and _meanings_to_json(self.columns),
             "others": {part: each.to_json() for part, each in self.others.items()},
             "weight": _meanings_to_json(self.weight),
+            "more_targets": [each.to_json() for each in self.more_targets],
         }
 
     @staticmethod
@@ -61,4 +76,5 @@ class Reading:
             {part: FileReading.from_json(each) for part, each in stored["others"].items()},
             stored.get("task"),
             _meanings_from_json(stored.get("weight", {})),
+            list(map(TargetReader.from_json, stored.get("more_targets", []))),
         )

@@ -1,0 +1,103 @@
+"""`bp evaluate` and `bp explain`: a stored model, on labelled rows."""
+
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from bp import exact
+from bp_pipelines.config.schema import Data
+from bp_pipelines.data import baselines, importance, scoring
+from bp_pipelines.data.baselines import Baselines
+from bp_pipelines.data.decisions import Decisions
+from bp_pipelines.data.inherited import Inherited
+from bp_pipelines.data.loader import Loader
+from bp_pipelines.data.prepared import Prepared
+from bp_pipelines.data.scoring import Outcomes
+from bp_pipelines.data.source import Part
+from bp_pipelines.data.tables.frames import Origin
+from bp_pipelines.errors import InputError
+from bp_pipelines.inference.encoder import Encoder
+from bp_pipelines.inference.predictor import Predictor
+from bp_pipelines.jobs.inputs import adopt_decisions, check_unchanged
+from bp_pipelines.records import remarks
+from bp_pipelines.records.stored import StoredRun
+from bp_pipelines.reporting.assessments import Evaluation, Explanation
+from bp_pipelines.storage import file_sha256
+
+
+def _interval_scores(model: Predictor, outcomes: Outcomes, level: float) -> dict[str, float]:
+    model.check_interval(level)
+    lower, upper = model.residuals.interval(model.target, outcomes.answers, level)
+    is_inside = (lower <= outcomes.actual) & (outcomes.actual <= upper)
+    return {
+        "coverage": exact.mean(is_inside, outcomes.weights),
+        "interval_width": exact.mean(upper - lower, outcomes.weights),
+    }
+
+
+class Assessor:
+    def __init__(self, model: Predictor, run: StoredRun, run_id: str) -> None:
+        """`run` is the model's own, or for an ensemble its sweep's winner."""
+        self._model, self._run, self._run_id = model, run, run_id
+        self._encoder, self._reading = (
+            Encoder.from_json(run.document("encoder.json")),
+            run.document("data.json")["reading"],
+        )
+
+    def evaluate(self, origin: Origin, config: Data, interval: float | None) -> Evaluation:
+        model, run = self._model, self._run.record.result
+        rows, notes = self._read(origin, config)
+        outcomes = scoring.of_model(model, rows)
+        scores = outcomes.scores() | ({} if interval is None else _interval_scores(model, outcomes, interval))
+        theirs = {name: each.scores() for name, each in self._baselines_on(rows, notes).items()}
+        if not remarks.has_baselines_loss(run, scores):
+            theirs = {model: {k: v for k, v in each.items() if k != "loss"} for model, each in theirs.items()}
+        notes += remarks.baseline_that_wins(scores, theirs, run)
+        notes += remarks.about_the_threshold(scores, model.decision.threshold, run)
+        return Evaluation(self._run_id, origin.name, len(rows.y), scores, theirs, notes, outcomes)
+
+    def explain(self, origin: Origin | None, config: Data) -> Explanation:
+        if origin is None:
+            part = self._own_data.scored
+            rows, name = self._own_data.whole(part), f"the {part} rows of {self._own_data.name}"
+            notes = ["The model learnt from these rows, so a column that it overfitted will seem to matter."]
+            notes = notes if part == "train" else []
+        else:
+            (rows, notes), name = self._read(origin, config), origin.name
+        found = importance.measure(self._model, rows)
+        return Explanation(self._run_id, name, found.rows, found.score, found.unshuffled, found.columns, notes)
+
+    def _read(self, origin: Origin, config: Data) -> tuple[Part, list[str]]:
+        """Also what a person should hear about these rows."""
+        trained = self._run.record.config.data
+        config = config.model_copy(update={"rename_labels": (*trained.rename_labels, *config.rename_labels)})
+        inherited = Inherited.of(Encoder(self._model.inputs, self._model.target), self._reading)
+        rows, notices = inherited.read_labelled(origin, config), self._model.new_notices()
+        notices.look_at(rows.x)
+        notes = [f"note: {note}" for note in (*rows.notes, *notices.lines())]
+        if isinstance(origin, Path) and file_sha256(origin) == self._run.record.inputs.get(str(trained.path)):
+            notes.append(f"The model learnt from most of {origin.name}, so these results flatter it.")
+        return rows, notes
+
+    @cached_property
+    def _own_data(self) -> Prepared:
+        record, decisions = self._run.record, Decisions()
+        check_unchanged(record.inputs, "put it back, or name a labelled file")
+        adopt_decisions(decisions, record.config.data, self._run)
+        loader = Loader(record.defaults, decisions, Inherited.of(self._encoder, self._reading))
+        return loader.prepare(record.config.data, record.config.train.dtype)
+
+    def _baselines_on(self, rows: Part, notes: list[str]) -> dict[str, Outcomes]:
+        """Only a winner stores them. For any other trial they are fitted again."""
+        fitted = None
+        with suppress(InputError):
+            fitted = Baselines.load(self._encoder, self._run.read(baselines.FILE_NAME))
+        try:
+            fitted = fitted or baselines.fit(self._own_data, self._model.decision)[0]
+        except InputError as error:
+            notes.append(f"note: there are no baselines, since they need the training rows ({error})")
+            return {}
+        with np.errstate(all="ignore"):
+            return fitted.outcomes(fitted.last_z(rows), rows, self._model.decision)

@@ -1,0 +1,258 @@
+"""scikit-learn estimators. Each trains as `bp train data.test_fraction=0` does, but in memory."""
+
+import warnings
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bp import weights
+from bp.arrays import HostArray
+from bp_pipelines.cluster.demand import cores
+from bp_pipelines.config.composition import with_values
+from bp_pipelines.config.request import Request, build_space
+from bp_pipelines.config.schema import RunConfig, check_combinations, validate
+from bp_pipelines.data.prepared import Prepared
+from bp_pipelines.data.tables.frames import Held, as_table
+from bp_pipelines.errors import InputError
+from bp_pipelines.jobs import in_memory
+from bp_pipelines.reporting.data_summary import describe
+from bp_pipelines.reporting.terminal import say
+from bp_pipelines.storage import Json
+
+# The config key that each parameter sets, unless it is None.
+_KEYS = {
+    **{name: f"model.{name}" for name in ("hidden", "activation", "dropout", "threshold", "loss")},
+    **{name: f"optimizer.{name}" for name in ("lr", "weight_decay", "l1")},
+    **{name: f"train.{name}" for name in ("epochs", "batch_size", "class_weight")},
+    **{name: f"data.{name}" for name in ("bins", "folds", "categorical", "scale_target")},
+}
+
+
+@lru_cache(64)
+def _composed(overrides: tuple[str, ...]) -> RunConfig:
+    return build_space(Request(["data.test_fraction=0", *overrides], "the data frame"), sweeping=False)[1].config({})
+
+
+def _plain(value: Any) -> Any:
+    """A search may hand over NumPy's numbers."""
+    if isinstance(value, list | tuple | np.ndarray | pd.Index):
+        return list(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _has_names(x: Any) -> bool:
+    return isinstance(x, pd.DataFrame) and all(isinstance(name, str) for name in x.columns)
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    overrides: Sequence[str]
+    random_state: Any
+    n_jobs: int | None
+    verbose: bool
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _as_frame(self, x: Any, *, is_training: bool) -> pd.DataFrame:
+        """Columns without names are called x0, x1 and so on, or by the names that they had in training."""
+        if not is_training and _has_names(x) and hasattr(self, "feature_names_in_"):
+            return x
+        if not isinstance(x, pd.DataFrame):
+            x = check_array(x, dtype=None, ensure_all_finite="allow-nan", estimator=self)
+        validate_data(self, x, reset=is_training, skip_check_array=True)
+        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(x.shape[1])])
+        return x if is_training and _has_names(x) else pd.DataFrame(x).infer_objects().set_axis(names, axis=1)
+
+    def _config(self, values: Json) -> RunConfig:
+        given = {_KEYS[name]: _plain(each) for name, each in self.get_params().items() if name in _KEYS}
+        if (seed := self.random_state) is not None:
+            is_number = isinstance(seed, int | np.integer)
+            given["seed"] = int(seed if is_number else check_random_state(seed).randint(1 << 31))
+        overrides = (self.overrides,) if isinstance(self.overrides, str) else tuple(self.overrides)
+        set_values = {key: value for key, value in (given | values).items() if value is not None}
+        config = validate(RunConfig, with_values(_composed(overrides).model_dump(), set_values))
+        check_combinations(config)
+        return config
+
+    def _fit(self, x: Any, targets: HostArray, sample_weight: Any, values: Json) -> Self:
+        """`targets` has a column for each, and `values` are more config values."""
+        frame = self._as_frame(x, is_training=True)
+        check_consistent_length(frame, targets)
+        if len(frame) < 2:
+            raise InputError(f"training needs at least 2 rows, and n_samples={len(frame)}")
+        prefix = "_" * max((len(name) for name in frame.columns if name.lstrip("_").lower().startswith("y")), default=0)
+        added = {f"{prefix}y{place + 1 if targets.shape[1] > 1 else ''}": y for place, y in enumerate(targets.T)}
+        values = values | {"data.target": list(added)}
+        if sample_weight is not None:
+            if np.shape(sample_weight := np.asarray(sample_weight, np.float64)) != (len(frame),):
+                raise InputError(f"sample_weight must have one number for each of the {len(frame)} rows")
+            if not sample_weight.any():
+                raise InputError("sample_weight is zero in every row")
+            values["data.weight"] = f"{prefix}y weight"
+            added[values["data.weight"]] = sample_weight
+        config = self._config(values)
+        if not _has_names(x):  # an array's sorted column is not a row counter
+            numbers = [name for name in frame.select_dtypes("number") if name not in config.data.categorical]
+            config = self._config(values | {"data.numeric": [*config.data.numeric, *numbers]})
+        threads = cores() if self.n_jobs is None or self.n_jobs < 1 else self.n_jobs
+        trained = in_memory.train(config, Held(as_table(frame.assign(**added))), threads, self._see)
+        self.model_, self.metrics_, self.params_ = trained.model, trained.metrics, trained.config.params()
+        self.weights_sha256_ = weights.sha256(np.concatenate([each.parameters for each in trained.model.members]))
+        self._curves = trained.curves
+        return self
+
+    def _see(self, data: Prepared) -> None:
+        if self.verbose:
+            say("\n".join(describe(data)))
+        for note in (note for note in data.source.main.notes if "a weight of 0" not in note):
+            warnings.warn(note, stacklevel=2)
+
+    def _predicted(self, x: Any, interval: float | None = None) -> pd.DataFrame:
+        check_is_fitted(self, "model_")
+        return self.model_.predict(self._as_frame(x, is_training=False), interval)
+
+    def history(self) -> pd.DataFrame:
+        """A row for each epoch of each fold."""
+        check_is_fitted(self, "model_")
+        curves = enumerate(self._curves)
+        return pd.DataFrame(
+            {"fold": fold, "epoch": at} | row for fold, rows in curves for at, row in enumerate(rows, 1)
+        )
+
+
+class BPClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """A multilayer perceptron for classes, on a raw data frame or an array.
+
+    A parameter sets the config key of its name, and None leaves bp's default. `overrides` sets any other key, as in
+    `["optimizer.l2=0.01"]`. `positive` is the class that `threshold` is for: by default, the rarer of two.
+    """
+
+    def __init__(
+        self,
+        *,
+        hidden: Sequence[int] | None = None,
+        activation: str | None = None,
+        dropout: float | None = None,
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        l1: float | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        bins: int | None = None,
+        folds: int | None = None,
+        categorical: Sequence[str] | None = None,
+        class_weight: str | dict[Any, float] | None = None,
+        threshold: float | str | None = None,
+        positive: Any = None,
+        overrides: Sequence[str] = (),
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.hidden, self.activation, self.dropout = hidden, activation, dropout
+        self.lr, self.weight_decay, self.l1, self.epochs, self.batch_size = lr, weight_decay, l1, epochs, batch_size
+        self.bins, self.folds, self.categorical = bins, folds, categorical
+        self.class_weight, self.threshold, self.positive = class_weight, threshold, positive
+        self.overrides, self.random_state, self.n_jobs, self.verbose = overrides, random_state, n_jobs, verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """The table is given each class's number, so that no label can be misread."""
+        y = column_or_1d(_given(y), warn=True)
+        if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
+            raise InputError("y contains NaN, None or infinity: leave those rows out")
+        check_classification_targets(y)
+        self.classes_, numbers = np.unique(y, return_inverse=True)
+        if len(self.classes_) == 1:
+            raise InputError(f"y has only one class, {_plain(self.classes_[0])!r}")
+        values: Json = {"data.task": "classification"}
+        if self.positive is not None:
+            values["data.positive"] = self._number_of(self.positive, "positive")
+        if isinstance(given := self.class_weight, dict):
+            values["train.class_weight"] = {self._number_of(k, "class_weight"): float(v) for k, v in given.items()}
+        return self._fit(X, numbers[:, None], sample_weight, values)
+
+    def _number_of(self, label: Any, parameter: str) -> str:
+        if label not in (labels := self.classes_.tolist()):
+            raise InputError(f"{parameter} names {label!r}, which is not among the classes {labels[:12]}")
+        return str(labels.index(label))
+
+    @property
+    def threshold_(self) -> float | None:
+        return self.model_.decision.threshold
+
+    def predict(self, X: Any) -> HostArray:
+        numbers = self._predicted(X)["prediction"].to_numpy(np.int64)
+        return np.asarray(self.classes_[numbers])
+
+    def predict_proba(self, X: Any) -> HostArray:
+        """A column for each of `classes_`."""
+        predicted = self._predicted(X)
+        names = [f"probability_{number}" for number in range(len(self.classes_))]
+        return np.array(predicted.reindex(columns=names, fill_value=0.0))  # all of a class's rows may have weighed 0
+
+
+class BPRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """A multilayer perceptron for one or several numeric targets. Its parameters are like `BPClassifier`'s."""
+
+    def __init__(
+        self,
+        *,
+        hidden: Sequence[int] | None = None,
+        activation: str | None = None,
+        dropout: float | None = None,
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        l1: float | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        bins: int | None = None,
+        folds: int | None = None,
+        categorical: Sequence[str] | None = None,
+        loss: str | None = None,
+        scale_target: bool | str | None = None,
+        overrides: Sequence[str] = (),
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.hidden, self.activation, self.dropout = hidden, activation, dropout
+        self.lr, self.weight_decay, self.l1, self.epochs, self.batch_size = lr, weight_decay, l1, epochs, batch_size
+        self.bins, self.folds, self.categorical = bins, folds, categorical
+        self.loss, self.scale_target = loss, scale_target
+        self.overrides, self.random_state, self.n_jobs, self.verbose = overrides, random_state, n_jobs, verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        y = check_array(_given(y), ensure_2d=False, dtype=(np.float64, np.float32), input_name="y", estimator=self)
+        return self._fit(X, y.reshape(len(y), -1), sample_weight, {"data.task": "regression"})
+
+    def predict(self, X: Any) -> HostArray:
+        return _squeezed(self._predicted(X))
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[HostArray, HostArray]:
+        """Lower and upper bounds, from the out-of-fold residuals."""
+        predicted = self._predicted(X, level)
+        return _squeezed(predicted.filter(regex="^lower")), _squeezed(predicted.filter(regex="^upper"))
+
+
+def _given(y: Any) -> Any:
+    if y is None:
+        raise InputError("this estimator requires y to be passed, but the target y is None")
+    return y
+
+
+def _squeezed(columns: pd.DataFrame) -> HostArray:
+    return np.array(columns.iloc[:, 0] if columns.shape[1] == 1 else columns)

@@ -1,0 +1,64 @@
+"""What a model's answers are turned into: a class by a threshold, or an interval around a number."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bp.arrays import HostArray
+from bp.problem import loss_weights
+from bp_pipelines.errors import InputError
+from bp_pipelines.inference.encoder import Target
+
+_LEVELS = sorted([number / 100 for number in range(1, 100)] + [0.975, 0.995, 0.998, 0.999])
+
+
+@dataclass(frozen=True)
+class Decision:
+    """All of it is None for a regression."""
+
+    positive: int | None = None  # of two classes, the one that is looked for
+    threshold: float | None = None  # its probability from which it is predicted
+    class_weights: list[float] | None = None  # in the loss
+
+    def loss_weights(self, y: HostArray, own_weights: HostArray | None) -> HostArray | None:
+        return loss_weights(y, own_weights, None if self.class_weights is None else np.array(self.class_weights))
+
+    def classes(self, probabilities: HostArray, likeliest: HostArray) -> HostArray:
+        if self.positive is None or self.threshold is None:
+            return likeliest
+        return np.where(probabilities[:, self.positive] >= self.threshold, self.positive, 1 - self.positive)
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """How far off a regression was on rows that it did not learn from, on the scale on which it learnt."""
+
+    levels: list[float] = field(default_factory=list)  # as far up as those rows can tell
+    sizes: list[list[float]] = field(default_factory=list)  # for each output, the error that each level stays within
+
+    @staticmethod
+    def of(target: Target, actual: HostArray, predicted: HostArray, weights: HostArray | None) -> "Residuals":
+        """As in split conformal prediction, a new row is counted as one more, with an error beyond all the others."""
+        weights = np.ones(len(actual)) if weights is None else weights / weights.mean()
+        levels, sizes = [level for level in _LEVELS if level <= len(actual) / (len(actual) + 1)], []
+        for errors in np.abs(target.encode(actual) - target.encode(predicted)).T:
+            order = np.argsort(errors, kind="stable")
+            places = np.cumsum(weights[order]).searchsorted(np.array(levels) * (len(actual) + 1) - 1e-9)
+            sizes.append([float(f"{size:.6g}") for size in errors[order].take(places, mode="clip")])
+        return Residuals(levels, sizes) if np.isfinite(sizes).all() else Residuals()
+
+    def check(self, level: float) -> None:
+        if not 0 < level < 1:
+            raise InputError(f"an interval's level is between 0 and 1, such as 0.9, and not {level:g}")
+        if not self.levels:
+            raise InputError(
+                "this model has no residuals for an interval. It needs folds or validation rows, "
+                "and a run from before bp 0.4 gets them from bp reproduce"
+            )
+        if level > self.levels[-1]:
+            raise InputError(f"this model's validation rows allow an interval of at most {self.levels[-1]:g}")
+
+    def interval(self, target: Target, predicted: HostArray, level: float) -> tuple[HostArray, HostArray]:
+        self.check(level)
+        size, centre = np.array([np.interp(level, self.levels, each) for each in self.sizes]), target.encode(predicted)
+        return target.decode(centre - size), target.decode(centre + size)

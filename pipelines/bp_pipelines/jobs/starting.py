@@ -1,0 +1,76 @@
+"""Weights that trials start from: a file in `model.init_weights`, or a run in `model.init_from`.
+
+Weights mean something only for the inputs that they were trained on. So a file that bp writes records those in its
+metadata, and the start that it makes of a run has that run's whole encoder there.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load, save
+
+from bp import weights
+from bp.arrays import HostArray
+from bp_pipelines.data.inherited import Inherited
+from bp_pipelines.errors import InputError
+from bp_pipelines.inference.encoder import Encoder
+from bp_pipelines.records.stored import StoredRun
+from bp_pipelines.storage import Json, document, format_of
+
+FILE_NAME = "init_weights.safetensors"  # among a run's artifacts
+
+
+def with_metadata(tensors: dict[str, HostArray], facts: Json) -> bytes:
+    return save(tensors, {"bp": document(facts).decode()})
+
+
+def exported(run: StoredRun, run_id: str) -> bytes:
+    facts = {"inputs": Encoder.from_json(run.document("encoder.json")).inputs_record, "run_id": run_id}
+    return with_metadata(load(run.read("weights.safetensors")), facts)
+
+
+def start_of_run(run: StoredRun) -> bytes:
+    earlier = {"encoder": run.document("encoder.json"), "reading": run.document("data.json")["reading"]}
+    return with_metadata(load(run.read("weights.safetensors")), earlier)
+
+
+@dataclass(frozen=True)
+class Start:
+    members: list[dict[str, HostArray]]
+    facts: Json  # from its metadata; a file from elsewhere has none
+
+    @staticmethod
+    def read(path: Path, name: str) -> "Start":
+        try:
+            with safe_open(path, "np") as file:
+                tensors = {each: file.get_tensor(each) for each in list(file.keys())}
+                facts = json.loads((file.metadata() or {}).get("bp", "{}"))
+        except (SafetensorError, OSError, TypeError, ValueError) as error:
+            raise InputError(f"model.init_weights: {name} is not a safetensors file of floats: {error}") from None
+        if "format" in facts:
+            format_of(facts, name)
+        return Start(weights.by_member(tensors), facts)
+
+    @property
+    def inherited(self) -> Inherited:
+        """For a start that was made of a run."""
+        return Inherited.of(Encoder.from_json(self.facts["encoder"]), self.facts["reading"])
+
+    def check_inputs(self, own: Json) -> None:
+        """`own` is the record of the inputs that these weights are about to get."""
+        if (theirs := self.facts.get("inputs", own)) == own:
+            return
+        before, now = (
+            ", ".join(each["columns"][:12]) + ", ..." * (len(each["columns"]) > 12) for each in (theirs, own)
+        )
+        difference = (
+            f"the columns {before}, and this data has {now}"
+            if theirs["columns"] != own["columns"]
+            else "these columns, but scaled and binned for other training rows or other data.* settings"
+        )
+        raise InputError(
+            f"model.init_weights was trained on {difference}.\nTo go on from that run with its own encoder, "
+            f"use model.init_from={self.facts.get('run_id', 'RUN')} instead"
+        )

@@ -1,0 +1,61 @@
+"""What all of bp's pictures share: their style, their panels, and how they become PNG bytes."""
+
+import io
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+P = ParamSpec("P")
+# Labels and column names are users' text, in which `$` is only a character.
+_STYLE = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+}
+_PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
+
+
+def picture(draw: Callable[P, Figure]) -> Callable[P, bytes]:
+    @wraps(draw)
+    def png(*arguments: P.args, **options: P.kwargs) -> bytes:
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
+            FigureCanvasAgg(draw(*arguments, **options)).print_png(
+                file := io.BytesIO(), pil_kwargs={"compress_level": 2}
+            )
+        return file.getvalue()
+
+    return png
+
+
+def panels(
+    count: int, width: float, height: float, left: float = 0.7, below: float = 0.55, right: float = 0.15
+) -> tuple[Figure, list[Axes]]:
+    """Sizes are in inches. Margins are fixed, since Matplotlib's own layouts draw everything twice."""
+    columns = min(count, 3)
+    rows = -(-count // columns)
+    size = columns * (left + width) + right, rows * (below + height) + 0.3
+    figure = Figure(size, dpi=110)
+    corners = [
+        (place % columns * (left + width) + left, (rows - 1 - place // columns) * (below + height) + below)
+        for place in range(count)
+    ]
+    return figure, [figure.add_axes((x / size[0], y / size[1], width / size[0], height / size[1])) for x, y in corners]
+
+
+def logarithmic(axes: Axes, which: str) -> None:
+    """Only where it spans more than a decade. Matplotlib's own labels would need `$`."""
+    low, high = getattr(axes.dataLim, f"interval{which}")
+    if low > 0 and high > 9 * low:
+        getattr(axes, f"set_{which}scale")("log")
+        axis = getattr(axes, f"{which}axis")
+        axis.set_major_formatter(_PLAIN)
+        axis.set_minor_formatter(NullFormatter())
