@@ -9,9 +9,11 @@ from bp_pipelines import api
 from bp_pipelines.cluster.placement import open_executor
 from bp_pipelines.cluster.work import Report, perform
 from bp_pipelines.config.request import Request
+from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.jobs.conclusion import outcome
 from bp_pipelines.jobs.driver import work
 from bp_pipelines.records.job import Job
+from bp_pipelines.records.stored import StoredEnsemble
 from bp_pipelines.tracking.receipts import Receipts
 
 EVERY_EPOCH = "cluster.checkpoint_seconds=1e-9"
@@ -77,7 +79,7 @@ class Unseen:
 
 def create(outputs, *overrides, kind="sweep", **request):
     """Returns the folder of a job that has not begun."""
-    with closing(Job.create(*api.new_spec(Request([*overrides, EVERY_EPOCH], **request), kind), outputs)) as job:
+    with closing(Job.create(*api.new_spec(Request([EVERY_EPOCH, *overrides], **request), kind), outputs)) as job:
         return job.folder
 
 
@@ -94,6 +96,15 @@ def carry_on(folder, executor=None):
 
 def simulate(outputs, *overrides, **request):
     return carry_on(create(outputs, *overrides, **request))
+
+
+def trained(outputs, *overrides, kind="run", **request):
+    """A finished job's result, and its model."""
+    folder = create(outputs, *overrides, kind=kind, **request)
+    result = carry_on(folder)
+    place = folder.ensemble_files if kind == "sweep" else folder.trial_files(0)
+    stored = StoredEnsemble(lambda name: (place / name).read_bytes())
+    return result, Predictor.load(stored.document, stored.read)
 
 
 def everything(folder):

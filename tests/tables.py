@@ -61,3 +61,10 @@ def predict_file(model, path, **settings):
     said = []
     predicted = pd.concat(predicting.predictions(model, path, [], Data(**settings), said.append))
     return predicted.prediction.tolist(), "\n".join(said)
+
+
+def rare_class(rows, seed=0):
+    """About one row in twelve is bad, and only `a` says anything about that."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(rows, 8)).round(2), columns=list("abcdefgh"))
+    return frame.assign(y=np.where(1.1 * frame.a + rng.logistic(size=rows) > 2.9, "bad", "good"))
