@@ -45,6 +45,12 @@ def _flat(overrides: Sequence[Overrides]) -> list[str]:
     return [text for each in overrides for text in ([each] if isinstance(each, str) else each)]
 
 
+def _name_of(run: "str | Result") -> str:
+    if not isinstance(name := getattr(run, "run_id", run), str):
+        raise InputError("a run is given by its id, by a model's URI, or as a result that MLflow has")
+    return name
+
+
 def _text(path: File | None) -> str | None:
     return None if path is None else fspath(path)
 
@@ -177,12 +183,12 @@ def open_model(run: str, overrides: Sequence[str], also: Sequence[str] = ()) -> 
     return model.with_threshold(threshold) if config.model.model_fields_set else model, catalog, config
 
 
-def load_model(run: str = "last", *overrides: Overrides) -> "Predictor":
+def load_model(run: str | Result = "last", *overrides: Overrides) -> "Predictor":
     """A run's or a trial's model, a sweep's ensemble or else its winner, or the model at a `model_uri`.
 
     `overrides` are `tracking.*` and `model.threshold`.
     """
-    return open_model(run, _flat(overrides))[0]
+    return open_model(_name_of(run), _flat(overrides))[0]
 
 
 def _assessor(run: str, overrides: Sequence[Overrides]) -> tuple["Assessor", Config]:
@@ -193,15 +199,15 @@ def _assessor(run: str, overrides: Sequence[Overrides]) -> tuple["Assessor", Con
     return Assessor(model, catalog.stored_run(catalog.trained(run_id)), run_id), config
 
 
-def evaluate(run: str, data: Table, *overrides: Overrides, interval: float | None = None) -> "Evaluation":
+def evaluate(run: str | Result, data: Table, *overrides: Overrides, interval: float | None = None) -> "Evaluation":
     """`bp evaluate`."""
-    origin, (assessor, config) = _origin_of(data), _assessor(run, overrides)
+    origin, (assessor, config) = _origin_of(data), _assessor(_name_of(run), overrides)
     return assessor.evaluate(origin, config.data, interval)
 
 
-def explain(run: str = "last", data: "Table | None" = None, *overrides: Overrides) -> "Explanation":
+def explain(run: str | Result = "last", data: "Table | None" = None, *overrides: Overrides) -> "Explanation":
     """`bp explain`. Without data, it takes the rows that the run held out."""
-    origin, (assessor, config) = None if data is None else _origin_of(data), _assessor(run, overrides)
+    origin, (assessor, config) = None if data is None else _origin_of(data), _assessor(_name_of(run), overrides)
     return assessor.explain(origin, config.data)
 
 
@@ -228,12 +234,13 @@ def _resume_finished(run: str, config: Config, quiet: bool) -> Result:
     return result
 
 
-def resume(run: str = "last", *overrides: Overrides, quiet: bool = False) -> Result:
+def resume(run: str | Result = "last", *overrides: Overrides, quiet: bool = False) -> Result:
     """`bp resume`. `overrides` are `cluster.*`, `tracking.*`, `sweep.trials` and `sweep.minutes`.
 
     Without them, the job goes on as it was started. A higher `sweep.trials` also extends a finished search.
     """
     texts, allowed = _flat(overrides), ["cluster", "tracking", "sweep.trials", "sweep.minutes"]
+    run = _name_of(run)
     given, folders = settings_only(texts, allowed), recovery.matching(run)
     if not folders:
         return _resume_finished(run, given, quiet)
@@ -262,14 +269,16 @@ def resume(run: str = "last", *overrides: Overrides, quiet: bool = False) -> Res
     return _drive(job, config, quiet)
 
 
-def reproduce(run: str = "last", *overrides: Overrides, data: "Table | None" = None, quiet: bool = False) -> Result:
+def reproduce(
+    run: str | Result = "last", *overrides: Overrides, data: "Table | None" = None, quiet: bool = False
+) -> Result:
     """`bp reproduce`. `data`, `data.valid_path` and `data.test_path` point at moved files. See `identical`."""
     texts = _flat(overrides) + ([f"data.path={literal(path)}"] if (path := _file_of(data)) else [])
     config = settings_only(texts, ["cluster", "tracking", "data.path", "data.valid_path", "data.test_path"])
     catalog = open_catalog(config, quiet)
     from bp_pipelines.jobs.reproduction import rebuild
 
-    reproduction = rebuild(catalog, run, config.data)
+    reproduction = rebuild(catalog, _name_of(run), config.data)
     original = reproduction.spec.original
     assert original
     if original.version != build():

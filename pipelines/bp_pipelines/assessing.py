@@ -54,6 +54,10 @@ class Assessor:
         theirs = {name: each.scores() for name, each in self._baselines_on(rows, notes).items()}
         if not remarks.has_baselines_loss(run, scores):
             theirs = {model: {k: v for k, v in each.items() if k != "loss"} for model, each in theirs.items()}
+        if model.target.labels and "auc" not in scores:
+            notes.append("note: all these rows are of one class, so some scores and pictures are left out")
+        if "loss" not in scores:
+            notes.append("note: the loss is left out, since a target has no logarithm")
         notes += remarks.baseline_that_wins(scores, theirs, run)
         notes += remarks.about_the_threshold(scores, model.decision.threshold, run)
         return Evaluation(self._run_id, origin.name, len(rows.y), scores, theirs, notes, outcomes)

@@ -16,6 +16,7 @@ from bp import weights
 from bp.arrays import HostArray
 from bp_pipelines.cluster.demand import cores
 from bp_pipelines.config.composition import with_values
+from bp_pipelines.config.overrides import parse
 from bp_pipelines.config.request import Request, build_space
 from bp_pipelines.config.schema import RunConfig, check_combinations, validate
 from bp_pipelines.data.prepared import Prepared
@@ -32,7 +33,11 @@ _KEYS = {
     **{name: f"optimizer.{name}" for name in ("lr", "weight_decay", "l1")},
     **{name: f"train.{name}" for name in ("epochs", "batch_size", "class_weight")},
     **{name: f"data.{name}" for name in ("bins", "folds", "categorical", "scale_target")},
+    "positive": "data.positive",
+    "random_state": "seed",
 }
+_FROM_Y = ("data.target", "data.task", "data.rename_labels")
+_BY_LABEL = {"data.positive": "positive", "train.class_weight": "class_weight"}
 
 
 @lru_cache(64)
@@ -47,12 +52,22 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _named(columns: Any, frame: pd.DataFrame) -> list[str]:
+    """As in scikit-learn, columns are given by name, by position from 0, or by a mask."""
+    listed: list[Any] = [columns] if isinstance(columns, str | int) else _plain(list(columns))
+    try:
+        return listed if all(isinstance(each, str) for each in listed) else list(frame.columns[listed])
+    except IndexError:
+        raise InputError(f"categorical={listed} does not fit the {frame.shape[1]} columns") from None
+
+
 def _has_names(x: Any) -> bool:
     return isinstance(x, pd.DataFrame) and all(isinstance(name, str) for name in x.columns)
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     overrides: Sequence[str]
+    categorical: Any
     random_state: Any
     n_jobs: int | None
     verbose: bool
@@ -66,6 +81,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """Columns without names are called x0, x1 and so on, or by the names that they had in training."""
         if not is_training and _has_names(x) and hasattr(self, "feature_names_in_"):
             return x
+        if is_training:
+            self._columns = list(x.columns) if isinstance(x, pd.DataFrame) else []
+        elif isinstance(x, pd.DataFrame) and self._columns and set(self._columns) <= set(x.columns):
+            x = x[self._columns]
         if not isinstance(x, pd.DataFrame):
             x = check_array(x, dtype=None, ensure_all_finite="allow-nan", estimator=self)
         validate_data(self, x, reset=is_training, skip_check_array=True)
@@ -78,6 +97,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             is_number = isinstance(seed, int | np.integer)
             given["seed"] = int(seed if is_number else check_random_state(seed).randint(1 << 31))
         overrides = (self.overrides,) if isinstance(self.overrides, str) else tuple(self.overrides)
+        for key in (parse(text).key_or_group for text in overrides):
+            if key in _FROM_Y or key in _BY_LABEL:
+                raise InputError(f"overrides cannot set {key}: it comes from {_BY_LABEL.get(key, 'y')}")
+            if given.get(key) is not None:
+                raise InputError(f"{key} is set twice, by a parameter and in overrides")
         set_values = {key: value for key, value in (given | values).items() if value is not None}
         config = validate(RunConfig, with_values(_composed(overrides).model_dump(), set_values))
         check_combinations(config)
@@ -95,10 +119,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if sample_weight is not None:
             if np.shape(sample_weight := np.asarray(sample_weight, np.float64)) != (len(frame),):
                 raise InputError(f"sample_weight must have one number for each of the {len(frame)} rows")
+            if not (sample_weight >= 0).all():
+                raise InputError("sample_weight must not be negative or NaN")
             if not sample_weight.any():
                 raise InputError("sample_weight is zero in every row")
             values["data.weight"] = f"{prefix}y weight"
             added[values["data.weight"]] = sample_weight
+        if self.categorical is not None:
+            values["data.categorical"] = _named(self.categorical, frame)
         config = self._config(values)
         if not _has_names(x):  # an array's sorted column is not a row counter
             numbers = [name for name in frame.select_dtypes("number") if name not in config.data.categorical]
@@ -149,7 +177,7 @@ class BPClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         batch_size: int | None = None,
         bins: int | None = None,
         folds: int | None = None,
-        categorical: Sequence[str] | None = None,
+        categorical: Sequence[str] | Sequence[int] | None = None,
         class_weight: str | dict[Any, float] | None = None,
         threshold: float | str | None = None,
         positive: Any = None,
@@ -165,7 +193,6 @@ class BPClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.overrides, self.random_state, self.n_jobs, self.verbose = overrides, random_state, n_jobs, verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """The table is given each class's number, so that no label can be misread."""
         y = column_or_1d(_given(y), warn=True)
         if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
             raise InputError("y contains NaN, None or infinity: leave those rows out")
@@ -175,28 +202,33 @@ class BPClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             raise InputError(f"y has only one class, {_plain(self.classes_[0])!r}")
         values: Json = {"data.task": "classification"}
         if self.positive is not None:
-            values["data.positive"] = self._number_of(self.positive, "positive")
+            values["data.positive"] = self._name_of(self.positive, "positive")
         if isinstance(given := self.class_weight, dict):
-            values["train.class_weight"] = {self._number_of(k, "class_weight"): float(v) for k, v in given.items()}
-        return self._fit(X, numbers[:, None], sample_weight, values)
+            values["train.class_weight"] = {self._name_of(k, "class_weight"): float(v) for k, v in given.items()}
+        return self._fit(X, np.array(self._class_names(), object)[numbers, None], sample_weight, values)
 
-    def _number_of(self, label: Any, parameter: str) -> str:
+    def _class_names(self) -> list[str]:
+        """What the table calls them. Their numbers keep them apart and in order, and none can be taken for a gap."""
+        digits = len(str(len(self.classes_)))
+        return [f"#{number:0{digits}} {str(label)[:30]!r}" for number, label in enumerate(self.classes_)]
+
+    def _name_of(self, label: Any, parameter: str) -> str:
         if label not in (labels := self.classes_.tolist()):
             raise InputError(f"{parameter} names {label!r}, which is not among the classes {labels[:12]}")
-        return str(labels.index(label))
+        return str(self._class_names()[labels.index(label)])
 
     @property
     def threshold_(self) -> float | None:
         return self.model_.decision.threshold
 
     def predict(self, X: Any) -> HostArray:
-        numbers = self._predicted(X)["prediction"].to_numpy(np.int64)
-        return np.asarray(self.classes_[numbers])
+        names = self._predicted(X)["prediction"]
+        return np.asarray(self.classes_[pd.Index(self._class_names()).get_indexer(names)])
 
     def predict_proba(self, X: Any) -> HostArray:
         """A column for each of `classes_`."""
         predicted = self._predicted(X)
-        names = [f"probability_{number}" for number in range(len(self.classes_))]
+        names = [f"probability_{name}" for name in self._class_names()]
         return np.array(predicted.reindex(columns=names, fill_value=0.0))  # all of a class's rows may have weighed 0
 
 
@@ -216,7 +248,7 @@ class BPRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         batch_size: int | None = None,
         bins: int | None = None,
         folds: int | None = None,
-        categorical: Sequence[str] | None = None,
+        categorical: Sequence[str] | Sequence[int] | None = None,
         loss: str | None = None,
         scale_target: bool | str | None = None,
         overrides: Sequence[str] = (),

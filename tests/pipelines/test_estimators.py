@@ -79,3 +79,13 @@ print(BPRegressor(epochs=1).fit([[n % 7] for n in range(50)], range(50)).predict
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "(1,)\n"
     assert not list(tmp_path.iterdir())
+
+
+def test_columns_and_classes_are_named_as_in_scikit_learn():
+    x = pd.DataFrame(np.random.default_rng(0).integers(4, size=(90, 2)), columns=[1, 0])
+    model = BPClassifier(epochs=2, categorical=[0], positive=2, overrides=["data.missing=[1]"]).fit(x, 1 + (x[0] > 1))
+    assert [column.meaning.kind for column in model.model_.inputs.columns] == ["category", "number"]
+    assert (model.predict_proba(x[[0, 1]]) == model.predict_proba(x)).all() and model.predict_proba(x).all()
+    for overrides in (["data.positive=1"], ["train.epochs=3"]):
+        with pytest.raises(ValueError, match=overrides[0].partition("=")[0]):
+            BPClassifier(epochs=2, overrides=overrides).fit(x, x[0] > 1)

@@ -15,7 +15,7 @@ _FIXED = (
     *(f"model.{name}" for name in ("hidden", "depth", "width", "activation", "output", "loss")),
 )
 _UNLESS_SET = (
-    *(f"data.{name}" for name in ("target", "positive", "seed", "folds")),
+    *(f"data.{name}" for name in ("target", "weight", "positive", "seed", "folds")),
     *("model.dropout", "model.threshold", "train.dtype"),
     *(f"optimizer.{name}" for name in ("lr", "l1", "weight_decay", "beta2")),
 )
@@ -28,7 +28,7 @@ def _inheriting(tree: Json, given: Collection[str], theirs: Json) -> Json:
     for key in (key for key in _FIXED if key in is_set and own[key] != theirs[key]):
         raise InputError(f"model.init_from keeps its run's {_kept(key, theirs)}, so leave {key} out")
     is_set |= {"data.folds"} if is_set & _WITHOUT_FOLDS else set()
-    is_set |= {"data.target"} if own["data.name"] != "file" else set()
+    is_set |= {"data.target", "data.weight"} if own["data.name"] != "file" else set()
     return with_values(tree, {key: escaped(theirs[key]) for key in (*_FIXED, *_UNLESS_SET) if key not in is_set})
 
 

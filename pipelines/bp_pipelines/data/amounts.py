@@ -29,12 +29,11 @@ def log_shift(source: Source) -> float:
     return float(any((values == 0).any() for _, _, values in _columns(source)))
 
 
-def check_logarithms(source: Source, shift: float) -> None:
+def check_logarithms(source: Source, shift: float, is_inherited: bool) -> None:
+    who = "the run in model.init_from" if is_inherited else "data.scale_target=log"
     for part, name, values in _columns(source):
         if len(places := np.flatnonzero((values < 0) | (values + shift == 0))):
-            raise InputError(
-                f"{_named(part, name, values, places)} has no logarithm, which data.scale_target=log needs"
-            )
+            raise InputError(f"{_named(part, name, values, places)} has no logarithm, which {who} needs")
 
 
 def _furthest_first(values: HostArray) -> tuple[HostArray, HostArray]:

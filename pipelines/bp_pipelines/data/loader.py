@@ -203,7 +203,7 @@ class Loader:
     def _new_encoder(self, config: Data, source: Source, rows: HostArray) -> Encoder:
         if config.scale_target == "log":
             shift = self._inherited.encoder.target.log_shift if self._inherited else amounts.log_shift(source)
-            amounts.check_logarithms(source, shift or 0)
+            amounts.check_logarithms(source, shift or 0, bool(self._inherited))
         elif self._defaults.outlier_gap and config.missing != ():
             amounts.refuse_outliers(source, self._defaults.outlier_gap)
         return self._inherited.encoder if self._inherited else _fit(config, source, rows, self._defaults)

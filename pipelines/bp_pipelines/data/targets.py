@@ -152,6 +152,7 @@ def positive_class(labels: list[str], y: HostArray, given: str | None) -> str | 
     if given is None:
         return labels[int(2 * np.count_nonzero(y) <= len(y))]
     alike = [given] if given in labels else [label for label in labels if loosely(label) == loosely(given)]
+    alike = alike or [label for label in labels if pd.to_numeric(label, "coerce") == pd.to_numeric(given, "coerce")]
     if len(alike) != 1:
         raise InputError(f"data.positive={given} is not a class: choose {labels[0]} or {labels[1]}")
     return alike[0]

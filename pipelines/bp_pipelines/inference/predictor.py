@@ -46,9 +46,16 @@ def _checked_weights(network: Network, tensors: list[dict[str, HostArray]], numb
 
 @dataclass(frozen=True)
 class Predictor:
-    members: Sequence[Member] = field(repr=False)
+    members: Sequence[Member]
     decision: Decision = field(default_factory=Decision)
-    residuals: Residuals = field(default_factory=Residuals, repr=False)
+    residuals: Residuals = field(default_factory=Residuals)
+
+    def __repr__(self) -> str:
+        positive, threshold = self.decision.positive, self.decision.threshold
+        cut = "" if positive is None or threshold is None else f", {self.target.labels[positive]} from {threshold:.4g}"
+        return (
+            f"<Predictor of {self.target.name}{cut}; columns: {len(self.inputs.names)}, networks: {len(self.members)}>"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.members, self.decision, self.residuals)  # without what it has cached

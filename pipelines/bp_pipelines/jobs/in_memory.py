@@ -11,6 +11,7 @@ from bp.training import Scores, divergence_message
 from bp_pipelines.cluster.work import Report, Task, perform
 from bp_pipelines.config.defaults import DEFAULTS
 from bp_pipelines.config.schema import RunConfig
+from bp_pipelines.data import scoring
 from bp_pipelines.data.loader import Loader
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.tables.frames import Held
@@ -56,4 +57,5 @@ def train(config: RunConfig, table: Held, threads: int, announce: Callable[[Prep
         raise DivergedError(divergence_message(trial.plan, progress.epoch))
     outcomes = judging.validated(folds, trial, data)
     model = judging.model(folds, trial, data, outcomes)
-    return Trained(model, trial.config, judging.scores(folds, outcomes), [each.curve for each in folds])
+    test = scoring.of_model(model, data.whole("test")).scores("test_") if data.count("test") else {}
+    return Trained(model, trial.config, judging.scores(folds, outcomes) | test, [each.curve for each in folds])

@@ -19,7 +19,7 @@ def baseline_that_wins(own: Scores, baselines: dict[str, Scores], run: RunResult
     is_classes, is_plain = f"{prefix}accuracy" in own, run.params.get("data.scale_target") != "log"
     has_one_target = not isinstance(run.params.get("data.target"), list)
     score = "accuracy" if is_classes else "mae" if run.params.get("model.loss") == "huber" else "rmse"
-    if has_baselines_loss(run, own) and (is_classes or not is_plain or not has_one_target):
+    if has_baselines_loss(run, own) and f"{prefix}loss" in own and (is_classes or not is_plain or not has_one_target):
         score = "loss"
     name, sign = prefix + score, -1 if score == "accuracy" else 1
     theirs = {model: scores[name] for model, scores in baselines.items() if name in scores}

@@ -63,8 +63,13 @@ class Evaluation(Readable):
         return model_pictures.of_outcomes(self.outcomes, self.data[:40])
 
     def blocks(self) -> Iterator[Block]:
-        about = "" if self.positive is None else f"; precision, recall and F1 are of {self.positive}"
-        yield from (f"{self.rows:,} rows of {self.data}{about}", "")
+        weighted = ", by their weights" * (self.outcomes.weights is not None)
+        about = (
+            ""
+            if self.positive is None or "recall" not in self.metrics
+            else f"; precision, recall and F1 are of {self.positive}"
+        )
+        yield from (f"{self.rows:,} rows of {self.data}{weighted}{about}", "")
         models = {"model": self.metrics} | {f"{name} model": each for name, each in self.baselines.items()}
         yield Grid(["", *models], [[name, *(each.get(name) for each in models.values())] for name in self.metrics])
         if thresholds := self.thresholds():

@@ -147,7 +147,7 @@ def _warnings(data: Prepared, sample: Part, inputs: TableInputs) -> Iterator[str
     yield from dominating_rows(data.source) if data.config.scale_target != "log" else ()
     if leaks := _leaks(sample, inputs.names):
         yield (
-            f"the target can be read almost exactly off {_listed(leaks)}. "
+            f"{'a' if len(data.source.targets) > 1 else 'the'} target can be read almost exactly off {_listed(leaks)}. "
             f"If that will not be known when you predict, add 'data.ignore=[{','.join(leaks[:_LISTED])}]'"
         )
     if count := _duplicates(data, inputs.names):

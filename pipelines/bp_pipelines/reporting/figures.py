@@ -42,7 +42,7 @@ def panels(
     """Sizes are in inches. Margins are fixed, since Matplotlib's own layouts draw everything twice."""
     columns = min(count, 3)
     rows = -(-count // columns)
-    size = columns * (left + width) + right, rows * (below + height) + 0.3
+    size = columns * (left + width) + right, rows * (below + height) + 0.55
     figure = Figure(size, dpi=110)
     corners = [
         (place % columns * (left + width) + left, (rows - 1 - place // columns) * (below + height) + below)

@@ -14,22 +14,31 @@ _MOST_POINTS, _CALIBRATION_BINS = 5000, 10
 
 
 @picture
-def confusion(actual: HostArray, predicted: HostArray, labels: list[str], title: str) -> Figure:
-    """Of the commonest classes, if there are very many."""
+def confusion(outcomes: Outcomes, rows: str) -> Figure:
+    """Of the commonest classes, if there are very many. Weights are scaled to average 1."""
+    actual, predicted, labels = outcomes.actual, outcomes.predicted, outcomes.target.labels
+    weights = np.ones(len(actual)) if outcomes.weights is None else outcomes.weights / outcomes.weights.mean()
     shown = np.sort(np.argsort(-np.bincount(actual, minlength=len(labels)), kind="stable")[:_MOST_CLASSES])
-    counts = np.array([np.bincount(predicted[actual == label], minlength=len(labels))[shown] for label in shown])
+    counts = np.array(
+        [np.bincount(predicted[actual == label], weights[actual == label], len(labels))[shown] for label in shown]
+    )
     names, side = [labels[label][:18] for label in shown], max(2.5, 0.36 * len(shown))
     margin = 0.55 + 0.075 * max(map(len, names))
     figure, (axes,) = panels(1, side, side, margin, margin)
-    shares = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
+    shares = counts / np.maximum(1e-300, counts.sum(axis=1, keepdims=True))
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     for row, column in np.argwhere(counts):
         axes.text(
-            column, row, counts[row, column], ha="center", va="center", color="w" if shares[row, column] > 0.5 else "k"
+            column,
+            row,
+            f"{counts[row, column]:.0f}",
+            ha="center",
+            va="center",
+            color="w" if shares[row, column] > 0.5 else "k",
         )
     axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 3))
     axes.set_yticks(range(len(names)), names)
-    axes.set(xlabel="predicted", ylabel="actual", title=title)
+    axes.set(xlabel="predicted", ylabel="actual", title=f"Confusion matrix\n{rows}")
     return figure
 
 
@@ -149,7 +158,7 @@ def of_outcomes(outcomes: Outcomes, rows: str) -> dict[str, bytes]:
     """By their files' names. `rows` says which they are."""
     if not outcomes.target.labels:
         return {f"{draw.__name__}.png": draw(outcomes, rows) for draw in (predicted_against_actual, residuals)}
-    matrix = confusion(outcomes.actual, outcomes.predicted, outcomes.target.labels, rows)
+    rows += ", weighted" * (outcomes.weights is not None)
     curves = {"roc": roc, "precision_recall": precision_and_recall, "calibration": calibration}
     drawn = {f"{name}.png": draw(outcomes, rows) for name, draw in curves.items() if _classes_shown(outcomes)}
-    return {"confusion_matrix.png": matrix} | drawn
+    return {"confusion_matrix.png": confusion(outcomes, rows)} | drawn

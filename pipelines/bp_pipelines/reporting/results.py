@@ -90,9 +90,10 @@ def of_sweep(sweep: SweepResult, top: int | None = _TOP) -> Iterator[Block]:
     if sweep.ran_out_of_time:
         yield "sweep.minutes ran out, and the trials that had not ended were cancelled."
     if sweep.best:
+        is_mixed = any(share.trial != sweep.best.trial for share in sweep.ensemble)
         yield f"\nThe winner is trial {sweep.best.trial}:"
-        yield _scores(sweep.best, sweep.metrics if sweep.ensemble else None, sweep.rankings[0].metric)
-        if sweep.ensemble:
+        yield _scores(sweep.best, sweep.metrics if is_mixed else None, sweep.rankings[0].metric)
+        if is_mixed:
             yield f"\nThe sweep's model is an ensemble. Its trials are {shares_text(sweep.ensemble)}."
         yield from ("", *said) if (said := remarks(sweep)) else ()
         yield f"\nTo train the winner alone: {sweep.command}"

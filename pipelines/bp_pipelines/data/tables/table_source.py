@@ -132,7 +132,7 @@ def _with_inputs(part: Part, found: dict[str, guessing.Understood]) -> Part:
 
 def _read_as(meanings: dict[str, Meaning]) -> Callable[[Cells], guessing.Understood]:
     def understand(cells: Cells) -> guessing.Understood:
-        meaning = meanings.get(cells.name) or guessing.dropped(cells, "as when the run was first made")
+        meaning = meanings.get(cells.name) or guessing.dropped(cells, "the earlier run did not use it")
         return meaning, None if meaning.kind == "dropped" else columns.read(cells, meaning)
 
     return understand
