@@ -25,3 +25,5 @@ train:
 tracking:
   uri: null  # MLFLOW_TRACKING_URI, else sqlite:///mlflow.db
   experiment: bp
+  run_name: null  # by default, the data and the target
+  tags: {}

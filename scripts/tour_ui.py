@@ -1,6 +1,7 @@
-"""Uses MLflow's UI on a sweep as a person would, in headless Chromium, and takes the README's screenshot.
+"""Uses MLflow's UI in headless Chromium, as a colleague who never saw the terminal would, and checks what it shows.
 
-Needs `pip install playwright`, and `chromium` on the PATH. Other screenshots go to the folder given, if one is.
+It also takes the README's screenshot. The other screenshots go to the folder given, if one is.
+It needs `pip install playwright`, and `chromium` on the PATH.
 """
 
 import os
@@ -12,79 +13,156 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
+import pandas as pd
 from playwright.sync_api import Page, expect, sync_playwright
 
 import bp_pipelines  # noqa: F401  (for its switches, which keep MLflow from calling out)
 from tests.project import Project, family, free_port, wait_for
+from tests.tables import customers
 
-SWEEP = ["sweep", "optimizer.lr=0.001,0.003,0.01", "model.hidden=[64],[128,64]", "model.activation=relu,tanh"]
 SCREENSHOT = Path(__file__).parents[1] / "docs" / "sweep.png"
 OFFLINE = [
     *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+MARKUP = "<b>[x](y)</b> *a* `b` www.example.invalid"
+SWEEP = [
+    *("sweep", "--data", "shop/train.csv", "--target", "churn", "train.epochs=30", "tracking.tags.team=retention"),
+    *(
+        "model.depth=1,2",
+        "model.width=16,64",
+        "optimizer.lr=0.003,0.03,1e30",
+        "sweep.halving=true",
+        "sweep.rungs=[0.4]",
+    ),
+]
+OTHER_SWEEP = ["sweep", "--data", "bank/train.csv", "--target", "churn", "train.epochs=5", "data.seed=1,2"]
+RUN = ["train", "--data", f"{'a-long-folder-name-' * 6}/train.csv", "--target", "income", "train.epochs=5"]
 
 
-def tour(page: Page, address: str, sweep: dict, shots: Path) -> None:
-    def show(name: str, into: Path | None = None) -> None:
-        page.wait_for_timeout(2500)  # for plots to settle
-        page.screenshot(path=into or shots / f"{name}.png")
+class Tour:
+    def __init__(self, page: Page, link: str, shots: Path) -> None:
+        """`link` is the one that bp printed for the sweep."""
+        self.page, self.link, self.runs, self.shots = page, link, link.partition("?")[0], shots
+        expect.set_options(timeout=30_000)
+        page.set_default_timeout(20_000)
 
-    expect.set_options(timeout=30_000)
-    page.set_default_timeout(20_000)
-    best = sweep["best"]
+    def shoot(self, name: str, into: Path | None = None) -> None:
+        self.page.wait_for_timeout(2000)  # for plots to settle
+        self.page.screenshot(path=into or self.shots / f"{name}.png")
 
-    # Find the sweep, and sort its children.
-    page.goto(address)
-    expect(page.get_by_text("digits: grid of 12")).to_be_visible()
-    page.get_by_role("button", name=re.compile("^Close")).last.click()  # the assistant's panel
-    page.get_by_role("gridcell", name="digits: grid of 12").get_by_role("button").click()
-    page.get_by_role("button", name="Sort: Created").click()
-    page.get_by_text("best_valid_loss", exact=True).click()
-    page.get_by_role("button", name=re.compile("^Sort:")).click()
-    page.get_by_role("button", name=re.compile("ascending", re.I)).click()
-    page.keyboard.press("Escape")
-    expect(page.locator('[row-index="0"]').get_by_role("link").first).to_contain_text(f"#{best['trial']} winner")
-    show("sorted")
+    def see(self, *texts: str | re.Pattern[str]) -> None:
+        for text in texts:
+            expect(self.page.get_by_text(text).filter(visible=True).first).to_be_visible()
 
-    # Compare the best three.
-    for row in (0, 2, 3):  # row 1 is the parent, which has the winner's score
-        page.locator(f'[row-index="{row}"] .ag-selection-checkbox').click()
-    page.get_by_role("button", name="Compare", exact=True).click()
-    expect(page.get_by_text("Comparing 3 Runs")).to_be_visible()
-    show("compared")
+    def open_run(self, run_id: str) -> None:
+        self.page.goto("about:blank")
+        self.page.goto(f"{self.runs}/{run_id}?workflowType=machine_learning")
+        self.unfold(run_id)
 
-    # Overlay every trial's curves.
-    page.go_back()
-    page.get_by_role("radiogroup").locator("label").nth(1).click()
-    page.get_by_role("searchbox", name="Search metric charts").fill("loss")
-    expect(page.get_by_role("heading", name="valid_loss", exact=True)).to_be_visible()
-    show("curves", SCREENSHOT)
+    def unfold(self, page_id: str) -> None:
+        self.see(page_id, "Description")
+        self.page.get_by_text("Show more").first.click()
 
-    # Open the pictures, and the model.
-    runs = address.partition("?")[0]
-    pictures = {
-        sweep["run_id"]: ("curves", "params", "importances"),
-        best["run_id"]: ("convergence", "confusion_matrix"),
-    }
-    for run_id, names in pictures.items():
-        page.goto(f"{runs}/{run_id}/artifacts")
-        for name in names:
-            page.get_by_text(f"{name}.png", exact=True).first.click()
-            expect(page.locator("main img[src^='data:'], main img[src^='blob:']").first).to_be_visible()
-        show(names[-1])
-    page.goto(f"{runs}/{sweep['run_id']}")
-    expect(page.get_by_text(sweep["command"])).to_be_visible()
-    show("parent")
-    page.get_by_role("link", name="model", exact=True).first.click()
-    expect(page.get_by_text(best["model_uri"].removeprefix("models:/")).first).to_be_visible()
-    show("model")
+    def follow(self, name: str) -> None:
+        """In this tab, where MLflow would open another."""
+        target = self.page.get_by_role("link", name=name, exact=True).first.evaluate("link => link.href")
+        self.page.goto("about:blank")
+        self.page.goto(target)
+
+    def see_it_all_within_the_screen(self) -> None:
+        boxes = [each.bounding_box() for each in self.page.locator("main pre, main table, main p, main li").all()]
+        boxes.append(self.page.get_by_text("Experiment ID").bounding_box())
+        assert max(box["x"] + box["width"] for box in boxes if box) <= self.page.viewport_size["width"]
+
+    def find_the_best_trials(self, sweep: dict) -> None:
+        page, places = self.page, sweep["rankings"][0]["places"]
+        page.goto(self.link)
+        self.see(f"{len(sweep['trials'])} matching runs")
+        page.get_by_role("button", name=re.compile("^Close")).last.click()  # the assistant's panel
+        for row, place in enumerate(places):
+            expect(page.locator(f'[row-index="{row}"]').get_by_role("link").first).to_contain_text(
+                f"#{place['trial']} "
+            )
+        for key, value in sweep["best"]["varied"].items():
+            expect(page.locator(f'[row-index="0"] [col-id*="{key}"]')).to_have_text(str(value))
+        self.shoot("trials", SCREENSHOT)
+
+    def compare_them(self) -> None:
+        for row in range(3):
+            self.page.locator(f'[row-index="{row}"] .ag-selection-checkbox').click()
+        self.page.get_by_role("button", name="Compare", exact=True).click()
+        self.see("Comparing 3 Runs")
+        self.shoot("compared")
+        self.page.go_back()
+        self.page.get_by_role("radiogroup").locator("label").nth(1).click()
+        self.page.get_by_role("searchbox", name="Search metric charts").fill("loss")
+        expect(self.page.get_by_role("heading", name="valid_loss", exact=True)).to_be_visible()
+        self.shoot("curves")
+
+    def read_the_sweep_and_its_winner(self, sweep: dict) -> None:
+        self.open_run(sweep["run_id"])
+        self.see("test, linear model", "duplicate training rows", "customer id (identifier", MARKUP, "bp train --data")
+        self.see("retention", re.compile(r"shop/train.csv \([0-9a-f]{16}\)"))
+        self.see_it_all_within_the_screen()
+        self.shoot("sweep")
+        self.follow(f"trial {sweep['best']['trial']}")
+        self.unfold(sweep["best"]["run_id"])
+        self.see("It is the winner", f"bp reproduce {sweep['best']['run_id']}")
+        self.shoot("winner")
+
+    def learn_why_others_lost(self, sweep: dict, other_sweep: dict) -> None:
+        for status, why in [("pruned", "Pruned after fold 2"), ("diverged", "the learning rate 1e+30 is probably")]:
+            self.open_run(next(each["run_id"] for each in sweep["trials"] if each["status"] == status))
+            self.see(why, f"The winner is trial {sweep['best']['trial']}")
+            self.shoot(status)
+        self.open_run(other_sweep["run_id"])
+        self.see("There is no winner: the trials were scored on different rows")
+
+    def look_at_the_pictures(self, sweep: dict) -> None:
+        pictures = {
+            sweep["run_id"]: ("curves", "params", "importances"),
+            sweep["best"]["run_id"]: ("convergence", "confusion_matrix", "roc", "columns"),
+        }
+        for run_id, names in pictures.items():
+            self.page.goto(f"{self.runs}/{run_id}/artifacts")
+            for name in names:
+                self.page.get_by_text(f"{name}.png", exact=True).first.click()
+                expect(self.page.locator("main img[src^='data:'], main img[src^='blob:']").first).to_be_visible()
+                self.shoot(f"picture of {name}")
+
+    def open_the_model(self, sweep: dict) -> None:
+        self.open_run(sweep["run_id"])
+        self.follow("shop-train-churn-ensemble")
+        self.see(sweep["model_uri"].removeprefix("models:/"), "ensemble_test_auc", "It predicts churn")
+        expect(self.page.get_by_role("row", name=re.compile(r"joined\s+date"))).to_be_visible()
+        self.shoot("model")
+
+    def tell_runs_apart(self, run: dict) -> None:
+        self.open_run(run["run_id"])
+        self.see("It was trained with", "test, constant model", "income: regression")
+        self.see_it_all_within_the_screen()
+        self.shoot("run")
+        self.page.goto(f"{self.runs}?workflowType=machine_learning&searchFilter=&orderByKey=attributes.start_time")
+        self.see("shop/train.csv → churn: grid of 12", "bank/train.csv → churn: grid of 2")
+        self.shoot("all runs")
+
+
+def write_tables(folder: Path) -> None:
+    rows = customers(1200).rename(columns={"city": MARKUP})
+    for name in (SWEEP[2], OTHER_SWEEP[2], RUN[2]):
+        (folder / name).parent.mkdir()
+        pd.concat([rows, rows[: len(name)].replace({"customer id": {"C": "D"}}, regex=True)]).to_csv(
+            folder / name, index=False
+        )
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         project, port = Project(Path(folder)), free_port()
-        sweep, server = project.json(*SWEEP), project.start("ui", "--port", port)
+        write_tables(project.folder)
+        run, other_sweep, sweep = (project.json(*command) for command in (RUN, OTHER_SWEEP, SWEEP))
+        server = project.start("ui", "--port", port)
 
         def is_up() -> object:
             with suppress(OSError):
@@ -92,12 +170,22 @@ def main() -> None:
 
         try:
             wait_for(is_up)
-            address = next(line for line in server.stdout if line.startswith("http")).strip()
+            link = next(line for line in server.stdout if line.startswith("http")).strip()
             browser = playwright.chromium.launch(
                 executable_path=shutil.which("chromium"), args=OFFLINE, chromium_sandbox=os.geteuid() != 0
             )
-            page = browser.new_page(viewport={"width": 1500, "height": 900})
-            tour(page, address, sweep, Path(sys.argv[1] if sys.argv[1:] else folder))
+            page = browser.new_page(viewport={"width": 1280, "height": 900})
+            tour = Tour(page, link, Path(sys.argv[1] if sys.argv[1:] else folder))
+            try:
+                tour.find_the_best_trials(sweep)
+                tour.compare_them()
+                tour.read_the_sweep_and_its_winner(sweep)
+                tour.learn_why_others_lost(sweep, other_sweep)
+                tour.look_at_the_pictures(sweep)
+                tour.open_the_model(sweep)
+                tour.tell_runs_apart(run)
+            finally:
+                tour.shoot("last")
         finally:
             for process in (*family(server), server):
                 process.kill()

@@ -28,6 +28,6 @@ def postgres():
         run("initdb", "--no-sync", "--auth=trust", "--username=bp")
         run("pg_ctl", "start", "-l", f"{folder}/log", "-o", f"-p {port} -h 127.0.0.1 -k {folder} -F")
         try:
-            yield f"postgresql+psycopg2://bp@127.0.0.1:{port}/postgres"
+            yield f"postgresql://bp@127.0.0.1:{port}/postgres"
         finally:
             run("pg_ctl", "stop", "--mode=immediate")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -77,6 +78,10 @@ def family(process, name=""):
     return found
 
 
+def any_id(text):
+    return re.sub(r"[0-9a-f]{32}|experiments/\d+", "ID", text) if " " in text else text
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         return taken.getsockname()[1]
@@ -136,13 +141,14 @@ class Project:
         """All that MLflow holds of a run or a sweep, without what must differ between two executions."""
         runs = self.runs()
         (job,) = {run.data.tags["bp.job"] for run in runs if run.info.run_id == root_id}
-        unique = ("bp.job", "bp.hosts", "bp.model_uri", "mlflow.parentRunId")
+        unique = ("bp.job", "bp.hosts", "bp.model_uri", "bp.view", "mlflow.parentRunId")
         found = [
             {
                 "name": run.info.run_name,
                 "status": run.info.status,
                 "params": run.data.params,
-                "tags": {name: value for name, value in run.data.tags.items() if name not in unique},
+                "tags": {name: any_id(value) for name, value in run.data.tags.items() if name not in unique},
+                "data": [each.dataset.digest for each in run.inputs.dataset_inputs],
                 "curves": {name: self.curve(run.info.run_id, name) for name in run.data.metrics},
                 "artifacts": self.artifacts(run.info.run_id),
                 "models": len(run.outputs.model_outputs),

@@ -12,6 +12,7 @@ from bp_pipelines.config.request import Request
 from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.jobs.conclusion import outcome
 from bp_pipelines.jobs.driver import work
+from bp_pipelines.records.data_summary import DataSummary
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.stored import StoredEnsemble
 from bp_pipelines.tracking.receipts import Receipts
@@ -70,6 +71,9 @@ class Unseen:
 
     def watching(self, *_):
         return nullcontext()
+
+    def summarise(self, data, name):
+        return DataSummary(name, [], [], [], {})
 
     def winner_files(self, *_):
         return {}

@@ -99,7 +99,7 @@ class Assessor:
         with suppress(InputError):
             fitted = Baselines.load(self._encoder, self._run.read(baselines.FILE_NAME))
         try:
-            fitted = fitted or baselines.fit(self._own_data, self._model.decision)[0]
+            fitted = fitted or baselines.fit(self._own_data, self._model.decision)
         except InputError as error:
             notes.append(f"note: there are no baselines, since they need the training rows ({error})")
             return {}

@@ -21,9 +21,9 @@ _COMMANDS = {
     "explain": "show which columns a model leans on",
     "resume": "finish an interrupted run or sweep, or extend a search",
     "reproduce": "run it again from what MLflow holds, and compare hashes",
-    "runs": "list recent runs and sweeps, or one sweep's ranking",
+    "runs": "list recent runs and sweeps, show one, or compare several",
     "export": "write a run's weights as .safetensors",
-    "ui": "open MLflow's UI on this store",
+    "ui": "open MLflow's UI on a run or a sweep",
 }
 
 
@@ -65,11 +65,11 @@ def _parser(command: str) -> _Parser:
         add("--data", metavar="FILE", action=_Once, help="a table, an .npz file, or a folder of IDX files")
         add("--target", metavar="COLUMN", action="append", help="the column to predict; repeat it for several numbers")
         add("-m", "--multirun", action="store_true", help="the same as bp sweep")
-    elif command == "ui":
-        add("--port", type=int, default=5000)
     else:
-        optional: dict[str, Any] = {"nargs": "?"} if command == "runs" else {}
+        optional: dict[str, Any] = {"nargs": "?"} if command in ("runs", "ui") else {}
         add("run", metavar="RUN", help="a run id, the start of one, last, or a model's URI", **optional)
+    if command == "ui":
+        add("--port", type=int, default=5000)
     if command == "reproduce":
         add("--data", metavar="FILE", help="where the data is now, if it has moved")
     if command == "export":
@@ -102,10 +102,14 @@ def _arguments(argv: Sequence[str]) -> argparse.Namespace:
     for option in (each for each in unknown if each.startswith("-")):
         raise InputError(f"unknown option {option}: {suggest(option, parser._option_string_actions)}")
     if "=" in (getattr(arguments, "run", None) or ""):
-        if command != "runs":
+        if command not in ("runs", "ui"):
             parser.error("RUN must come before the overrides")
         arguments.overrides.insert(0, arguments.run)
         arguments.run = None
+    if command == "runs":
+        arguments.others = [each for each in arguments.overrides if "=" not in each]
+        arguments.overrides = [each for each in arguments.overrides if "=" in each]
+        arguments.run = arguments.run or (arguments.others.pop(0) if arguments.others else None)
     if command == "explain" and "=" in (arguments.file or "") and not Path(arguments.file).exists():
         arguments.overrides.insert(0, arguments.file)
         arguments.file = None

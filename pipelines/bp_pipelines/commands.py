@@ -6,7 +6,7 @@ import socket
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,14 +15,15 @@ import yaml
 from bp_pipelines import api
 from bp_pipelines.config.composition import settings_only
 from bp_pipelines.config.request import Request, build_space
-from bp_pipelines.config.schema import READING_KEYS
-from bp_pipelines.errors import InputError, redact
+from bp_pipelines.config.schema import READING_KEYS, Config
+from bp_pipelines.errors import InputError, redact, without_login
 from bp_pipelines.records.results import Interrupted, RunResult, Status, SweepResult
 from bp_pipelines.records.spec import Kind
+from bp_pipelines.reporting import comparison
 from bp_pipelines.reporting import results as reports
 from bp_pipelines.reporting.blocks import show
 from bp_pipelines.reporting.terminal import say
-from bp_pipelines.returned import returned
+from bp_pipelines.returned import returned, store_of
 from bp_pipelines.storage import write_atomically
 from bp_pipelines.tracking.location import sqlite_file
 
@@ -40,7 +41,7 @@ def _present(result: RunResult | SweepResult, arguments: Namespace) -> int:
     elif result.status != Status.INTERRUPTED:
         show(reports.of_result(result))
         if result.run_id:
-            show([reports.ui_hint(arguments.overrides)])
+            show([reports.ui_hint(result, store_of(result), arguments.overrides)])
         if result.identical is not None:
             show(["identical" if result.identical else "not identical: the hashes differ from the first time"])
     if result.error:
@@ -91,11 +92,15 @@ def sweep(arguments: Namespace) -> int:
 def runs(arguments: Namespace) -> int:
     config = settings_only(arguments.overrides, ["tracking"])
     catalog = api.open_catalog(config)
-    from bp_pipelines.tracking.catalog import summary
+    from bp_pipelines.tracking.catalog import comparable, summary
 
     if not arguments.run:
         listed = [summary(run) for run in catalog.recent(50)]
         _print_json(listed) if arguments.json else show([reports.of_listed_runs(listed)])
+        return 0
+    if arguments.others:
+        found = comparison.differences([comparable(catalog.find(name)) for name in (arguments.run, *arguments.others)])
+        _print_json(found) if arguments.json else show(comparison.blocks(found))
         return 0
     run = catalog.find(arguments.run)
     result = returned(catalog.result(run), config.tracking)
@@ -158,11 +163,21 @@ def export(arguments: Namespace) -> int:
     return 0
 
 
+def _first_page(config: Config, name: str | None) -> str:
+    """That of the run, or else of the last one if there is any."""
+    catalog = api.open_catalog(config)
+    from bp_pipelines.tracking.catalog import page_of
+
+    with suppress(*[] if name else [InputError]):
+        return page_of(catalog.find(name or "last"))
+    return ""
+
+
 def ui(arguments: Namespace) -> int:
     config = settings_only(arguments.overrides, ["tracking"])
     uri = config.tracking.uri
     if uri.startswith("http"):
-        show([f"The tracking server has its own UI: open {uri}"])
+        show([f"The tracking server has its own UI: open {without_login(uri)}/{_first_page(config, arguments.run)}"])
         return 0
     if (path := sqlite_file(uri)) and not path.exists():
         raise InputError(f"there is no store at {path}: train something here first, or set tracking.uri")
@@ -170,9 +185,8 @@ def ui(arguments: Namespace) -> int:
         socket.create_server(("127.0.0.1", arguments.port)).close()
     except (OSError, OverflowError):
         raise InputError(f"port {arguments.port} is not free: choose another with --port") from None
-    newest = api.open_catalog(config).recent(1)
-    page = f"/#/experiments/{newest[0].info.experiment_id}/runs?workflowType=machine_learning" if newest else ""
-    print(f"MLflow's UI is starting (Ctrl-C stops it). Open\nhttp://127.0.0.1:{arguments.port}{page}", flush=True)
+    page = _first_page(config, arguments.run)
+    print(f"MLflow's UI is starting (Ctrl-C stops it). Open\nhttp://127.0.0.1:{arguments.port}/{page}", flush=True)
     settings = {
         "MLFLOW_BACKEND_STORE_URI": uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",

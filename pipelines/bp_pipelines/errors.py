@@ -63,6 +63,11 @@ def redact(text: str) -> str:
     return re.sub(r"(?i)([?&;]\w*(?:password|passwd|pwd|token|secret)=)[^\s&;]+", r"\1***", text)
 
 
+def without_login(uri: str) -> str:
+    """A server's address, for a browser."""
+    return re.sub(r"://.*@", "://", uri).partition("?")[0].rstrip("/")
+
+
 def brief(error: BaseException) -> str:
     """An exception as one line."""
     lines = redact(str(error)).strip().splitlines()

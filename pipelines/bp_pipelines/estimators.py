@@ -133,7 +133,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             config = self._config(values | {"data.numeric": [*config.data.numeric, *numbers]})
         threads = cores() if self.n_jobs is None or self.n_jobs < 1 else self.n_jobs
         trained = in_memory.train(config, Held(as_table(frame.assign(**added))), threads, self._see)
-        self.model_, self.metrics_, self.params_ = trained.model, trained.metrics, trained.config.params()
+        self.model_, self.metrics_, self.params_ = trained.model, trained.metrics, trained.config.settled_params()
         self.weights_sha256_ = weights.sha256(np.concatenate([each.parameters for each in trained.model.members]))
         self._curves = trained.curves
         return self

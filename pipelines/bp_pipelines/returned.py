@@ -104,3 +104,8 @@ def returned(result: RunResult | SweepResult, tracking: Tracking) -> Run | Sweep
     trials = {each.trial: _as(Run, each, tracking) for each in result.trials}
     linked = replace(result, trials=list(trials.values()), best=result.best and trials[result.best.trial])
     return _as(Sweep, linked, tracking)
+
+
+def store_of(result: RunResult | SweepResult) -> str:
+    """The URI of the MLflow store that has it, if that is known."""
+    return result._tracking.uri if isinstance(result, Run | Sweep) and result._tracking else ""

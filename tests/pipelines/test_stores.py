@@ -11,6 +11,8 @@ from mlflow.store.db.utils import _get_alembic_config, _get_latest_schema_revisi
 from mlflow.store.tracking.dbmodels.initial_models import Base as FirstSchema
 
 from bp_pipelines import InputError, cli
+from bp_pipelines.config.schema import Tracking
+from bp_pipelines.tracking.catalog import Catalog
 from bp_pipelines.tracking.store import open_store
 from tests import postgres
 
@@ -31,7 +33,7 @@ def database(request, tmp_path, monkeypatch):
 
 
 def connect(uri):
-    return sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)
+    return sqlalchemy.create_engine(Tracking(uri=uri).uri, poolclass=sqlalchemy.NullPool)
 
 
 def schema(uri):
@@ -43,7 +45,7 @@ def make_old_store(uri):
     """By MLflow's own migrations, stopped where an older release stopped."""
     FirstSchema.metadata.create_all(connect(uri))
     with connect(uri).begin() as connection:
-        config = _get_alembic_config(uri)
+        config = _get_alembic_config(Tracking(uri=uri).uri)
         config.attributes["connection"] = connection
         command.upgrade(config, SCHEMA_OF_MLFLOW_2_22)
 
@@ -66,11 +68,11 @@ def test_somebody_elses_database_gets_no_tables_and_an_empty_one_does(database):
     with connect(database).begin() as connection:
         connection.exec_driver_sql("CREATE TABLE orders (id INTEGER)")
     with pytest.raises(InputError, match="holds other tables and no MLflow store"):
-        open_store(database, "bp")
+        open_store(Tracking(uri=database).uri, "bp")
     assert schema(database) == {"orders": ["id"]}
     with connect(database).begin() as connection:
         connection.exec_driver_sql("DROP TABLE orders")
-    assert [each.name for each in open_store(database, "bp")[0].search_experiments()] == ["Default"]
+    assert [each.name for each in Catalog(Tracking(uri=database)).client.search_experiments()] == ["Default"]
 
 
 def test_a_damaged_empty_store_in_the_cache_is_rebuilt(tmp_path, monkeypatch):

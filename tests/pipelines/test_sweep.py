@@ -35,7 +35,7 @@ def test_mlflow_holds_a_parent_and_a_child_for_each_trial(swept):
     assert not runs
     assert {child.data.tags["mlflow.parentRunId"] for child in children} == {sweep["run_id"]}
     assert [child.info.status for child in children] == ["FAILED"] * 2 + ["FINISHED"] * 4
-    assert children[1].info.run_name == "#1 lr=10000.0 hidden=[16,8]"
+    assert children[1].info.run_name == "#1 diverged lr=10000.0 hidden=[16,8]"
     assert [step for step, _ in project.curve(children[3].info.run_id, "train_loss")] == [1, 2, 3, 4]
     assert "convergence.png" in project.artifacts(sweep["best"]["run_id"])
 

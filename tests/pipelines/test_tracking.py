@@ -2,14 +2,13 @@
 
 import json
 import socket
-import sys
 import threading
-import urllib.request
 from contextlib import suppress
 
 import pytest
 
-from tests.project import Project, family, free_port, outcome, wait_for
+from tests.project import Project, free_port, outcome, wait_for
+from tests.servers import mlflow_server
 
 RUN = ["train", "train.epochs=400", "model.hidden=[64]"]
 PASSWORD = "pa55-w0rd"
@@ -39,30 +38,11 @@ class Relay:
 
 @pytest.fixture(scope="module")
 def server(new_project):
-    home, port = new_project(), free_port()
-    options = ["--backend-store-uri", home.uri, "--port", port, "--workers", 1, "--allowed-hosts", "127.0.0.1:*"]
-    process = home.start(
-        "server",
-        *options,
-        program=[sys.executable, "-m", "mlflow"],
-        env={"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
-    )
-    for stream in (process.stdout, process.stderr):
-        threading.Thread(target=stream.read, daemon=True).start()
-
-    def healthy():
-        with suppress(OSError):
-            return urllib.request.urlopen(f"http://127.0.0.1:{port}/health")
-
-    view = Project(home.folder)
-    view.uri = f"http://127.0.0.1:{port}"
-    try:
-        wait_for(healthy)
-        result = home.json(*RUN, f"tracking.uri={view.uri}")
-        yield view, port, (outcome(result), view.contents(result["run_id"]))
-    finally:
-        for each in (*family(process), process):
-            each.kill()
+    home = new_project()
+    with mlflow_server(home.folder, home.uri) as uri:
+        view, result = Project(home.folder), home.json(*RUN, f"tracking.uri={uri}")
+        view.uri = uri
+        yield view, int(uri.rpartition(":")[2]), (outcome(result), view.contents(result["run_id"]))
 
 
 @pytest.fixture

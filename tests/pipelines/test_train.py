@@ -27,7 +27,10 @@ def test_mlflow_holds_the_whole_run(trained):
         6,
         30,
     )
-    assert (run.info.status, run.info.run_name) == ("FINISHED", "data.npz 6-9-5-3 adam lr=0.003")
+    assert (run.info.status, run.info.run_name) == (
+        "FINISHED",
+        f"{project.folder.name}/data.npz: 6-9-5-3 adam lr=0.003",
+    )
     assert run.data.params["model.hidden"] == "[9,5]"
     assert run.data.params.keys() == result["params"].keys()
     assert run.data.tags["bp.sha256.path"] == hashlib.sha256((project.folder / "data.npz").read_bytes()).hexdigest()

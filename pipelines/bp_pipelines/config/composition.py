@@ -1,8 +1,10 @@
 """Composing conf/, a user's own folder and overrides into one plain tree."""
 
-import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,28 +18,46 @@ from hydra.version import setbase
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from bp_pipelines.config.overrides import parse
+from bp_pipelines.config import hydra_keys, references
+from bp_pipelines.config.overrides import escaped, parse, quote
 from bp_pipelines.config.schema import KEYS, Config, flatten, unknown_key, validate
 from bp_pipelines.errors import InputError, suggest
 from bp_pipelines.storage import Json
 from bp_pipelines.version import CONF
 
-_MOST_COPIES = 10_000
+_PARAMS = "hydra.sweeper.params"
+_KNOWN = frozenset(KEYS)
+_CALL = re.compile(r"(?<!\\)\$\{\s*[\w.]+:")
+_HYDRAS_CALL = re.compile(r"(?<!\\)\$\{(?:hydra:([\w.]+)|now:([^${}]*))\}")
 
 
 def _one_line(error: Exception) -> InputError:
     lines = str(error).strip().splitlines()
+    if named := re.search(
+        r"(?:full_key: |Could not find '|Could not override ')hydra[./]([\w./]+)", f"{error} {error.__cause__}"
+    ):
+        return hydra_keys.refusal(named[1].replace("/", "."))
     detail = " ".join(map(str.strip, lines)) if isinstance(error, yaml.YAMLError) else lines[0]
     return InputError(f"cannot compose the config: {detail}")
 
 
-def _check_references(tree: Json) -> None:
-    """Values that each refer several times to the next grow exponentially."""
-    counts = (max(1, repr(value).count("${")) for _, value in flatten(tree, depth=2))
-    if math.prod(counts) > _MOST_COPIES:
-        raise InputError(
-            f"the config's ${{...}} references could expand over {_MOST_COPIES:,} times, which is the limit"
-        )
+def _typed_params(overrides: Sequence[Override]) -> Json:
+    """They do not go through Hydra, which fails on adding to params that are null."""
+    typed = {each.key_or_group: each.value() for each in overrides if each.key_or_group.startswith(_PARAMS)}
+    return {key.removeprefix(f"{_PARAMS}."): value for key, value in flatten(typed, depth=2) if key != _PARAMS}
+
+
+def _value_at(live: Any, path: tuple[Any, ...]) -> Any:
+    value = reduce(lambda node, key: node[key], path, live)
+    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+
+
+@dataclass(frozen=True)
+class Composed:
+    tree: Json  # references between its keys are left for `resolve`, since a sweep may yet change them
+    helpers: frozenset[str]
+    sweeper_params: Json
+    is_multirun: bool
 
 
 class Composer:
@@ -47,7 +67,7 @@ class Composer:
         if config_dir and not Path(config_dir).is_dir():
             raise InputError(f"--config-dir {config_dir} is not a folder")
         self.folders = [Path(config_dir).absolute(), CONF] if config_dir else [CONF]
-        self.name = config_name.removesuffix(".yaml")
+        self.name, self._now = config_name.removesuffix(".yaml"), datetime.now().astimezone()
         if not any((folder / f"{self.name}.yaml").is_file() for folder in self.folders):
             raise InputError(f"no config named {self.name}: {suggest(self.name, self.options('.'))}")
         setbase("1.3")
@@ -57,41 +77,114 @@ class Composer:
         self.loader = ConfigLoaderImpl(search_path)
 
     def options(self, group: str) -> list[str]:
-        return sorted({path.stem for folder in self.folders for path in (folder / group).glob("*.yaml")})
+        """One in a folder of the group is named as in `team/wide`."""
+        places, pattern = [folder / group for folder in self.folders], "*.yaml" if group == "." else "**/*.yaml"
+        return sorted({path.relative_to(at).with_suffix("").as_posix() for at in places for path in at.glob(pattern)})
 
     def groups(self) -> list[str]:
-        return sorted({path.parent.name for folder in self.folders for path in folder.glob("*/*.yaml")})
+        names = {path.name for folder in self.folders for path in folder.iterdir() if path.is_dir()}
+        return sorted(name for name in names if not name.startswith(".") and self.options(name))
 
     def is_group(self, key: str) -> bool:
-        return key not in KEYS and bool(self.options(key))
+        return key not in KEYS and not key.startswith("hydra") and bool(self.options(key))
 
-    def compose(self, overrides: Sequence[Override]) -> Json:
-        """The tree, with references between keys left for `resolve`, since a sweep may yet change them."""
-        lines = [self._line(override) for override in overrides]
+    def compose(self, overrides: Sequence[Override], swept: Json) -> Composed:
+        """`swept` has the values of the keys that a sweep will set, which may refer to helper keys too."""
         try:
-            composed = self.loader.load_configuration(self.name, lines, RunMode.RUN, from_shell=False)
-            tree = cast(Json, OmegaConf.to_container(composed))
-            del tree["hydra"]
-            _check_references(tree)
-            # Calls such as ${oc.env:...} are made now, so that a stored job does not depend on where it resumes.
-            for key, value in list(flatten(tree, depth=2)):
-                if isinstance(value, str) and re.search(r"(?<!\\)\$\{[\w.]+:", value):
-                    called = OmegaConf.select(composed, key)
-                    tree = with_values(tree, {key: called})
+            tree = self._load(self._lines(overrides))
+            hydra = tree.pop("hydra")
+            if len(self.folders) > 1 or any(each.key_or_group.startswith("hydra") for each in overrides):
+                hydra_keys.check(hydra, self._usual_hydra)
+            sweeper_params = (hydra["sweeper"].get("params") or {}) | _typed_params(overrides)
+            references.check_expansion(tree)
+            later = {"sweep": {"space": [swept, sweeper_params, tree.get("sweep")]}}
+            helpers = self._helpers(tree, overrides, later)
+            in_use = references.reached(tree, references.reached(later, ["sweep"]) | _KNOWN)
+            for key in (each.key_or_group for each in overrides if not self._is_known(each)):
+                if not any(references.overlap(key, each) for each in in_use - _KNOWN):
+                    check_key(key, self.groups())
+            tree = self._with_calls_made(tree, hydra, in_use)
+        except InputError:
+            raise
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, RecursionError) as error:
             raise _one_line(error) from None
-        return tree
+        return Composed(tree, frozenset(helpers), sweeper_params, hydra["mode"] == RunMode.MULTIRUN)
 
-    def _line(self, override: Override) -> str:
-        key, line = override.key_or_group, str(override.input_line)
-        if override.is_delete():
-            return line
-        if self.is_group(key):
-            if override.value() not in self.options(key):
-                raise InputError(f"{line} does not exist: {suggest(override.value(), self.options(key))}")
-            return "+" + line.lstrip("+") if key == "experiment" and self.name == "config" else line
-        check_key(key, self.groups())
-        return "++" + line.lstrip("+")  # a key of the schema may be set whether or not the YAML lists it
+    def _load(self, lines: list[str]) -> Json:
+        composed = self.loader.load_configuration(self.name, lines, RunMode.RUN, from_shell=False)
+        return cast(Json, OmegaConf.to_container(composed))
+
+    @cached_property
+    def _usual_hydra(self) -> Json:
+        empty = self.loader.load_configuration(None, [], RunMode.RUN, from_shell=False)
+        return cast(Json, OmegaConf.to_container(empty.hydra))
+
+    def _is_known(self, override: Override) -> bool:
+        key = override.key_or_group
+        return override.is_delete() or key.startswith("hydra") or self.is_group(key)
+
+    def _helpers(self, tree: Json, overrides: Sequence[Override], later: Json) -> set[str]:
+        """A key stays a helper when an override has replaced the one value that referred to it."""
+        helpers = references.helpers(tree | later)
+        if helpers != set(references.own_keys(tree)):
+            in_files = self._load(self._lines([each for each in overrides if self.is_group(each.key_or_group)]))
+            helpers |= references.helpers(in_files) - {"hydra"}
+        return helpers
+
+    def _with_calls_made(self, tree: Json, hydra: Json, in_use: set[str]) -> Json:
+        """Calls such as ${oc.env:...} are made now, so that a stored job does not depend on where it resumes."""
+        if not any(_CALL.search(text) for _, text in references.texts(tree)):
+            return tree
+        times: Json = {}
+
+        def as_reference(call: re.Match[str]) -> str:
+            """Hydra's own resolvers would have to be registered for the whole process."""
+            if call[1]:
+                return f"${{hydra.{call[1]}}}"
+            times[name := f"time{len(times)}"] = escaped(self._now.strftime(call[2].strip(" '\"")))
+            return f"${{hydra.now.{name}}}"
+
+        whole = tree | {"hydra": hydra | {"runtime": escaped(hydra["runtime"])}}
+        whole = references.with_texts(whole, lambda _, text: _HYDRAS_CALL.sub(as_reference, text))
+        live = OmegaConf.create(whole | {"hydra": whole["hydra"] | {"now": times}})
+
+        def made(path: tuple[Any, ...], text: str) -> Any:
+            is_used = any(references.overlap(".".join(map(str, path)), key) for key in in_use)
+            if not is_used or not (_CALL.search(text) or "${hydra." in text):
+                return text
+            return escaped(_value_at(live, path))
+
+        return cast(Json, references.with_texts(tree, made))
+
+    def _lines(self, overrides: Sequence[Override]) -> list[str]:
+        """Experiments are laid over each other, in order. Any key may be set whether or not the YAML lists it."""
+        lines, experiments, prefix = [], list[str](), ""
+        for override in overrides:
+            key, line = override.key_or_group, str(override.input_line)
+            if key.startswith(_PARAMS):
+                continue
+            if key.startswith(("hydra.", "hydra/")) and not hydra_keys.is_accepted(inner := key[6:].replace("/", ".")):
+                if line.lstrip("+").lower() != "hydra.job.chdir=false":
+                    raise hydra_keys.refusal(inner)
+            elif override.is_delete() or key.startswith("hydra/"):
+                lines.append(line)
+            elif not self.is_group(key):
+                lines.append("++" + line.lstrip("+"))
+            elif key != "experiment":
+                self._chosen(override)
+                lines.append(line)
+            else:
+                experiments += self._chosen(override)
+                prefix = "+" if override.is_add() or self.name == "config" else prefix
+        listed = ",".join(map(quote, dict.fromkeys(experiments)))
+        return [*lines, *[f"{prefix}experiment={listed if len(experiments) == 1 else f'[{listed}]'}"] * bool(listed)]
+
+    def _chosen(self, override: Override) -> list[str]:
+        key, value = override.key_or_group, override.value()
+        chosen = [str(each).removesuffix(".yaml") for each in (value if isinstance(value, list) else [value])]
+        for name in (name for name in chosen if name not in self.options(key)):
+            raise InputError(f"{override.input_line} does not exist: {suggest(name, self.options(key))}")
+        return chosen
 
 
 def check_key(key: str, groups: Sequence[str] = ()) -> None:
@@ -103,8 +196,9 @@ def check_key(key: str, groups: Sequence[str] = ()) -> None:
 def with_values(tree: Mapping[str, Any], values: Mapping[str, Any]) -> Json:
     result = dict(tree)
     for key, value in values.items():
-        section, dot, name = key.partition(".")
-        result[section] = {**(result.get(section) or {}), name: value} if dot else value
+        section, dot, rest = key.partition(".")
+        inner = result.get(section)
+        result[section] = with_values(inner if isinstance(inner, Mapping) else {}, {rest: value}) if dot else value
     return result
 
 
@@ -117,12 +211,15 @@ def filled_in(tree: Mapping[str, Any], defaults: Mapping[str, Any]) -> Json:
     return filled
 
 
-def resolve(tree: Json) -> Json:
-    if "${" not in repr(tree):  # OmegaConf takes milliseconds, which a large grid would multiply
-        return tree
-    _check_references(tree)
+def resolve(tree: Json, helpers: Collection[str] = ()) -> Json:
+    """Helper keys are left out of the result, and are resolved only as far as other keys need them."""
+    wanted = references.without(tree, helpers)
+    if "${" not in repr(wanted):  # OmegaConf takes milliseconds, which a large grid would multiply
+        return wanted
+    references.check_expansion(tree)
     try:
-        return cast(Json, OmegaConf.to_container(OmegaConf.create(tree), resolve=True))
+        live = OmegaConf.create(tree)
+        return cast(Json, references.with_texts(wanted, lambda path, _: _value_at(live, path)))
     except OmegaConfBaseException as error:
         raise _one_line(error) from None
 

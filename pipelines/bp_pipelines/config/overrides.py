@@ -1,13 +1,16 @@
 """Command-line overrides: Hydra's grammar, except that names and paths need no quoting."""
 
 import re
-from itertools import accumulate
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate, islice
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import ChoiceSweep, Override, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
+from bp_pipelines.config.schema import MAX_TRIALS
 from bp_pipelines.errors import InputError
 
 # Their values are names: `007` is not 7, and `CO(GT)` is not a call.
@@ -16,7 +19,7 @@ _NAME_KEYS = {"model.init_weights"} | {
     for key in ("path", "target", "positive", "valid_path", "test_path", "split_by_time", "split_by_group", "sheet")
 }
 _NAME_LIST_KEYS = {f"data.{key}" for key in ("ignore", "categorical", "numeric", "dates", "missing", "rename_labels")}
-_NEVER_SWEPT = {"tracking.uri", "tracking.experiment", "cluster.address", "model.init_from"}
+_NEVER_SWEPT = {"tracking.uri", "tracking.experiment", "tracking.run_name", "cluster.address", "model.init_from"}
 _DEEPEST = 12
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 
@@ -78,13 +81,27 @@ def _check_nesting(text: str) -> None:
         raise InputError(f"{text[:40]}... has brackets more than {_DEEPEST} deep, which is the limit")
 
 
+def _sorted(hydras_own: Callable[..., Any], *values: Any, sweep: Any = None, **how: Any) -> Any:
+    """Hydra's own `sort` turns a range round as if its end were a whole number of steps from its start."""
+    given = sweep or (values[0] if len(values) == 1 else None)
+    if not isinstance(given, RangeSweep) or not given.step:
+        return hydras_own(*values, sweep=sweep, **how)
+    if len(listed := list(islice(given.range(), MAX_TRIALS + 1))) > MAX_TRIALS:
+        raise ValueError(f"the range has over {MAX_TRIALS:,} values, which is the limit")
+    return hydras_own(ChoiceSweep(tags=given.tags, list=listed), **how)
+
+
 def parse(text: str) -> Override:
     _check_nesting(text)
     name, equals, value = text.partition("=")
     key = name.lstrip("+~")
     if not equals and not name.startswith("~"):
         raise InputError(f"{text} is not an override: write KEY=VALUE, or --data {text} for a file")
-    if key in _NEVER_SWEPT and value != "null" and not re.fullmatch(_QUOTED, value):
+    if (
+        (key in _NEVER_SWEPT or key.startswith("tracking.tags."))
+        and value != "null"
+        and not re.fullmatch(_QUOTED, value)
+    ):
         text = f"{name}={quote(value)}"
     elif key == "data.target" and value.startswith("[") and value.endswith("]"):
         text = f"{name}={_quote_names(value, re.escape('[]'))}"
@@ -97,7 +114,9 @@ def parse(text: str) -> Override:
         listed = value if is_whole else f"[{value}]"  # here a,b is a list and not a sweep
         text = f"{name}={_quote_names(listed, re.escape('[]'))}"
     try:
-        return OverridesParser.create().parse_override(text)
+        parser = OverridesParser.create()
+        parser.functions.functions["sort"] = partial(_sorted, parser.functions.functions["sort"])
+        return parser.parse_override(text)
     except HydraException as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"cannot read {text}: {reason}. Put 'single quotes' around a value that is text") from None

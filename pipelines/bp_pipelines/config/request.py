@@ -10,16 +10,23 @@ from typing import Any, cast
 
 from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override, RangeSweep
 
-from bp_pipelines.config.composition import Composer, check_key, filled_in, resolve, with_values
+from bp_pipelines.config import references
+from bp_pipelines.config.composition import Composed, Composer, check_key, filled_in, resolve, with_values
 from bp_pipelines.config.default_space import default_space
 from bp_pipelines.config.overrides import literal, parse, render
-from bp_pipelines.config.schema import MAX_TRIALS, Config, RunConfig, Sweep, flatten, validate
+from bp_pipelines.config.schema import KEYS, MAX_TRIALS, Config, RunConfig, Sweep, flatten, unknown_key, validate
 from bp_pipelines.config.space import Axis, Point, Space
 from bp_pipelines.errors import InputError, paths_explained
 from bp_pipelines.storage import Json
 
 _RUNGS_OF_THE_DEFAULT_SPACE = (0.4,)
 _OUTSIDE_A_RUN = ("cluster", "tracking", "sweep")
+
+
+def _parsed(text: str) -> Override:
+    """A sweep that is typed as one of Hydra's sweeper's params is a sweep like any other."""
+    override, bare = parse(text), text.lstrip("+").removeprefix("hydra.sweeper.params.")
+    return parse(bare) if override.is_sweep_override() and override.key_or_group.startswith("hydra.") else override
 
 
 @dataclass(frozen=True)
@@ -44,13 +51,17 @@ class Request:
         listed = ",".join(map(literal, self.targets))
         texts = ["data=file", f"data.path={literal(self.data)}"] if self.data else []
         texts += [f"data.target={listed if len(self.targets) == 1 else f'[{listed}]'}"] if self.targets else []
-        overrides = [parse(text) for text in (*texts, *self.overrides)]
+        overrides = [_parsed(text) for text in (*texts, *self.overrides)]
         if sum(override.key_or_group == "data.target" for override in overrides) > 1:  # the first would be an input
             raise InputError("data.target is set twice: for several targets, repeat --target, or write [a,b]")
         keys = {override.key_or_group for override in overrides}
         if "data.path" in keys and not keys & {"data", "experiment"} and not self.config_dir:
             overrides.insert(0, parse("data=file"))
-        return list({override.key_or_group: override for override in overrides}.values())
+        # Of two values for one key the last holds, but experiments add up.
+        names = [
+            (each.key_or_group, each.input_line if each.key_or_group == "experiment" else "") for each in overrides
+        ]
+        return list(dict(zip(names, overrides, strict=True)).values())
 
     def train_command(self) -> list[str]:
         """What every trial's own command starts with."""
@@ -59,8 +70,9 @@ class Request:
         options += [("--config-name", None if self.config_name == "config" else self.config_name)]
         fixed = [
             text
-            for text, override in zip(self.overrides, map(parse, self.overrides), strict=True)
-            if not override.is_sweep_override() and override.key_or_group.partition(".")[0] not in _OUTSIDE_A_RUN
+            for text, override in zip(self.overrides, map(_parsed, self.overrides), strict=True)
+            if not override.is_sweep_override()
+            and override.key_or_group.partition(".")[0] not in (*_OUTSIDE_A_RUN, "hydra")
         ]
         return ["bp", "train", *(word for pair in options if pair[1] for word in map(str, pair)), *fixed]
 
@@ -72,9 +84,7 @@ def _check_size(points: int) -> None:
 
 def _axis(override: Override, composer: Composer) -> Axis:
     key, sweep, line = override.key_or_group, override.value(), override.input_line
-    if not composer.is_group(key):
-        check_key(key, composer.groups())
-    if key.partition(".")[0] in _OUTSIDE_A_RUN or key.count(".") > 1:
+    if key.partition(".")[0] in (*_OUTSIDE_A_RUN, "hydra") or (key.count(".") > 1 and key.rpartition(".")[0] in KEYS):
         raise InputError(f"{key} cannot be swept: give it one value")
     if isinstance(sweep, IntervalSweep):
         low, high, log = cast(float, sweep.start), cast(float, sweep.end), "log" in sweep.tags
@@ -96,7 +106,7 @@ def _axis(override: Override, composer: Composer) -> Axis:
 
 
 def _from_yaml(space: Json) -> Iterator[Override]:
-    for key, value in flatten(space, depth=2):
+    for key, value in flatten(space, depth=4):
         expression = f"choice({','.join(map(render, value))})" if isinstance(value, list) else value
         yield parse(f"{key}={expression if isinstance(expression, str) else render(expression)}")
 
@@ -122,39 +132,106 @@ def _settled(sweep: Sweep, space: Space) -> Sweep:
     return sweep.model_copy(update={"space": {}, "method": method, "trials": trials, "halving": halving})
 
 
+def _written_space(composed: Composed, config: Config) -> Json:
+    """What the YAML sweeps, in bp's place for that or in Hydra's."""
+    own = dict(flatten(config.sweep.space, depth=4))
+    hydras = resolve(with_values(composed.tree, {"sweep.space": composed.sweeper_params}), composed.helpers)
+    hydras = dict(flatten(hydras["sweep"]["space"], depth=4))
+    for key in own.keys() & {key.lstrip("+") for key in hydras}:
+        raise InputError(f"{key} is in both sweep.space and hydra.sweeper.params: keep one")
+    return own | hydras
+
+
+class _Compositions:
+    """The trees for a request: one for each combination of its swept groups."""
+
+    def __init__(self, composer: Composer, overrides: list[Override]) -> None:
+        self._composer, self._overrides = composer, overrides
+
+    def of(self, axes: list[Axis], most: int | None = None) -> dict[str, Composed]:
+        groups, trees = [axis for axis in axes if axis.is_group], {}
+        swept = {axis.key: list(axis.values) for axis in axes if not axis.is_group}
+        for choices in itertools.islice(itertools.product(*(axis.values for axis in groups)), most):
+            chosen = {
+                a.key: parse(f"{a.prefix}{a.key}={render(value)}") for a, value in zip(groups, choices, strict=True)
+            }
+            typed = [
+                chosen.pop(each.key_or_group, None) if each.is_sweep_override() else each for each in self._overrides
+            ]
+            trees[json.dumps(choices)] = self._composer.compose([*chosen.values(), *filter(None, typed)], swept)
+        return trees
+
+
+def _first_config(composed: Composed, axes: list[Axis], composer: Composer) -> Config:
+    corner = {axis.key: axis.corners[0] for axis in axes if not axis.is_group}
+    tree = with_values(composed.tree, corner)
+    in_use = references.reached(tree, KEYS) - set(KEYS)
+    for key in (key for key in corner if not any(references.overlap(key, each) for each in in_use)):
+        check_key(key, composer.groups())
+    return validate(Config, resolve(tree, composed.helpers | references.helpers(tree)))
+
+
+def _base(composed: Composed, axes: list[Axis]) -> Json:
+    """All that a run needs of the tree. A helper key that only the store's address uses may hold its password."""
+    tree = composed.tree | {"swept": [list(axis.values) for axis in axes]}
+    needed = references.reached(tree, [*RunConfig.model_fields, "swept"]) - {"swept"}
+    kept = references.without(references.only(tree, needed), _OUTSIDE_A_RUN)
+    return filled_in(kept, RunConfig().model_dump(mode="json"))
+
+
+def _check_alike(trees: list[Composed], axes: list[Axis]) -> None:
+    """What holds for a whole job cannot come from a swept group, whose first choice would then speak for all."""
+    first, *others = trees
+    for section in _OUTSIDE_A_RUN:
+        if any(each.tree.get(section) != first.tree.get(section) for each in others):
+            raise InputError(f"the swept configs differ in their {section} section, which holds for the whole sweep")
+    if any(each.sweeper_params != first.sweeper_params for each in others):
+        raise InputError("the swept configs differ in hydra.sweeper.params, which holds for the whole sweep")
+    earlier_runs = {str((each.tree.get("model") or {}).get("init_from")) for each in trees}
+    if len(earlier_runs) > 1 or any(axis.key == "model.init_from" for axis in axes):
+        raise InputError("model.init_from cannot be swept: give it one value")
+
+
 @paths_explained()
 def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
     """The config at the space's first point, with its sweep settled, and the space."""
     composer, overrides = Composer(request.config_dir, request.config_name), request.parsed()
-    fixed = [override for override in overrides if not override.is_sweep_override()]
     axes = [_axis(override, composer) for override in overrides if override.is_sweep_override()]
     if axes and not sweeping:
         raise InputError(f"{axes[0].key} has several values: use bp sweep, or add -m")
-
-    def groups() -> list[Axis]:
-        return [axis for axis in axes if axis.is_group]
-
-    def compose(choices: Sequence[Any]) -> Json:
-        chosen = [parse(f"{axis.prefix}{axis.key}={choice}") for axis, choice in zip(groups(), choices, strict=True)]
-        return composer.compose([*chosen, *fixed])
-
-    first = compose([axis.values[0] for axis in groups()])
-    config = validate(Config, resolve(with_values(first, {a.key: a.corners[0] for a in axes if not a.is_group})))
-    is_default = sweeping and not axes and not config.sweep.space
+    if len({axis.key for axis in axes}) < len(axes):
+        raise InputError("experiment is swept twice: list all its choices in one override")
+    compositions = _Compositions(composer, overrides)
+    trees = compositions.of(axes, most=1)
+    (first,) = trees.values()
+    if first.is_multirun and not sweeping:
+        raise InputError("hydra.mode=MULTIRUN asks for a sweep: use bp sweep, or add hydra.mode=RUN")
+    config = _first_config(first, axes, composer)
+    written = _written_space(first, config) if sweeping else {}
+    is_default = sweeping and not axes and not written
     portfolio: tuple[Point, ...] = ()
     if sweeping:
         given = {override.key_or_group for override in overrides}
-        written, portfolio = default_space(config, given) if is_default else (config.sweep.space, ())
-        in_yaml = _from_yaml(written)
-        axes = [axis for axis in (_axis(override, composer) for override in in_yaml) if axis.key not in given] + axes
-
-    bases = {}
-    for choices in itertools.product(*(axis.values for axis in groups())):
-        tree = compose(choices) if choices else first
-        given_values = {key: value for key, value in tree.items() if key not in _OUTSIDE_A_RUN}
-        bases[json.dumps(choices)] = filled_in(given_values, RunConfig().model_dump(mode="json"))
-    earlier_runs = {str(tree["model"]["init_from"]) for tree in bases.values()}
-    if len(earlier_runs) > 1 or any(axis.key == "model.init_from" for axis in axes):
-        raise InputError("model.init_from cannot be swept: give it one value")
-    space = Space(axes=tuple(axes), bases=bases, folder=str(Path.cwd()), is_default=is_default, portfolio=portfolio)
+        written, portfolio = default_space(config, given) if is_default else (written, ())
+        in_yaml = [_axis(override, composer) for override in _from_yaml(written)]
+        axes = [axis for axis in in_yaml if axis.key not in given] + axes
+    if any(axis.is_group for axis in axes):
+        trees = compositions.of(axes)
+    _check_alike(list(trees.values()), axes)
+    helpers = {key for each in trees.values() for key in each.helpers}
+    helpers |= references.helpers(with_values(first.tree, {axis.key: None for axis in axes if not axis.is_group}))
+    for key in (
+        axis.key for axis in axes if not axis.is_group and not any(references.overlap(axis.key, h) for h in helpers)
+    ):
+        check_key(key, composer.groups())
+    for key in {key for each in trees.values() for key in references.own_keys(each.tree)} - helpers:
+        raise unknown_key(key)
+    space = Space(
+        axes=tuple(axes),
+        bases={name: _base(each, axes) for name, each in trees.items()},
+        folder=str(Path.cwd()),
+        helpers=tuple(sorted(helpers)),
+        is_default=is_default,
+        portfolio=portfolio,
+    )
     return config.model_copy(update={"sweep": _settled(config.sweep if sweeping else Sweep(), space)}), space

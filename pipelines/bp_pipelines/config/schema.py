@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -193,9 +194,30 @@ def _from_environment(name: str, fallback: str) -> BeforeValidator:
     return BeforeValidator(lambda value: value or os.environ.get(name) or fallback)
 
 
-def _absolute_sqlite(uri: str) -> str:
+def _complete_uri(uri: str) -> str:
+    """Left to itself, SQLAlchemy takes `postgresql://` to mean a driver that bp does not ship."""
+    if find_spec("psycopg2"):
+        uri = re.sub("^postgres(ql)?://", "postgresql+psycopg2://", uri)
     path = uri.removeprefix("sqlite:///")
     return uri if path == uri else f"sqlite:///{with_home(path).absolute()}"
+
+
+def _flat_tags(tags: Any) -> Any:
+    """An override such as `tracking.tags.git.branch=main` arrives nested."""
+    if not isinstance(tags, Mapping):
+        return {} if tags is None else tags
+    return {name: str(value).lower() if isinstance(value, bool) else value for name, value in flatten(tags, depth=8)}
+
+
+def _tag_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.\- :]{0,249}(/\w[\w.\- :]*)*", name) or len(name) > 250:
+        raise ValueError(f"a tag's name has up to 250 letters, digits, spaces and _ . - : /, unlike {name}")
+    if name.startswith(("bp.", "mlflow.")):
+        raise ValueError(f"tags that start with bp. or mlflow. are set by bp, as {name} would be")
+    return name
+
+
+TagName = Annotated[Text, AfterValidator(_tag_name)]
 
 
 class Cluster(Section):
@@ -210,9 +232,13 @@ class Cluster(Section):
 
 class Tracking(Section):
     uri: Annotated[
-        str, _from_environment("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db"), AfterValidator(_absolute_sqlite)
+        str, _from_environment("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db"), AfterValidator(_complete_uri)
     ] = Field(default="", validate_default=True, repr=False)
-    experiment: Annotated[Text, Field(min_length=1)] = "bp"
+    experiment: Annotated[Text, Field(min_length=1, max_length=256)] = "bp"
+    run_name: Annotated[Text, Field(min_length=1, max_length=240)] | None = None
+    tags: Annotated[dict[TagName, Annotated[Text, Field(max_length=5000)]], BeforeValidator(_flat_tags)] = Field(
+        default_factory=dict
+    )
     wait_seconds: Positive = 30.0
 
 
@@ -243,6 +269,12 @@ class RunConfig(Section):
 
     def params(self) -> dict[str, Any]:
         return dict(flatten(self.model_dump(mode="json"), depth=2))
+
+    def settled_params(self) -> dict[str, Any]:
+        """A settled config has only `model.hidden`. Its depth and width are added, if they say the same."""
+        hidden = self.model.hidden
+        shape = {"model.depth": len(hidden), "model.width": hidden[0] if hidden else 0}
+        return self.params() | (shape if len(set(hidden)) <= 1 else {})
 
 
 class Config(RunConfig):

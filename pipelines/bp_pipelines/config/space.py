@@ -46,6 +46,7 @@ class Space(Section):
     axes: tuple[Axis, ...] = ()
     bases: dict[str, Json]  # a composed tree for each combination of swept groups
     folder: str  # that relative paths start from
+    helpers: tuple[str, ...] = ()  # the user's own keys in those trees, which other keys refer to
     is_default: bool = False  # then the config as it stands, the point {}, is tried first
     portfolio: tuple[Point, ...] = ()  # and then these
 
@@ -81,7 +82,8 @@ class Space(Section):
     def config(self, point: Point) -> RunConfig:
         groups = [axis.key for axis in self.axes if axis.is_group]
         base = self.bases[json.dumps([point[key] for key in groups])]
-        tree = resolve(with_values(base, {key: value for key, value in point.items() if key not in groups}))
+        values = {key: value for key, value in point.items() if key not in groups}
+        tree = resolve(with_values(base, values), self.helpers)
         paths = {key: value for key, value in flatten(tree, depth=2) if key in PATH_KEYS and isinstance(value, str)}
         tree = with_values(tree, {key: str(self.folder / with_home(path)) for key, path in paths.items()})
         config = validate(RunConfig, tree)

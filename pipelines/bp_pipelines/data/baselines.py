@@ -12,7 +12,7 @@ from bp.engines.compiled import library
 from bp.network import choose_output
 from bp.problem import Dataset, Rows
 from bp.tables import Expander, Table, as_table
-from bp.training import Trainer, initial_state
+from bp.training import Scores, Trainer, initial_state
 from bp_pipelines.data import scoring
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.scoring import Outcomes
@@ -122,23 +122,31 @@ def _fit(data: Prepared, rows: Part, decision: Decision) -> Baselines:
     return replace(empty, parameters={name: each for name, each in found.items() if np.isfinite(each).all()})
 
 
-def fit(data: Prepared, decision: Decision) -> tuple[Baselines, dict[str, Outcomes]]:
-    """Also their outcomes on the test rows, or else on the validation rows or out of fold."""
+def fit(data: Prepared, decision: Decision) -> Baselines:
     with np.errstate(all="ignore"):  # a linear model that diverges is left out
-        train = data.sample("train", 2 * _MOST_ROWS)
-        fitted = _fit(data, train, decision)
-        if data.scored != "train":
-            held_out = data.whole(data.scored)
-            return fitted, fitted.outcomes(fitted.last_z(held_out), held_out, decision)
-        if data.folds is None:
-            return fitted, {}
-        whole = data.whole("train")
-        z = {name: np.full((len(whole.y), fitted.network.widths[-1]), np.nan) for name in fitted.parameters}
-        for fold in range(int(data.config.folds)):
-            inside, outside = np.flatnonzero(data.folds == fold), np.flatnonzero(data.folds != fold)
-            found = _fit(data, whole.take(outside), decision).last_z(whole.take(inside))
-            for name in found.keys() & z.keys():
-                z[name][inside] = found[name]
-        return fitted, fitted.outcomes(
-            {name: each for name, each in z.items() if np.isfinite(each).all()}, whole, decision
-        )
+        return _fit(data, data.sample("train", 2 * _MOST_ROWS), decision)
+
+
+def _out_of_fold(fitted: Baselines, data: Prepared, rows: Part, decision: Decision) -> dict[str, HostArray]:
+    z = {name: np.full((len(rows.y), fitted.network.widths[-1]), np.nan) for name in fitted.parameters}
+    for fold in range(int(data.config.folds)):
+        inside, outside = np.flatnonzero(data.folds == fold), np.flatnonzero(data.folds != fold)
+        found = _fit(data, rows.take(outside), decision).last_z(rows.take(inside))
+        for name in found.keys() & z.keys():
+            z[name][inside] = found[name]
+    return {name: each for name, each in z.items() if np.isfinite(each).all()}
+
+
+def scores(fitted: Baselines, data: Prepared, decision: Decision, always_validated: bool) -> dict[str, Scores]:
+    """On the test rows. Without any, or if asked, also on the validation rows or out of fold."""
+    parts = {"valid_": data.validated} if always_validated or not data.count("test") else {}
+    found: dict[str, Scores] = {}
+    for prefix, part in (parts | {"test_": "test"}).items():
+        if not data.count(part):
+            continue
+        rows = data.whole(part)
+        with np.errstate(all="ignore"):
+            z = _out_of_fold(fitted, data, rows, decision) if part == "train" else fitted.last_z(rows)
+            for name, each in fitted.outcomes(z, rows, decision).items():
+                found[name] = found.get(name, {}) | each.scores(prefix)
+    return found

@@ -1,25 +1,22 @@
 """The end of a job: test scores and pictures for its winner, and the last event of its journal."""
 
 import math
-import shlex
 from dataclasses import replace
 
 from bp.training import Scores
-from bp_pipelines.config.overrides import render
-from bp_pipelines.config.space import Point
 from bp_pipelines.data import baselines, importance, scoring
 from bp_pipelines.inference.predictor import Predictor
-from bp_pipelines.jobs import ensembling, staging
+from bp_pipelines.jobs import ensembling, naming, staging
 from bp_pipelines.jobs.observer import Illustrator
 from bp_pipelines.jobs.trials import Trials
 from bp_pipelines.records import events
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.results import Conclusion, Ranking, RunResult, Status, SweepResult
 from bp_pipelines.records.serial import to_json
-from bp_pipelines.records.spec import Spec
 from bp_pipelines.records.stored import SweepRecord
 from bp_pipelines.search import ranking
 from bp_pipelines.storage import document
+from bp_pipelines.tracking import links
 from bp_pipelines.tracking.receipts import Receipts
 
 
@@ -37,8 +34,9 @@ def _score_winner(job: Job, trials: Trials, result: RunResult, illustrator: Illu
         outcomes = scoring.of_model(model, rows)
     if part in ("test", "train"):
         scores = {name: value for name, value in outcomes.scores(f"{part}_").items() if name not in result.metrics}
-    fitted, their_outcomes = baselines.fit(data, model.decision)
-    their_scores = {name: each.scores("test_" if part == "test" else "valid_") for name, each in their_outcomes.items()}
+    fitted = baselines.fit(data, model.decision)
+    # A sweep's other trials have only validation scores to set beside them.
+    their_scores = baselines.scores(fitted, data, model.decision, always_validated=job.is_sweep)
     is_explained = trial.data.is_table and importance.is_cheap(model, len(rows.y)) and math.isfinite(outcomes.loss())
     importances = importance.measure(model, rows) if is_explained else None
     files = illustrator.winner_files(job.curves({number})[number], result.best_epoch, outcomes, part, importances)
@@ -46,12 +44,6 @@ def _score_winner(job: Job, trials: Trials, result: RunResult, illustrator: Illu
     job.log(
         events.WinnerScored(number, result.varied, scores, their_scores, staging.stage(job.folder.winner_files, files))
     )
-
-
-def _command(spec: Spec, point: Point) -> str:
-    prefixes = {axis.key: axis.prefix for axis in spec.space.axes if axis.is_group}
-    overrides = [f"{prefixes.get(key, '')}{key}={render(value)}" for key, value in point.items()]
-    return shlex.join([*spec.command, *overrides])
 
 
 def _is_identical(job: Job, best: int | None) -> bool | None:
@@ -105,7 +97,7 @@ def conclude(job: Job, trials: Trials, rankings: list[Ranking], fault: str | Non
         Status.FINISHED if any_finished else Status.FAILED,
         best,
         rankings,
-        command=None if best is None else _command(job.spec, trials.point(best)),
+        command=None if best is None else naming.command(job.spec, trials.point(best)),
         identical=identical,
         error=fault or (None if any_finished else "no trial finished"),
         ensemble=ensemble.shares if ensemble else [],
@@ -126,9 +118,11 @@ def outcome(job: Job, receipts: Receipts, error: str | None) -> RunResult | Swee
         result = past.result or RunResult(Status.INTERRUPTED, trial=number, epochs=past.epochs)
         result = winner if winner and winner.trial == number else result
         trials.append(replace(result, run_id=receipts.run_ids.get(number), model_uri=receipts.model_uris.get(number)))
+    page = links.of_job(job.spec, receipts)
     end = history.conclusion or Conclusion(Status.INTERRUPTED)
     if job.is_sweep:
         end = replace(end, error=error or end.error)
-        return SweepResult.concluded(receipts.run_ids.get(None), trials, end, receipts.model_uris.get(None))
+        sweep = SweepResult.concluded(receipts.run_ids.get(None), trials, end, receipts.model_uris.get(None))
+        return replace(sweep, page=page)
     run = trials[0] if trials else RunResult(Status.INTERRUPTED)
-    return replace(run, status=end.status, identical=end.identical, error=error or run.error or end.error)
+    return replace(run, status=end.status, identical=end.identical, error=error or run.error or end.error, page=page)

@@ -7,14 +7,19 @@ from contextlib import AbstractContextManager, contextmanager
 from bp_pipelines.cluster.demand import Demand
 from bp_pipelines.cluster.executor import Executor
 from bp_pipelines.cluster.placement import open_executor
+from bp_pipelines.data.decisions import key_of
+from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.errors import JobError, brief, interrupts_unwrapped
 from bp_pipelines.jobs import inputs
 from bp_pipelines.jobs.conclusion import conclude, outcome
 from bp_pipelines.jobs.dispatcher import SharedFault
+from bp_pipelines.jobs.naming import data_name
 from bp_pipelines.jobs.observer import Illustrator, Observer
 from bp_pipelines.jobs.planning import Planner
 from bp_pipelines.jobs.scheduler import Scheduler
 from bp_pipelines.jobs.survey import survey
+from bp_pipelines.records.data_summary import DataSummary
+from bp_pipelines.records.events import DataDescribed
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.results import Interrupted, RunResult, SweepResult
 from bp_pipelines.records.spec import Outline
@@ -30,7 +35,14 @@ def work(job: Job, executor_for: OpenExecutor, observer: Observer, illustrator: 
     if outline := job.header.outline:
         inputs.check_unchanged(outline.inputs)
         inputs.restore_decisions(job)
-    planner = Planner.of_job(job.spec, job.folder, observer.see_data)
+    summaries: dict[str, DataSummary] = {}
+
+    def announce(data: Prepared) -> None:
+        summary = illustrator.summarise(data, data_name(data.config, job.spec.space.folder))
+        summaries[key_of("reading", data.config)] = summary
+        observer.see_data(summary, data.encoder.inputs.width)
+
+    planner = Planner.of_job(job.spec, job.folder, announce)
     surveyed = survey(job.spec, planner)
     if outline:
         inputs.check_starting_weights(job, outline)
@@ -42,6 +54,8 @@ def work(job: Job, executor_for: OpenExecutor, observer: Observer, illustrator: 
             job.begin(
                 Outline(data_name=surveyed.data_name, trials=trials, inputs=surveyed.inputs, starting_weights=starts)
             )
+        for reading in (reading for reading in summaries if reading not in job.history.data):
+            job.log(DataDescribed(reading, summaries[reading]))
         with observer.watching(job.header, job.history):
             scheduler = Scheduler(job, planner, surveyed, executor, observer)
             try:

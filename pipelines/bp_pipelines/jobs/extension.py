@@ -1,6 +1,7 @@
 """Making a finished search a job again, from what MLflow holds, so that it can go on to more trials."""
 
 from bp_pipelines.config.schema import Config, Sweep
+from bp_pipelines.data.decisions import key_of
 from bp_pipelines.errors import InputError
 from bp_pipelines.jobs.inputs import check_unchanged
 from bp_pipelines.jobs.reproduction import adopt
@@ -9,7 +10,7 @@ from bp_pipelines.records.job import Job
 from bp_pipelines.records.spec import Earlier, Outline, Spec, provenance
 from bp_pipelines.records.stored import SweepRecord
 from bp_pipelines.storage import checksums
-from bp_pipelines.tracking.catalog import Catalog, Run, is_sweep
+from bp_pipelines.tracking.catalog import Catalog, Run, is_sweep, own_tags
 
 
 def _spec(stored: SweepRecord, changes: Sweep) -> Spec:
@@ -37,7 +38,8 @@ def _retell(job: Job, catalog: Catalog, stored: SweepRecord, runs: dict[int, Run
     for result, config in zip(stored.trials, stored.configs, strict=True):
         number, folder = result.trial, job.folder.trial_files(result.trial)
         catalog.download_all(runs[number], folder)
-        job.log(events.TrialStarted(number, config, str(runs[number].info.run_name), {}))
+        title, command = str(runs[number].info.run_name), runs[number].data.tags.get("bp.command")
+        job.log(events.TrialStarted(number, config, title, {}, reading=key_of("reading", config.data), command=command))
         if curve := catalog.curve(runs[number]):
             job.log(events.EpochsTrained(number, 1, curve))
         job.log(events.TrialEnded(number, result, checksums(folder)))
@@ -56,14 +58,19 @@ def reopen(catalog: Catalog, run: Run, config: Config) -> Job | None:
     runs = catalog.trials(run, with_deleted=True)
     for result in (result for result in stored.trials if result.trial not in runs):
         raise InputError(f"MLflow no longer has trial {result.trial} of {run_id}, so it cannot be extended")
+    # Its name says how many trials it has, unless it was given another.
+    name, tags = str(run.info.run_name), own_tags(run)
+    data_name, _, budget = name.rpartition(": ")
+    is_given = budget != f"{spec.sweep.method} of {int(stored.spec.sweep.trials) * spec.sweep.repeats}"
+    labels = {"run_name": config.tracking.run_name or (name if is_given else None), "tags": tags | config.tracking.tags}
+    config = config.model_copy(update={"tracking": config.tracking.model_copy(update=labels)})
     # Under its old name, by which the sender finds its runs.
     job = Job.create(spec, config, name=run.data.tags["bp.job"])
     try:
         trained = sorted(zip(stored.trials, stored.configs, strict=True), key=lambda pair: pair[0].status.has_weights)
         adopt(job.folder, catalog, [(each, runs[result.trial]) for result, each in trained], spec.moved)
-        name, starts = str(run.info.run_name).rpartition(": ")[0], checksums(job.folder.starting_weights)
-        trials = int(spec.sweep.trials) * spec.sweep.repeats
-        job.begin(Outline(data_name=name, trials=trials, inputs=stored.inputs, starting_weights=starts))
+        trials, starts = int(spec.sweep.trials) * spec.sweep.repeats, checksums(job.folder.starting_weights)
+        job.begin(Outline(data_name=data_name, trials=trials, inputs=stored.inputs, starting_weights=starts))
         _retell(job, catalog, stored, runs)
     except BaseException:
         job.remove()

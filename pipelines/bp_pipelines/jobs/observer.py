@@ -8,6 +8,7 @@ from bp.training import Scores
 from bp_pipelines.data.importance import Importances
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.scoring import Outcomes
+from bp_pipelines.records.data_summary import DataSummary
 from bp_pipelines.records.events import Event
 from bp_pipelines.records.history import History
 from bp_pipelines.records.results import SweepResult
@@ -17,7 +18,7 @@ from bp_pipelines.records.spec import Header
 class Observer(Protocol):
     def say(self, text: str) -> None: ...
 
-    def see_data(self, data: Prepared) -> None:
+    def see_data(self, summary: DataSummary, inputs: int) -> None:
         """Called once for each way in which the job reads a file."""
 
     def watching(self, header: Header, history: History) -> AbstractContextManager[None]:
@@ -37,6 +38,8 @@ class Illustrator(Protocol):
 
     def warm_up(self) -> None:
         """Called when the job is about to wait for something else."""
+
+    def summarise(self, data: Prepared, name: str) -> DataSummary: ...
 
     def winner_files(
         self, curve: list[Scores], kept_epoch: int, outcomes: Outcomes, part: str, importances: Importances | None

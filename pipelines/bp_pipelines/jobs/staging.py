@@ -116,7 +116,7 @@ def stage_trial(
     if start := model.init_from or model.init_weights:
         files[starting.FILE_NAME] = job.folder.copy_of_weights(start).read_bytes()
     varied = trials.varied(number, trial)
-    result = RunResult(status, trial=number, params=trial.config.params(), varied=varied, error=error, **facts)
+    result = RunResult(status, trial=number, params=trial.config.settled_params(), varied=varied, error=error, **facts)
     record = to_json(RunRecord(trial.config, spec.defaults, result, trial.data.inputs, spec.provenance))
     config = yaml.dump(escaped(record["config"]), Dumper=_YAML_DUMPER, sort_keys=False, allow_unicode=True)
     files |= {"run.json": document(record), "config.yaml": config.encode()}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from bp_pipelines.cluster.demand import Demand
 from bp_pipelines.config.space import Point
 from bp_pipelines.errors import InputError
+from bp_pipelines.jobs.naming import task_name
 from bp_pipelines.jobs.planning import Planner, Trial
 from bp_pipelines.records.spec import Spec
 from bp_pipelines.search.scoring import Likeness, choose_metric
@@ -54,7 +55,7 @@ def survey(spec: Spec, planner: Planner) -> Survey:
             loss_scales[trial.data.validation_set].add(_loss_scale(trial))
             class_weights.add(trial.plan.class_weight if trial.plan.weighs_valid_classes else None)
             counts_mistakes |= trial.plan.counts_mistakes and trial.plan.network.loss == "perceptron"
-            names[trial.data.name] = None
+            names[task_name(trial.data, space.folder)] = None
             inputs |= trial.data.inputs
             if is_grid:
                 grid.setdefault(config_key(trial), point)

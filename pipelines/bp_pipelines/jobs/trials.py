@@ -7,6 +7,7 @@ from bp_pipelines.config.schema import PATH_KEYS
 from bp_pipelines.config.space import Point
 from bp_pipelines.data.decisions import key_of
 from bp_pipelines.data.prepared import Prepared
+from bp_pipelines.jobs import naming
 from bp_pipelines.jobs.planning import Planner, Trial
 from bp_pipelines.jobs.survey import config_key, metric_of
 from bp_pipelines.records import events
@@ -71,21 +72,24 @@ class Trials:
 
     def varied(self, number: int, trial: Trial) -> Json:
         """The values that the trial really has for the swept keys. A setting without effect shows its default."""
-        spec, point, hidden = self._job.spec, self.point(number), trial.config.model.hidden
-        actual = trial.config.params() | {"model.depth": len(hidden), "model.width": hidden[0] if hidden else 0}
+        spec, point, actual = self._job.spec, self.point(number), trial.config.settled_params()
         keys = [axis.key for axis in spec.space.axes] + ["seed"] * (spec.sweep.repeats > 1)
         as_typed = {key: value for key, value in point.items() if key not in actual or key in PATH_KEYS}
         return {key: as_typed[key] if key in as_typed else actual[key] for key in keys}
 
     def started(self, number: int, trial: Trial) -> events.TrialStarted:
+        spec, varied = self._job.spec, self.varied(number, trial)
         if self._job.is_sweep:
-            title = trial_name(number, self.varied(number, trial))
+            title = trial_name(number, varied)
         else:
             shape, optimizer = "-".join(map(str, trial.plan.network.widths)), trial.plan.optimizer
-            title = f"{trial.data.name} {shape} {optimizer.name} lr={optimizer.lr:g}"
+            title = f"{naming.task_name(trial.data, spec.space.folder)}: {shape} {optimizer.name} lr={optimizer.lr:g}"
         hashes = {role: digest for role, (_, digest) in trial.data.files.items()}
-        setting = self._listed[number].setting
-        return events.TrialStarted(number, trial.config, title, hashes, setting.metric, setting.validation_set)
+        setting, reading = self._listed[number].setting, key_of("reading", trial.config.data)
+        command = naming.command(spec, self.point(number))
+        return events.TrialStarted(
+            number, trial.config, title, hashes, setting.metric, setting.validation_set, reading, command, varied
+        )
 
     def _plan(self, number: int, point: Point) -> Trial:
         """A trial that was settled before, in this job or in the one that it reproduces, keeps that config."""

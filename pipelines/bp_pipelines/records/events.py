@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from bp.training import Scores
 from bp_pipelines.config.schema import RunConfig
 from bp_pipelines.config.space import Point
+from bp_pipelines.records.data_summary import DataSummary
 from bp_pipelines.records.results import Conclusion, Cut, RunResult, Share
 from bp_pipelines.records.spec import Header
 from bp_pipelines.storage import Json
@@ -18,6 +19,12 @@ class JobStarted:
     """Always the first event. It is also the spare copy of job.json."""
 
     header: Header
+
+
+@dataclass(frozen=True)
+class DataDescribed:
+    reading: str  # a job has one for each way in which it reads a file
+    summary: DataSummary
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,9 @@ class TrialStarted:
     data_sha256: dict[str, str]  # of each data file, by its role
     metric: str | None = None  # what it is ranked by
     validation_set: str | None = None  # it is ranked among the trials that have the same
+    reading: str | None = None
+    command: str | None = None  # that trains it alone
+    varied: Json = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -106,6 +116,7 @@ class JobEnded:
 
 Event = (
     JobStarted
+    | DataDescribed
     | WaveProposed
     | TrialStarted
     | EpochsTrained
@@ -122,6 +133,4 @@ Event = (
 
 def trial_of(event: Event) -> int | None:
     """None for an event of the whole job."""
-    return (
-        None if isinstance(event, JobStarted | WaveProposed | TimeRanOut | EnsembleChosen | JobEnded) else event.trial
-    )
+    return getattr(event, "trial", None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from bp.training import Scores
 from bp_pipelines.config.space import Point
 from bp_pipelines.records import events
+from bp_pipelines.records.data_summary import DataSummary
 from bp_pipelines.records.results import Conclusion, Cut, RunResult
 
 
@@ -27,6 +28,7 @@ class TrialHistory:
 @dataclass
 class History:
     has_begun: bool = False
+    data: dict[str, DataSummary] = field(default_factory=dict)  # by reading
     waves: dict[int, list[Point]] = field(default_factory=dict)
     trials: dict[int, TrialHistory] = field(default_factory=dict)
     cuts: dict[int, Cut] = field(default_factory=dict)  # by wave
@@ -38,6 +40,8 @@ class History:
         match event:
             case events.JobStarted():
                 self.has_begun = True
+            case events.DataDescribed():
+                self.data[event.reading] = event.summary
             case events.WaveProposed():
                 self.waves[event.wave] = event.points
             case events.TrialStarted():

@@ -90,6 +90,7 @@ class RunResult:
     platform: str | None = None  # what else its bits depend on, for the engines where anything does
     identical: bool | None = None  # for a reproduction
     error: str | None = None
+    page: str | None = None  # in MLflow's UI, from the # on
 
     def to_json(self) -> Json:
         """Validation scores go by their names in MLflow too."""
@@ -171,6 +172,7 @@ class SweepResult:
     threshold: float | None = None
     model_uri: str | None = None
     ran_out_of_time: bool = False
+    page: str | None = None  # of its ranked trials in MLflow's UI, from the # on
 
     @staticmethod
     def concluded(

@@ -1,6 +1,7 @@
 """What was understood of the data, and what in it would make a score misleading."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,11 +11,13 @@ from bp_pipelines.data.amounts import dominating_rows
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.source import Part, Source
 from bp_pipelines.data.split import PARTS
+from bp_pipelines.data.tables.reading import Reading
 from bp_pipelines.inference.columns import Levels, Values
 from bp_pipelines.inference.dates import ORDERS
 from bp_pipelines.inference.encoder import TableInputs
 from bp_pipelines.inference.features import Category, Column
 from bp_pipelines.inference.meaning import Meaning, loosely
+from bp_pipelines.records.data_summary import DataFile, DataSummary
 
 _LISTED = 12
 _FEW_ROWS = 250
@@ -161,38 +164,69 @@ def _targets_dress(source: Source) -> str:
     return f" ({', '.join(facts)})" if facts else ""
 
 
-def describe(data: Prepared) -> Iterator[str]:
-    source, inputs, config = data.source, data.encoder.inputs, data.config
-    how = (
-        f" by {config.split_by_time or config.split_by_group}" if config.split_by_time or config.split_by_group else ""
-    )
+def _sizes(data: Prepared) -> str:
+    config = data.config
+    column = config.split_by_time or config.split_by_group
     sizes = ", ".join(f"{data.count(part):,} {part}" for part in PARTS)
     if data.folds is not None:
         sizes = f"{data.count('train'):,} train rows in {config.folds} folds, {data.count('test'):,} test"
-    yield f"{data.name}: {sizes} rows{how}; {inputs.width:,} inputs"
+    return f"{data.name}: {sizes} rows{f' by {column}' if column else ''}"
+
+
+def _what_is_learnt(data: Prepared) -> Iterator[tuple[str, str]]:
+    source, config = data.source, data.config
     if source.labels:
         shares = np.bincount(data.targets("train"), minlength=len(source.labels)) / data.count("train")
         classes = [f"{label} ({share:.0%})" for label, share in zip(source.labels, shares, strict=True)]
-        yield f"  target    {source.target}: classification into {_listed(classes)}"
+        yield "target", f"{source.target}: classification into {_listed(classes)}"
     else:
         on_logarithms = ", on a log scale" * (config.scale_target == "log")
-        yield f"  target    {source.target}: regression{_targets_dress(source)}{on_logarithms}"
+        yield "target", f"{source.target}: regression{_targets_dress(source)}{on_logarithms}"
     if (weights := data.weights("train")) is not None:
-        yield f"  weight    {config.weight}: from {weights.min():,.6g} to {weights.max():,.6g}"
-    if not isinstance(inputs, TableInputs) or source.reading is None:
-        return
+        yield "weight", f"{config.weight}: from {weights.min():,.6g} to {weights.max():,.6g}"
+
+
+def _columns(inputs: TableInputs, reading: Reading, train: Part) -> Iterator[tuple[str, str]]:
     for kind in dict.fromkeys(column.meaning.kind for column in inputs.columns):
-        yield f"  {kind:<9} {_listed([_described(each) for each in inputs.columns if each.meaning.kind == kind], 60)}"
-    train, used, meanings = data.sample("train", _SAMPLE), set(inputs.names), source.reading.columns or {}
+        yield kind, _listed([_described(each) for each in inputs.columns if each.meaning.kind == kind], 60)
+    used = {*inputs.names, *reading.weight}
     dropped = [
         _dropped(name, meaning, train.x.by_name.get(name))
-        for name, meaning in meanings.items()
-        if name not in used
-        and name not in source.reading.weight
-        and not (meaning.reason == "empty" and name.startswith("column_"))
+        for name, meaning in (reading.columns or {}).items()
+        if name not in used and not (meaning.reason == "empty" and name.startswith("column_"))
     ]
     if dropped:
-        yield f"  dropped   {_listed(dropped, 60)}"
-    yield "  To change these: data.task, data.categorical, data.numeric, data.dates, data.ignore"
-    of_files = [note for part in (source.main, *source.others.values()) for note in part.notes]
-    yield from (f"note: {note}" for note in (*of_files, *_warnings(data, train, inputs)))
+        yield "dropped", _listed(dropped, 60)
+
+
+def _files(data: Prepared, name: str) -> list[DataFile]:
+    """`name` is the main file's."""
+    path, digest = next(iter(data.files.values()), (None, data.name))
+    main = DataFile(name, path if data.config.path else None, digest, "train", len(data.source.main.y))
+    given = {part: data.files[f"{part}_path"] for part in data.source.others if f"{part}_path" in data.files}
+    return [main, *(DataFile(Path(file[0]).name, *file, part, data.count(part)) for part, file in given.items())]
+
+
+def summarise(data: Prepared, name: str) -> DataSummary:
+    source, inputs = data.source, data.encoder.inputs
+    roles, warnings, kinds = list(_what_is_learnt(data)), [], {}
+    if isinstance(inputs, TableInputs) and (reading := source.reading):
+        train = data.sample("train", _SAMPLE)
+        roles += _columns(inputs, reading, train)
+        warnings = [note for part in (source.main, *source.others.values()) for note in part.notes]
+        warnings += _warnings(data, train, inputs)
+        meanings = (reading.columns or {}) | reading.weight | {each.name: each.meaning for each in reading.targets}
+        kinds = {column: meaning.kind for column, meaning in meanings.items()}
+    return DataSummary(_sizes(data), roles, warnings, _files(data, name), kinds)
+
+
+def as_lines(summary: DataSummary, inputs: int) -> Iterator[str]:
+    yield f"{summary.sizes}; {inputs:,} inputs"
+    yield from (f"  {role:<9} {columns}" for role, columns in summary.roles)
+    if summary.kinds:
+        yield "  To change these: data.task, data.categorical, data.numeric, data.dates, data.ignore"
+    yield from (f"note: {warning}" for warning in summary.warnings)
+
+
+def describe(data: Prepared) -> Iterator[str]:
+    return as_lines(summarise(data, data.name), data.encoder.inputs.width)

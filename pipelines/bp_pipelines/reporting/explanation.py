@@ -33,7 +33,8 @@ def ranking_table(sweep: SweepResult) -> pd.DataFrame:
 def importances(ranked: pd.DataFrame, keys: list[str]) -> dict[str, float]:
     """The share of the variance in rank that each key explains alone, less what chance would (epsilon squared).
 
-    Ranks, unlike scores, mean the same for pruned trials and are not ruled by one bad trial.
+    Ranks, unlike scores, mean the same for pruned trials and are not ruled by one bad trial. A key whose share
+    cannot be estimated is left out.
     """
     ranks, shares = ranked["rank"].astype(float), {}
     for key in keys:
@@ -41,6 +42,7 @@ def importances(ranked: pd.DataFrame, keys: list[str]) -> dict[str, float]:
         if values.dtype.kind in "if" and values.nunique() > _BINS:
             values = np.ceil(values.rank(pct=True) * _BINS)
         groups, count = values.nunique(), len(ranks)
-        left_over = ((ranks - ranks.groupby(values.astype(str)).transform("mean")) ** 2).sum()
-        shares[key] = max(0.0, float(1 - left_over / (count - groups) / ranks.var())) if count > groups else 0.0
+        if count > groups > 1:  # else every trial has a value of its own, and nothing is left to tell chance by
+            left_over = ((ranks - ranks.groupby(values.astype(str)).transform("mean")) ** 2).sum()
+            shares[key] = max(0.0, float(1 - left_over / (count - groups) / ranks.var()))
     return dict(sorted(shares.items(), key=lambda item: -item[1]))

@@ -21,16 +21,34 @@ _STYLE = {
     "axes.spines.right": False,
     "font.size": 9,
 }
+_PADDING = 8  # pixels
 _PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
+
+
+def _make_room(canvas: FigureCanvasAgg) -> None:
+    """Widens the figure on either side until it holds every title, legend and label. The panels keep their size."""
+    figure, renderer = canvas.figure, canvas.get_renderer()
+    artists = [each for axes in figure.axes for each in (axes.title, axes.get_legend(), axes.xaxis.label) if each]
+    boxes = [each.get_window_extent(renderer) for each in (*artists, *figure.texts)]
+    width = figure.bbox.width
+    left, right = max(0, *(_PADDING - box.x0 for box in boxes)), max(0, *(box.x1 + _PADDING - width for box in boxes))
+    figure.set_figwidth((wider := left + width + right) / figure.dpi)
+    for axes in figure.axes:
+        box = axes.get_position(original=True)
+        axes.set_position(((left + box.x0 * width) / wider, box.y0, box.width * width / wider, box.height))
+
+
+def heading(figure: Figure, title: str) -> None:
+    figure.suptitle(title, y=1 - 0.06 / figure.get_figheight())
 
 
 def picture(draw: Callable[P, Figure]) -> Callable[P, bytes]:
     @wraps(draw)
     def png(*arguments: P.args, **options: P.kwargs) -> bytes:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
-            FigureCanvasAgg(draw(*arguments, **options)).print_png(
-                file := io.BytesIO(), pil_kwargs={"compress_level": 2}
-            )
+            canvas = FigureCanvasAgg(draw(*arguments, **options))
+            _make_room(canvas)
+            canvas.print_png(file := io.BytesIO(), pil_kwargs={"compress_level": 2})
         return file.getvalue()
 
     return png

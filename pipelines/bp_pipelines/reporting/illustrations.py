@@ -12,6 +12,7 @@ from bp_pipelines.data.importance import Importances
 from bp_pipelines.data.scoring import Outcomes
 from bp_pipelines.records.results import SweepResult, trial_name
 from bp_pipelines.reporting import explanation
+from bp_pipelines.reporting.data_summary import summarise as summarise
 from bp_pipelines.reporting.writers import write_delimited
 from bp_pipelines.storage import document
 
@@ -49,7 +50,7 @@ def sweep_files(
     table, keys = explanation.ranking_table(sweep), sweep.varied_keys()
     write_delimited(iter([table]), text := io.BytesIO())
     files = {"ranking.csv": text.getvalue()}
-    names = {trial.trial: trial_name(trial.trial, trial.varied)[:90] for trial in sweep.trials}
+    names = {trial.trial: trial_name(trial.trial, {key: trial.varied[key] for key in keys}) for trial in sweep.trials}
     for number, ranking in enumerate(sweep.rankings[:_MOST_RANKINGS], 1):
         if not ranking.places:
             continue
@@ -63,6 +64,6 @@ def sweep_files(
         if varied := [key for key in keys if ranked[key].nunique() > 1]:
             shares = explanation.importances(ranked, varied)
             files[f"{folder}importances.json"] = document({"importances": shares})
-            files[f"{folder}importances.png"] = pictures.importances(shares)
+            files |= {f"{folder}importances.png": pictures.importances(shares)} if shares else {}
             files[f"{folder}params.png"] = pictures.params_against_score(ranked, varied, metric)
     return files

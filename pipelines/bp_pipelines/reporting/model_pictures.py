@@ -150,7 +150,11 @@ def column_importances(found: Importances, rows: str) -> Figure:
     figure, (axes,) = panels(1, 4.5, 0.3 + 0.25 * len(shown), left=0.35 + 0.075 * max(map(len, names)), right=0.4)
     axes.barh(range(len(shown)), [each.importance for each in shown], xerr=[each.spread for each in shown])
     axes.set_yticks(range(len(shown)), names)
-    axes.set(title=f"Columns that matter, {rows}", xlabel=f"rise in {found.score} when the column is shuffled")
+    axes.set(
+        title=f"Columns that matter, {rows}",
+        xlabel=f"rise in {found.score} when the column is shuffled",
+        ylabel="column",
+    )
     return figure
 
 

@@ -1,5 +1,7 @@
 """Pictures of training and of sweeps."""
 
+import textwrap
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -7,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bp.training import Scores
-from bp_pipelines.reporting.figures import logarithmic, panels, picture
+from bp_pipelines.reporting.figures import heading, logarithmic, panels, picture
 
 
 def _by_epoch(axes: Axes) -> None:
@@ -27,23 +29,27 @@ def convergence(curve: list[Scores], kept_epoch: int) -> Figure:
             )
         axes.axvline(kept_epoch, color="grey", linestyle=":", label="weights kept")
         axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 0.98), ncols=3)
+        axes.set_ylabel(names[0].partition("_")[2])
         _by_epoch(axes)
+    heading(figure, "Convergence")
     return figure
 
 
 @picture
 def overlaid_curves(curves: dict[str, list[float]], metric: str) -> Figure:
     """Best first. The first few are named, and the rest are grey."""
-    figure, (axes,) = panels(1, 5.5, 4, right=0.3 + 0.062 * max(map(len, list(curves)[:8])))
+    figure, (axes,) = panels(1, 5.5, 4.4, left=0.8, right=0.6)
     for rank, (name, values) in enumerate(curves.items()):
         style = (
-            {"label": name, "linewidth": 1.2 + 1.3 * (rank == 0)} if rank < 8 else {"color": "0.8", "linewidth": 0.7}
+            {"label": textwrap.fill(name, 64, max_lines=3), "linewidth": 1.2 + 1.3 * (rank == 0)}
+            if rank < 8
+            else {"color": "0.8", "linewidth": 0.7}
         )
         axes.plot(range(1, len(values) + 1), values, marker="." * (len(values) < 3), zorder=200 - rank, **style)  # type: ignore[arg-type]
     if metric.endswith("loss") and min(map(min, curves.values())) > 0:
         logarithmic(axes, "y")
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize=7.5)
-    axes.set_ylabel(metric)
+    axes.set(ylabel=metric, title="The trials' curves, with the best in colour")
     _by_epoch(axes)
     return figure
 
@@ -67,6 +73,7 @@ def params_against_score(ranked: pd.DataFrame, keys: list[str], metric: str) -> 
         if np.median(x) < x.min() + 0.3 * np.ptp(x):  # crowded at the low end, as a log interval is
             logarithmic(axes, "x")
     each_axes[0].legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 0.98), ncols=3)
+    heading(figure, "Scores by each swept key")
     return figure
 
 
@@ -74,5 +81,10 @@ def params_against_score(ranked: pd.DataFrame, keys: list[str], metric: str) -> 
 def importances(shares: dict[str, float]) -> Figure:
     figure, (axes,) = panels(1, 4, 0.2 + 0.35 * len(shares), left=0.3 + 0.075 * max(map(len, shares)))
     axes.barh(list(shares)[::-1], list(shares.values())[::-1])
-    axes.set(xlim=(0, 1), xlabel="share of the variance in rank that the key explains alone")
+    axes.set(
+        xlim=(0, 1),
+        xlabel="share of the variance in rank that the key explains alone",
+        ylabel="swept key",
+        title="Keys that matter",
+    )
     return figure

@@ -10,12 +10,12 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from bp.training import Scores
 from bp_pipelines.config.schema import Sweep
-from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.records import events
+from bp_pipelines.records.data_summary import DataSummary
 from bp_pipelines.records.history import History
 from bp_pipelines.records.results import RunResult, Status, cost, varied_text
 from bp_pipelines.records.spec import Header
-from bp_pipelines.reporting.data_summary import describe
+from bp_pipelines.reporting.data_summary import as_lines
 from bp_pipelines.reporting.terminal import plain_console, printable
 
 _LINE_SECONDS = 5.0
@@ -29,9 +29,8 @@ class TerminalObserver:
     def say(self, text: str) -> None:
         self._console.print(printable(text), soft_wrap=True)
 
-    def see_data(self, data: Prepared) -> None:
-        if not self._console.quiet:
-            self.say("\n".join(describe(data)))
+    def see_data(self, summary: DataSummary, inputs: int) -> None:
+        self.say("\n".join(as_lines(summary, inputs)))
 
     @contextmanager
     def watching(self, header: Header, history: History) -> Iterator[None]:

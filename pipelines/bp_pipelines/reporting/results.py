@@ -5,37 +5,20 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from bp_pipelines.config.overrides import as_text
-from bp_pipelines.records.remarks import RARE, has_baselines_loss, remarks
+from bp_pipelines.errors import without_login
+from bp_pipelines.records.remarks import remarks
 from bp_pipelines.records.results import Ranking, RunResult, SweepResult, shares_text
+from bp_pipelines.records.score_table import score_table
 from bp_pipelines.reporting.blocks import Block, Grid
 from bp_pipelines.storage import Json
 
 _TOP = 10
-_LOSSES = {"valid_loss", "test_loss"}
 _IN_A_RANKING = ["valid_loss", "valid_accuracy", "valid_rmse"]
-_ALWAYS_SHOWN = ("loss", "accuracy", "auc", "rmse", "mae", "r2")
-
-
-def _scores(run: RunResult, ensemble: dict[str, float] | None = None, ranked_by: str = "") -> Grid:
-    is_about_a_class = run.threshold is not None or (run.positive_share or RARE) < RARE
-    shown = [*_ALWAYS_SHOWN, *("precision", "recall") * is_about_a_class, ranked_by.partition("_")[2]]
-    names = [name for name in dict.fromkeys(shown) if any(each.partition("_")[2] == name for each in run.metrics)]
-    others: list[tuple[str, Json]] = [(", ensemble", ensemble or {})]
-    for model, scores in run.baselines.items():
-        hidden = {} if has_baselines_loss(run, run.metrics) else dict.fromkeys(scores.keys() & _LOSSES)
-        others.append((f", {model} model", scores | hidden))
-    rows = [
-        [f"{part}{label}", *(scores.get(f"{part}_{name}") for name in names)]
-        for label, scores in [("", run.metrics), *others]
-        for part in ("train", "valid", "test")
-        if any(name.startswith(part) for name in scores)
-    ]
-    return Grid(["", *names], rows)
 
 
 def of_run(run: RunResult) -> Iterator[Block]:
     if run.metrics:
-        yield from (_scores(run), "")
+        yield from (Grid(*score_table(run)), "")
         yield from (*said, "") if (said := remarks(run)) else ()
         reason = f"stopped by {run.stopped_by}" if run.stopped_by else run.status
         trained, kept = f"{run.epochs} epochs", f"epoch {run.best_epoch}"
@@ -92,7 +75,7 @@ def of_sweep(sweep: SweepResult, top: int | None = _TOP) -> Iterator[Block]:
     if sweep.best:
         is_mixed = any(share.trial != sweep.best.trial for share in sweep.ensemble)
         yield f"\nThe winner is trial {sweep.best.trial}:"
-        yield _scores(sweep.best, sweep.metrics if is_mixed else None, sweep.rankings[0].metric)
+        yield Grid(*score_table(sweep.best, sweep.metrics if is_mixed else None, sweep.rankings[0].metric))
         if is_mixed:
             yield f"\nThe sweep's model is an ensemble. Its trials are {shares_text(sweep.ensemble)}."
         yield from ("", *said) if (said := remarks(sweep)) else ()
@@ -109,12 +92,15 @@ def of_listed_runs(runs: list[Json]) -> Block:
     def row(run: Json) -> list[object]:
         started = datetime.fromisoformat(run["started"]).astimezone().strftime("%Y-%m-%d %H:%M")
         loss = run["metrics"].get("best_valid_loss")
-        return [run["run_id"][:8], run["kind"], run["status"], started, loss, run["name"]]
+        return [run["run_id"][:8], run["kind"], run["status"], started, run["user"], loss, run["name"]]
 
-    header = ["run", "kind", "status", "started", "valid_loss", "name"]
+    header = ["run", "kind", "status", "started", "user", "valid_loss", "name"]
     return Grid(header, list(map(row, runs))) if runs else "no runs yet"
 
 
-def ui_hint(overrides: Sequence[str]) -> str:
+def ui_hint(result: RunResult | SweepResult, uri: str, overrides: Sequence[str]) -> str:
+    """A server has its own UI."""
+    if uri.startswith("http") and result.page:
+        return f"See it at {without_login(uri)}/{result.page}"
     given = [each for each in overrides if each.startswith("tracking.uri=")]
-    return f"See it with: {shlex.join(['bp', 'ui', *given])}"
+    return f"See it with: {shlex.join(['bp', 'ui', str(result.run_id)[:8], *given])}"

@@ -3,9 +3,10 @@
 import re
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -22,9 +23,11 @@ from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.records.results import RunResult, Status, SweepResult
 from bp_pipelines.records.stored import StoredEnsemble, StoredRun, SweepRecord, read_document, read_sweep
 from bp_pipelines.storage import Json
-from bp_pipelines.tracking.location import sqlite_file
-from bp_pipelines.tracking.store import all_runs, open_store
+from bp_pipelines.tracking import links
+from bp_pipelines.tracking.location import sqlite_file, user_at
+from bp_pipelines.tracking.store import all_experiments, all_runs, open_store
 
+_MODEL_URIS = ("models:/", "runs:/")
 _ROOTS = "tags.`bp.root` = 'true'"
 
 
@@ -36,12 +39,46 @@ def is_sweep(run: Run) -> bool:
     return bool(run.data.tags["bp.kind"] == "sweep")
 
 
+def own_tags(run: Run) -> dict[str, str]:
+    """Those that its user gave it."""
+    return {name: value for name, value in run.data.tags.items() if not name.startswith(("bp.", "mlflow."))}
+
+
+def comparable(run: Run) -> Json:
+    """Of its metrics, only the kept weights' scores, and not the curves' last points."""
+    tags = run.data.tags
+    facts = {name: tags.get(f"bp.{name}") for name in ("kind", "status", "version", "ensemble")}
+    facts |= {"weights_sha256": tags.get("bp.weights_sha256", "")[:16] or None, "user": tags.get("mlflow.user")}
+    files = sorted(each.dataset.digest for each in (run.inputs.dataset_inputs if run.inputs else []))
+    facts |= {"data_sha256": " ".join(files) or tags.get("bp.sha256.path", "")[:16] or None}
+    facts |= {f"tag {name}": value for name, value in own_tags(run).items()}
+    metrics = {
+        name: value for name, value in run.data.metrics.items() if name.startswith(("best_", "test_", "ensemble_"))
+    }
+    return {
+        "run_id": run.info.run_id,
+        "name": run.info.run_name,
+        "facts": facts,
+        "params": run.data.params,
+        "metrics": metrics,
+    }
+
+
+def page_of(run: Run) -> str:
+    """Where MLflow's UI shows it, or a sweep's trials."""
+    experiment_id, run_id, tags = run.info.experiment_id, run.info.run_id, run.data.tags
+    if not is_sweep(run):
+        return links.to_run(experiment_id, run_id)
+    return (links.to_view if "bp.view" in tags else links.to_trials)(experiment_id, run_id)
+
+
 def summary(run: Run) -> Json:
     return {
         "run_id": run.info.run_id,
         "kind": "sweep" if is_sweep(run) else "run",
         "status": status_of(run),
         "name": run.info.run_name,
+        "user": run.data.tags.get("mlflow.user"),
         "started": datetime.fromtimestamp(run.info.start_time / 1000, UTC).isoformat(timespec="seconds"),
         "metrics": run.data.metrics,
     }
@@ -51,20 +88,38 @@ class Catalog:
     def __init__(self, tracking: Tracking) -> None:
         """Looks in every experiment, unless one was named."""
         self._uri, self.where = tracking.uri, redact(tracking.uri)
-        self._experiments: list[str] = []
-        if (path := sqlite_file(tracking.uri)) and not path.exists():  # looking must not make a store
-            return
-        self.client, named = open_store(tracking.uri, tracking.experiment)
-        chosen = [named] if "experiment" in tracking.model_fields_set else self.client.search_experiments()
-        self._experiments = [experiment.experiment_id for experiment in chosen if experiment]
+        self.exists, self._experiment = not (path := sqlite_file(tracking.uri)) or path.exists(), None
+        self._is_named, self._user = "experiment" in tracking.model_fields_set, None if path else user_at(tracking.uri)
+        if self.exists:  # looking must not make a store
+            self.client, self._experiment = open_store(tracking.uri, tracking.experiment)
 
-    def _search(self, where: str, most: int) -> list[Run]:
-        if not self._experiments:
-            return []
-        return list(islice(all_runs(self.client, self._experiments, where, page=min(most, 1000)), most))
+    @cached_property
+    def _experiments(self) -> list[list[str]]:
+        if self._is_named or not self.exists:
+            return [[self._experiment.experiment_id]] if self._experiment else []
+        return list(all_experiments(self.client))
+
+    def _search(self, where: str, most: int, is_wanted: Callable[[Run], bool] | None = None) -> list[Run]:
+        """Newest first."""
+        pages = (all_runs(self.client, ids, where, page=max(most, 10)) for ids in self._experiments)
+        found = [run for runs in pages for run in islice(filter(is_wanted, runs), most)]
+        return sorted(found, key=lambda run: -run.info.start_time)[:most]
 
     def recent(self, most: int) -> list[Run]:
         return self._search(_ROOTS, most)
+
+    def _last(self) -> list[Run]:
+        """On a shared store it is this user's. Runs from before bp 0.4 have only MLflow's tag for that."""
+        if not (user := self._user):
+            return self.recent(1)
+        pattern = re.sub(r"[^\w.@ -]", "_", user)  # a search cannot quote, so any other sign is matched loosely
+
+        def by(tag: str) -> list[Run]:
+            return self._search(
+                f"{_ROOTS} AND tags.`{tag}` LIKE '{pattern}'", 1, lambda run: run.data.tags[tag] == user
+            )
+
+        return by("bp.user") or by("mlflow.user")
 
     def trials(self, sweep: Run, with_deleted: bool = False) -> dict[int, Run]:
         """By their numbers, in order."""
@@ -75,19 +130,31 @@ class Catalog:
 
     def find(self, name: str) -> Run:
         """By id, by a unique prefix of one, or `last`. A model's URI stands for the run that logged it."""
-        if name.startswith("models:/"):
+        if name.startswith(_MODEL_URIS):
             name = self._logged_model(name)[0]
         if name == "last":
-            found = self.recent(1)
+            found = self._last()
+        elif re.fullmatch("[0-9a-f]{32}", name) and self.exists:
+            found = self._by_id(name)
         elif re.fullmatch("[0-9a-f]{1,32}", name):
             found = self._search(f"attributes.run_id LIKE '{name}%' AND tags.`bp.job` LIKE '%'", 3)
         else:
             raise InputError(f"{name} is not a run: give a run id, the start of one, or last")
         if not found:
-            raise InputError(f"there is no run{'' if name == 'last' else ' ' + name} in {self.where}: see bp runs")
+            which = f" {name}" if name != "last" else f" of the user {self._user}" if self._user else ""
+            raise InputError(f"there is no run{which} in {self.where}: see bp runs")
         if len(found) > 1:
             raise InputError(f"{name} starts several run ids: {', '.join(run.info.run_id for run in found)}")
         return found[0]
+
+    def _by_id(self, run_id: str) -> list[Run]:
+        try:
+            run = self.client.get_run(run_id)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return []
+            raise InputError(f"cannot fetch run {run_id}: {brief(error)}") from None
+        return [run] if "bp.job" in run.data.tags and run.info.lifecycle_stage == "active" else []
 
     def trained(self, name: str) -> Run:
         """The run that holds weights. A sweep stands for its winner."""
@@ -100,9 +167,8 @@ class Catalog:
             return run
         if "bp.best_trial" not in tags:
             raise InputError(f"sweep {run_id} has no single winner: pick a trial from bp runs {run_id}")
-        found = self._search(
-            f"tags.`mlflow.parentRunId` = '{run_id}' AND tags.`bp.trial` = '{tags['bp.best_trial']}'", 1
-        )
+        where = f"tags.`mlflow.parentRunId` = '{run_id}' AND tags.`bp.trial` = '{int(tags['bp.best_trial'])}'"
+        found = list(all_runs(self.client, [run.info.experiment_id], where))
         if not found:
             raise InputError(f"the winner of sweep {run_id} was deleted")
         return found[0]
@@ -137,6 +203,9 @@ class Catalog:
 
     def result(self, run: Run) -> RunResult | SweepResult:
         """What `train` or `sweep` returned, or as much as MLflow knows of an unfinished one."""
+        return replace(self._result(run), page=page_of(run))
+
+    def _result(self, run: Run) -> RunResult | SweepResult:
         status = status_of(run)
         if not is_sweep(run):
             has_record = status.has_ended and status != Status.CANCELLED
@@ -169,7 +238,7 @@ class Catalog:
     def predictor(self, name: str) -> Predictor:
         """A sweep stands for its ensemble, or else for its winner."""
         stored: StoredRun | StoredEnsemble
-        if name.startswith("models:/"):  # its own files, since an extended search has had several ensembles
+        if name.startswith(_MODEL_URIS):  # its own files, since an extended search has had several ensembles
             files = self._logged_model(name)[1]
             stored = (StoredEnsemble if "model.json" in files else StoredRun)(files.__getitem__)
         elif {"bp.ensemble", "bp.best_trial"} <= (run := self.find(name)).data.tags.keys():
@@ -180,7 +249,7 @@ class Catalog:
 
     def _logged_model(self, uri: str) -> tuple[str, dict[str, bytes]]:
         """Its run's id, and its data files. Its code is not run."""
-        if not self._experiments:
+        if not self.exists:
             raise InputError(f"there is no model {uri} in {self.where}: see bp runs")
         with tempfile.TemporaryDirectory() as folder, environment(MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="0"):
             try:

@@ -1,7 +1,11 @@
 """What can be known of a tracking URI without importing MLflow."""
 
+import getpass
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from bp_pipelines.errors import InputError
 
@@ -19,3 +23,13 @@ def is_new_store(uri: str) -> bool:
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"tracking.uri={uri} cannot be made: {folder} is not a folder that you can write to")
     return True
+
+
+def user_at(uri: str) -> str | None:
+    """The name with which one logs in to this server, or else the one on this machine. A container may have none."""
+    login = re.match(r"https?://([^:/@]+):.*@", uri)
+    if name := unquote(login[1]) if login else os.environ.get("MLFLOW_TRACKING_USERNAME"):
+        return name
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return None

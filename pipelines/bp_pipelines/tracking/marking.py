@@ -7,7 +7,7 @@ from mlflow.entities import Run, ViewType
 
 from bp_pipelines.config.schema import Tracking
 from bp_pipelines.records.results import Status
-from bp_pipelines.tracking.store import all_runs, impatiently, open_store
+from bp_pipelines.tracking.store import all_experiments, all_runs, impatiently, open_store
 from bp_pipelines.tracking.updates import MLFLOW_STATUS
 
 
@@ -38,6 +38,8 @@ def mark_killed_anywhere(tracking: Tracking, job: str) -> bool:
     """In every experiment of the store. Returns whether the store has any run of the job."""
     client, _ = open_store(tracking.uri, tracking.experiment)
     with impatiently():
-        experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-        mark_killed(client, experiments, job)
-        return next(runs_of_job(client, experiments, job), None) is not None
+        for experiments in all_experiments(client):
+            if next(runs_of_job(client, experiments, job), None):
+                mark_killed(client, experiments, job)
+                return True
+    return False

@@ -1,10 +1,9 @@
-"""Logging a trained run as an MLflow model that works where bp is not installed, with nothing pickled."""
+"""Packaging a trained run as an MLflow model that works where bp is not installed, with nothing pickled."""
 
 import datetime
 import hashlib
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -14,7 +13,7 @@ from typing import Any
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
-from mlflow import MlflowClient
+from mlflow.entities import LoggedModel
 from mlflow.models import Model, ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
@@ -25,8 +24,10 @@ from bp_pipelines.inference.encoder import ArrayInputs
 from bp_pipelines.inference.features import Category, Column
 from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.records.stored import StoredEnsemble, StoredRun
+from bp_pipelines.tracking import markdown
 
 _REQUIREMENTS = ("mlflow", "numpy", "pandas", "pyarrow", "safetensors")
+_MOST_DESCRIBED = 50  # columns
 _ENTRY = """\
 import json
 from pathlib import Path
@@ -51,12 +52,18 @@ class Model(PythonModel):
             return Path(context.artifacts[name]).read_bytes()
 
         self.predictor = Predictor.load(lambda name: json.loads(read(name)), read)
+        self.output = (context.model_config or {{}}).get("output", "table")
+        if self.output not in ("table", "prediction"):
+            raise BadInput(f"output is table or prediction, and not {{self.output}}", INVALID_PARAMETER_VALUE)
 
     def predict(self, context, model_input: pd.DataFrame, params=None):
         try:
-            return self.predictor.predict(model_input, (params or {{}}).get("interval") or None)
+            table = self.predictor.predict(model_input, (params or {{}}).get("interval") or None)
         except InputError as error:
             raise BadInput(str(error), INVALID_PARAMETER_VALUE) from None
+        if self.output == "table":
+            return table
+        return table["prediction"].to_numpy() if "prediction" in table else table.filter(regex="^prediction").to_numpy()
 
 
 set_model(Model())
@@ -117,6 +124,15 @@ def _typical(column: Column) -> Any:
     return bool(feature.fill) if column.meaning.kind == "boolean" else feature.fill
 
 
+def _values(column: Column) -> str:
+    """A few common levels, or the range."""
+    if isinstance(feature := column.features[0], Category):
+        levels = [level[:16] for level in feature.levels if level]
+        return ", ".join(levels[:3]) + f" and {len(levels) - 3:,} more" * (len(levels) > 3)
+    ends = [end for end in (column.meaning.lowest, column.meaning.highest) if end is not None]
+    return " to ".join(str(np.datetime64(int(e), "D")) if column.meaning.kind == "date" else f"{e:,.6g}" for e in ends)
+
+
 def _example(predictor: Predictor) -> pd.DataFrame:
     """A typical row, and nobody's real one."""
     inputs = predictor.inputs
@@ -125,45 +141,69 @@ def _example(predictor: Predictor) -> pd.DataFrame:
     return pd.DataFrame([{column.name: _typical(column) for column in inputs.columns}])
 
 
-def _signature_and_example(predictor: Predictor) -> tuple[ModelSignature, Any]:
+def _signature_and_example(predictor: Predictor, padded: list[str]) -> tuple[ModelSignature, Any]:
     example = _example(predictor)
     kinds = {"b": "boolean", "i": "long", "f": "double"}
     outputs: list[Any] = [
         ColSpec(kinds.get(dtype.kind, "string"), name) for name, dtype in predictor.predict(example).dtypes.items()
     ]
     # Any stricter type would refuse what pandas gives: a column of integers is floats as soon as it has a gap.
-    inputs: list[Any] = [ColSpec(AnyType(), name) for name in example.columns]
+    either_way = {name.strip() for name in padded}
+    inputs: list[Any] = [
+        ColSpec(AnyType(), name, name.strip() not in either_way) for name in (*example.columns, *padded)
+    ]
     if isinstance(predictor.inputs, ArrayInputs):  # without names, so that a bare array is taken too
         inputs, example = [ColSpec(AnyType()) for _ in inputs], example.to_numpy()
     params: Any = None if predictor.target.labels else ParamSchema([ParamSpec("interval", "double", 0.0)])  # 0 is none
     return ModelSignature(Schema(inputs), Schema(outputs), params), example
 
 
-def log_model(
-    client: MlflowClient, experiment_id: str, run_id: str, stored: StoredRun | StoredEnsemble, title: str
-) -> str:
-    """Returns the model's id. A model that an earlier attempt left unfinished is finished, rather than doubled."""
-    earlier = client.search_logged_models([experiment_id], f"source_run_id = '{run_id}' AND name = '{title}'")
-    if earlier and earlier[0].status == "READY":
-        return str(earlier[0].model_id)
-    params = client.get_run(run_id).data.params if isinstance(stored, StoredRun) else {}
-    logged = earlier[0] if earlier else client.create_logged_model(experiment_id, title, run_id, params=params)
-    signature, example = _signature_and_example(Predictor.load(stored.document, stored.read))
-    with tempfile.TemporaryDirectory() as name, _importable(folder := Path(name)):  # MLflow tries the code out
-        package, files = _write_code(folder), _model_files(stored)
-        _write_files(folder, files | {"model.py": _ENTRY.format(package=package.name).encode()})
-        mlflow.pyfunc.save_model(
-            folder / "model",
-            mlflow_model=Model(logged.artifact_location, run_id, model_uuid=logged.model_id, model_id=logged.model_id),
-            python_model=str(folder / "model.py"),
-            code_paths=[str(package)],
-            artifacts={name: str(folder / name) for name in files},
-            signature=signature,
-            input_example=example,
-            pip_requirements=[f"{name}=={version(name)}" for name in _REQUIREMENTS],
-        )
+class Packager:
+    def __init__(self, stored: StoredRun | StoredEnsemble, data: storage.Json) -> None:
+        """`data` is the data.json of the run, or of any of the ensemble's."""
+        self._stored, self._predictor = stored, Predictor.load(stored.document, stored.read)
+        layout = ((data["reading"] or {}).get("main") or {}).get("layout", {})
+        header = [*layout.get("names", []), *layout.get("padded", [])]
+        # pandas keeps the spaces around a name in a header, and bp does not.
+        self._padded = [
+            name for name in header if name != name.strip() and name.strip() in self._predictor.inputs.names
+        ]
+
+    def _columns(self) -> list[Column]:
+        return [] if isinstance(inputs := self._predictor.inputs, ArrayInputs) else inputs.columns
+
+    def description(self) -> str:
+        predictor, target = self._predictor, self._predictor.target
+        what = f"one of {', '.join(target.labels[:20])}" if target.labels else "a number"
+        said = [f"It predicts {target.name}: {what}. It is the mean of {len(predictor.members)} networks."]
+        if (positive := predictor.decision.positive) is not None and predictor.decision.threshold is not None:
+            said.append(
+                f"A row is called {target.labels[positive]} from a probability of {predictor.decision.threshold:.4g}."
+            )
+        rows = [(each.name, each.meaning.kind, _values(each)) for each in self._columns()[:_MOST_DESCRIBED]]
+        table = markdown.table(["column", "kind", "in training"], rows) if rows else None
+        more = f"It takes {len(predictor.inputs.names):,} columns."
+        return markdown.document([*map(markdown.text, said), more, table])
+
+    def save(self, folder: Path, run_id: str, logged: LoggedModel | None) -> Path:
+        """Returns the model's folder, which is within this one."""
+        signature, example = _signature_and_example(self._predictor, self._padded)
+        ids: Any = {"model_uuid": logged.model_id, "model_id": logged.model_id} if logged else {}
+        with _importable(folder):  # MLflow tries the code out
+            package, files = _write_code(folder), _model_files(self._stored)
+            _write_files(folder, files | {"model.py": _ENTRY.format(package=package.name).encode()})
+            mlflow.pyfunc.save_model(
+                folder / "model",
+                mlflow_model=Model(logged.artifact_location if logged else "model", run_id, **ids),
+                python_model=str(folder / "model.py"),
+                code_paths=[str(package)],
+                artifacts={name: str(folder / name) for name in files},
+                signature=signature,
+                input_example=example,
+                pip_requirements=[f"{name}=={version(name)}" for name in _REQUIREMENTS],
+                metadata={"column_kinds": {each.name: each.meaning.kind for each in self._columns()}},
+                model_config={"output": "table"},
+            )
         for compiled in list(folder.rglob("__pycache__")):
             shutil.rmtree(compiled)
-        client.log_model_artifacts(logged.model_id, str(folder / "model"))
-    client.finalize_logged_model(logged.model_id, "READY")
-    return str(logged.model_id)
+        return folder / "model"

@@ -24,6 +24,7 @@ class Receipt:
     state: SenderState | None = None
     error: str | None = None
     afresh: bool = False  # the store is another one, which has none of the runs so far
+    experiment_id: str | None = None
     trial: int | None = None  # whose run or model the next two are; None is a sweep's parent
     run_id: str | None = None
     model_uri: str | None = None
@@ -36,6 +37,7 @@ class Receipts:
         self._reader = LineReader(path)
         self.run_ids: dict[int | None, str] = {}
         self.model_uris: dict[int | None, str] = {}
+        self.experiment_id: str | None = None
         self.offset = 0
         self.journal_checksum: int | None = 0
         self.state: SenderState | None = None
@@ -58,6 +60,7 @@ class Receipts:
     def _add(self, receipt: Receipt) -> None:
         if receipt.afresh:
             self.run_ids, self.model_uris, self.offset, self.journal_checksum = {}, {}, 0, 0
+        self.experiment_id = receipt.experiment_id or self.experiment_id
         if receipt.run_id:
             self.run_ids[receipt.trial] = receipt.run_id
         if receipt.model_uri:

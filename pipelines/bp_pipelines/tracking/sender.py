@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from bp_pipelines.errors import Damaged, InputError, brief
@@ -19,12 +19,13 @@ from bp_pipelines.records.events import trial_of
 from bp_pipelines.records.folder import JobFolder, find_header
 from bp_pipelines.records.lines import LineReader, LineWriter
 from bp_pipelines.records.results import Status
-from bp_pipelines.records.spec import Spec
-from bp_pipelines.records.stored import StoredEnsemble, StoredRun
-from bp_pipelines.tracking import marking
+from bp_pipelines.records.spec import Header
+from bp_pipelines.tracking import datasets, links, marking
+from bp_pipelines.tracking.location import user_at
+from bp_pipelines.tracking.model_logging import ModelLogger
 from bp_pipelines.tracking.receipts import Receipt, Receipts, SenderState
-from bp_pipelines.tracking.store import experiment_id, open_store
-from bp_pipelines.tracking.updates import MLFLOW_STATUS, Update, updates_for
+from bp_pipelines.tracking.store import check_artifacts, experiment_id, impatiently, open_store
+from bp_pipelines.tracking.updates import MLFLOW_STATUS, Update, Updater
 
 Step = tuple[journal.Entry, Update]
 
@@ -37,9 +38,11 @@ class Sender:
         self.receipts = Receipts(folder.receipts)
         self._writer = LineWriter(folder.receipts)
         self._knows_every_run = False  # a run has no receipt if its sender died just after making it
-        self._experiment_id: str | None = None
+        self._updater: Updater | None = None  # whose history is that of the entries that have been sent
         self._points_held: dict[int | None, set[tuple[str, int]]] = {}  # those that earlier senders logged
         self.client: MlflowClient
+        self._models: ModelLogger
+        self._experiment_id: str
 
     def open(self) -> bool:
         try:
@@ -48,13 +51,16 @@ class Sender:
                 raise InputError(
                     f"the experiment {self.experiment} was deleted: restore it, or set tracking.experiment"
                 )
-            self._find_experiment()
+            with impatiently():
+                self._experiment_id = self._find_experiment()
+                self._models = ModelLogger(self.client, self._experiment_id, self.folder)
+                check_artifacts(self.client, self.uri, self._experiment_id)
         except Exception as error:
             self.note(Receipt(SenderState.REFUSED, str(error) if isinstance(error, InputError) else brief(error)))
             return False
         if not self._receipts_fit_the_journal():
             self.note(Receipt(offset=0, journal_checksum=0))
-        self.note(Receipt(SenderState.OPENED))
+        self.note(Receipt(SenderState.OPENED, experiment_id=self._experiment_id))
         return True
 
     def note(self, receipt: Receipt) -> None:
@@ -62,16 +68,16 @@ class Sender:
         self.receipts.refresh()
 
     def fail(self, error: Exception) -> None:
-        self._knows_every_run = False
+        self._knows_every_run, self._updater = False, None
         self.note(Receipt(SenderState.FAILING, brief(error)))
 
     def mark_killed(self) -> None:
         if self._has_events():
-            marking.mark_killed(self.client, [self._experiment()], self.folder.name)
+            marking.mark_killed(self.client, [self._experiment_id], self.folder.name)
 
     def mark_resumed(self) -> None:
         if self._has_events():
-            marking.mark_resumed(self.client, [self._experiment()], self.folder.name)
+            marking.mark_resumed(self.client, [self._experiment_id], self.folder.name)
 
     def send_batch(self) -> int:
         """Returns how many entries were sent."""
@@ -85,8 +91,9 @@ class Sender:
             os.fsync(file.fileno())
         self._find_runs()
         by_run: dict[int | None, list[Step]] = defaultdict(list)
+        self._updater = self._updater or self._caught_up_updater()
         for entry in entries:
-            for update in updates_for(entry.event, self._spec):
+            for update in self._updater.updates_for(entry.event):
                 by_run[update.trial].append((entry, update))
                 if update.trial not in self.receipts.run_ids:
                     self._create(update, entry.time)
@@ -101,10 +108,17 @@ class Sender:
         return len(entries)
 
     @cached_property
-    def _spec(self) -> Spec:
+    def _header(self) -> Header:
         if (header := find_header(self.folder).header) is None:
             raise Damaged(f"{self.folder.header} is damaged")
-        return header.spec
+        return header
+
+    def _caught_up_updater(self) -> Updater:
+        updater, reader = Updater(self._header, self.receipts, user_at(self.uri)), LineReader(self.folder.journal)
+        entries = journal.entries(reader)
+        while reader.offset < self.receipts.offset:
+            updater.history.add(next(entries).event)
+        return updater
 
     def _has_events(self) -> bool:
         return next(LineReader(self.folder.journal).raw(), None) is not None
@@ -118,19 +132,16 @@ class Sender:
         is_same = (reader.offset, reader.checksum) == (self.receipts.offset, self.receipts.journal_checksum)
         return is_same and not self.receipts.is_damaged
 
-    def _find_experiment(self) -> None:
+    def _find_experiment(self) -> str:
         """Runs that were already made decide it. If this store does not have them, everything is sent afresh."""
         if run_id := next(iter(self.receipts.run_ids.values()), None):
             try:
-                self._experiment_id = self.client.get_run(run_id).info.experiment_id
+                return str(self.client.get_run(run_id).info.experiment_id)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
                 self.note(Receipt(afresh=True))
-
-    def _experiment(self) -> str:
-        self._experiment_id = self._experiment_id or experiment_id(self.client, self.uri, self.experiment)
-        return self._experiment_id
+        return experiment_id(self.client, self.uri, self.experiment)
 
     def _restore_if_deleted(self, run_id: str) -> None:
         """MLflow takes nothing for a deleted run, and its results would be lost."""
@@ -140,7 +151,7 @@ class Sender:
     def _find_runs(self) -> None:
         if self._knows_every_run:
             return
-        for run in marking.runs_of_job(self.client, [self._experiment()], self.folder.name):
+        for run in marking.runs_of_job(self.client, [self._experiment_id], self.folder.name):
             trial = int(run.data.tags["bp.trial"]) if "bp.trial" in run.data.tags else None
             if trial not in self.receipts.run_ids:
                 self.note(Receipt(trial=trial, run_id=run.info.run_id))
@@ -152,7 +163,7 @@ class Sender:
             tags["bp.trial"] = str(update.trial)
             if None in self.receipts.run_ids:
                 tags["mlflow.parentRunId"] = self.receipts.run_ids[None]
-        run = self.client.create_run(self._experiment(), time, tags, update.name)
+        run = self.client.create_run(self._experiment_id, time, tags, update.name)
         self._points_held[update.trial] = set()
         self.note(Receipt(trial=update.trial, run_id=run.info.run_id))
 
@@ -192,28 +203,21 @@ class Sender:
                 self.client.update_run(run_id, MLFLOW_STATUS[Status.RUNNING])
             if trial == trial_of(entry.event) and (files := self.folder.files_of(entry.event)):
                 self.client.log_artifacts(run_id, str(files))
+            if update.data:
+                self.client.log_inputs(run_id, datasets.inputs_of(update.data))
             if update.model_of is not None or update.shows_ensemble:
-                self._link_model(run_id, self._model_uri(update.model_of))
+                self._models.link(run_id, self._model_uri(update.model_of), self._header)
+            if update.model_scores:
+                self._models.score(run_id, self._model_uri(trial), update.model_scores)
+            if update.view:
+                self.client.set_experiment_tag(self._experiment_id, *links.view_tag(run_id, update.view, entry.time))
+                self.client.set_tag(run_id, "bp.view", run_id)
             if update.ends_as:
                 self.client.set_terminated(run_id, MLFLOW_STATUS[update.ends_as], entry.time)
 
     def _model_uri(self, trial: int | None) -> str:
         """Logs the trial's model, or with None the ensemble, unless that has been done."""
         if trial not in self.receipts.model_uris:
-            from bp_pipelines.tracking.models import log_model
-
-            stored: StoredRun | StoredEnsemble
-            if trial is None:  # an extended search has had another
-                stored = StoredEnsemble(lambda name: (self.folder.ensemble_files / name).read_bytes())
-                name = f"ensemble-after-{self._spec.earlier.trials}" if self._spec.earlier.trials else "ensemble"
-            else:
-                stored, name = StoredRun.in_folder(self.folder.trial_files(trial)), "model"
-            model_id = log_model(self.client, self._experiment(), self.receipts.run_ids[trial], stored, name)
-            self.note(Receipt(trial=trial, model_uri=f"models:/{model_id}"))
+            uri = self._models.log(self.receipts.run_ids[trial], trial, self._header)
+            self.note(Receipt(trial=trial, model_uri=uri))
         return self.receipts.model_uris[trial]
-
-    def _link_model(self, run_id: str, uri: str) -> None:
-        outputs, model_id = self.client.get_run(run_id).outputs, uri.removeprefix("models:/")
-        if not outputs or model_id not in [each.model_id for each in outputs.model_outputs]:
-            self.client.log_outputs(run_id, [LoggedModelOutput(model_id, step=self._spec.earlier.trials)])
-        self.client.set_tag(run_id, "bp.model_uri", uri)

@@ -5,11 +5,13 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
+from urllib.parse import urlparse
 
 import mlflow
 import sqlalchemy
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.artifacts import list_artifacts
 from mlflow.entities import Experiment, Run, ViewType
 from mlflow.exceptions import MlflowException
 
@@ -21,6 +23,8 @@ from bp_pipelines.tracking import mlflow_internals
 from bp_pipelines.tracking.location import sqlite_file
 
 _ANSWER_SECONDS = 8
+_EXPERIMENTS_AT_ONCE = 100
+_BUCKETS = ("s3", "gs", "r2", "wasbs", "abfss")
 _CREATION_LOCK = 0x6270  # any number will do, as long as every bp uses the same
 _FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # else the UI opens on traces of language models
 
@@ -96,6 +100,11 @@ def open_store(uri: str, experiment: str) -> tuple[MlflowClient, Experiment | No
     except InputError:
         raise
     except Exception as error:
+        if isinstance(error, MlflowException) and error.get_http_status_code() == 401:
+            raise InputError(
+                f"MLflow at {uri} needs a login, and got none or a wrong one: "
+                "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN"
+            ) from None
         cause = error
         while isinstance(cause.__context__, Exception):
             cause = cause.__context__
@@ -109,10 +118,47 @@ def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
     path = sqlite_file(uri)
     try:
         return client.create_experiment(name, str(path.parent / "mlruns") if path else None, _FOR_TRAINING)
-    except MlflowException:
+    except MlflowException as error:
         if found := client.get_experiment_by_name(name):  # another command made it first
             return str(found.experiment_id)
-        raise
+        raise InputError(f"MLflow refuses to make tracking.experiment={name}: {brief(error)}") from None
+
+
+def has_logged_models(client: MlflowClient, experiment: str) -> bool:
+    """Servers before MLflow 3 do not, and nor do some hosted ones."""
+    try:
+        client.search_logged_models([experiment], max_results=1)
+    except MlflowException as error:
+        if error.get_http_status_code() not in (400, 404, 405, 501):
+            raise
+        return False
+    return True
+
+
+def check_artifacts(client: MlflowClient, uri: str, experiment: str) -> None:
+    """A server may leave it to each client to reach a bucket, with a library and credentials of its own."""
+    location = client.get_experiment(experiment).artifact_location or ""
+    if urlparse(location).scheme not in _BUCKETS:
+        return
+    try:
+        list_artifacts(f"{location}/bp-check", tracking_uri=uri)
+    except Exception as error:
+        advice = ". For S3, install bp with its s3 extra" if isinstance(error, ImportError) else ""
+        raise InputError(
+            f"this experiment keeps its files at {location}, which is out of reach: {brief(error)}{advice}"
+        ) from None
+
+
+def all_experiments(client: MlflowClient) -> Iterator[list[str]]:
+    """Their ids, as many at a time as any server takes in one search."""
+    token = None
+    while True:
+        found = client.search_experiments(
+            max_results=_EXPERIMENTS_AT_ONCE, page_token=token, order_by=["experiment_id"]
+        )
+        yield [experiment.experiment_id for experiment in found]
+        if not (token := found.token):
+            return
 
 
 def all_runs(

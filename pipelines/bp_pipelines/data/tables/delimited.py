@@ -160,3 +160,9 @@ def read(
                 _check_quotes(path.name, row, cells, above, delimiter)
             yield row, cells
             row, above = row + reader.line_num - before, cells or above
+
+
+def cells_as_typed(path: Path, encoding: str, delimiter: str, row: int) -> list[str]:
+    """Of one line, with the spaces before them that `read` skips."""
+    lines = (line for content in _stretches(path, encoding, 1 << 16) for line in content.splitlines())
+    return next(csv.reader([next(itertools.islice(lines, row - 1, None)).decode("utf-8-sig")], delimiter=delimiter))

@@ -27,6 +27,7 @@ class Layout:
     usual_width: int = 0  # of a row, with any empty cells at its end
     notes: Sequence[str] = ()
     known_rows: int = 0  # if the file says how many it has
+    padded: Sequence[str] = ()  # the header's cells that have spaces around them, as they stand
 
     @property
     def column_names(self) -> list[str]:
@@ -94,6 +95,9 @@ def find_layout(
     heads, has_header = _heads(path, config, encoding), has_header if config.header == "auto" else config.header
     key, start = header.choose_start(heads, wanted, has_header, path.name, is_workbook=kind == "workbook")
     names, first_row, notes = header.names_and_first_row(heads[key], start, path.name)
+    cells = delimited.cells_as_typed(path, encoding, key, start.row) if encoding else dict(heads[key])[start.row]
+    padded = [cell for cell in cells if cell != cell.strip() and cell.strip() in names]
+    has_header = bool(start.is_header)
     return _checked(
-        Layout(kind, names, bool(start.is_header), first_row, encoding, key, start.usual_width, notes), path
+        Layout(kind, names, has_header, first_row, encoding, key, start.usual_width, notes, 0, padded), path
     )
