@@ -43,6 +43,9 @@ class SimulatedExecutor:
     def submit(self, task, data):
         self.running.append((task, perform(task, data, None, 1)))
 
+    def expect(self, tasks):
+        pass
+
     def reports(self):
         self.reported += 1
         if self.reported == self.crash_at:

@@ -4,6 +4,7 @@ trials: auto
 minutes: null
 ensemble: auto
 wave: 12
+lag: auto
 seed: 0
 halving: auto
 eta: 3

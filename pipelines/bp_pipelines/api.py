@@ -10,14 +10,14 @@ from bp_pipelines.config.composition import settings_only
 from bp_pipelines.config.defaults import DEFAULTS
 from bp_pipelines.config.inheriting import inherit
 from bp_pipelines.config.overrides import escaped, literal, parse
-from bp_pipelines.config.request import Request, build_space
+from bp_pipelines.config.request import RUN_MODE, Request, build_space
 from bp_pipelines.config.schema import READING_KEYS, Config, Tracking
-from bp_pipelines.errors import InputError, paths_explained
+from bp_pipelines.errors import InputError, paths_explained, redact
 from bp_pipelines.jobs import recovery
 from bp_pipelines.records.folder import OUTPUTS, JobFolder
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.results import SweepResult
-from bp_pipelines.records.spec import Kind, Spec, provenance
+from bp_pipelines.records.spec import Kind, Lag, Spec, provenance
 from bp_pipelines.reporting.terminal import say
 from bp_pipelines.returned import Run, Sweep, returned
 from bp_pipelines.storage import write_atomically
@@ -103,7 +103,7 @@ def open_catalog(config: Config, quiet: bool = False) -> "Catalog":
 
 def new_spec(request: Request, kind: Kind) -> tuple[Spec, Config]:
     config, space = build_space(request, sweeping=kind == "sweep")
-    command = request.train_command()
+    command = request.train_command() + [RUN_MODE] * space.asks_for_a_sweep
     spec = Spec(
         kind=kind,
         space=space,
@@ -111,6 +111,7 @@ def new_spec(request: Request, kind: Kind) -> tuple[Spec, Config]:
         defaults=DEFAULTS,
         command=command,
         provenance=provenance(),
+        lag=Lag.of(config.sweep),
         spares_first_setting=config.sweep.minutes is not None,
     )
     return spec, config
@@ -241,7 +242,8 @@ def resume(run: str | Result = "last", *overrides: Overrides, quiet: bool = Fals
     """
     texts, allowed = _flat(overrides), ["cluster", "tracking", "sweep.trials", "sweep.minutes"]
     run = _name_of(run)
-    given, folders = settings_only(texts, allowed), recovery.matching(run)
+    given = settings_only(texts, allowed)
+    folders = recovery.matching(run, given.tracking.uri if "uri" in given.tracking.model_fields_set else None)
     if not folders:
         return _resume_finished(run, given, quiet)
     if len(folders) > 1 and run != "last":
@@ -258,6 +260,11 @@ def resume(run: str | Result = "last", *overrides: Overrides, quiet: bool = Fals
             job.history.winner or job.history.ensemble or job.history.cuts.keys() - range(job.spec.earlier.waves)
         ):
             raise InputError(f"{job.folder.name} has ended its search: finish it with bp resume, and then extend it")
+        if config.sweep.model_fields_set and not job.is_sweep:
+            key = min(config.sweep.model_fields_set)
+            raise InputError(f"{job.folder.name} is unfinished and is a single run, so sweep.{key} does not apply")
+        if (began_in := job.header.tracking.uri) != redact(config.tracking.uri):
+            say(f"note: {job.folder.name} began in {began_in}, and goes on in {redact(config.tracking.uri)}", quiet)
         job.remember_settings(config)
     except BaseException:
         job.close()

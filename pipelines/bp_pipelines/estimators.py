@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bp import weights
 from bp.arrays import HostArray
-from bp_pipelines.cluster.demand import cores
+from bp_pipelines.cluster.machine import cores
 from bp_pipelines.config.composition import with_values
 from bp_pipelines.config.overrides import parse
 from bp_pipelines.config.request import Request, build_space

@@ -90,9 +90,8 @@ def test_a_models_page_has_its_scores_and_mlflow_can_evaluate_it(project, sweep,
     rows = pd.read_csv("shop/train.csv")
     table = mlflow.pyfunc.load_model(sweep["model_uri"]).predict(rows)
     model = mlflow.pyfunc.load_model(sweep["model_uri"], model_config={"output": "prediction"})
-    result = mlflow.models.evaluate(
-        model, rows, targets="churn", model_type="classifier", evaluator_config={"pos_label": "yes"}
-    )
+    options = {"pos_label": "yes", "log_model_explainability": False}
+    result = mlflow.models.evaluate(model, rows, targets="churn", model_type="classifier", evaluator_config=options)
     assert result.metrics["accuracy_score"] == pytest.approx((table.prediction == rows.churn).mean())
 
 

@@ -15,6 +15,7 @@ import bp_pipelines
 from bp_pipelines.errors import InputError
 from bp_pipelines.jobs.scheduler import Scheduler
 from bp_pipelines.search import ensemble
+from bp_pipelines.search.proposer import Proposer
 from tests.simulation import SimulatedExecutor, carry_on, create, everything, simulate
 from tests.tables import customers
 
@@ -124,7 +125,7 @@ def test_a_search_that_was_cut_short_is_reproduced_and_extended(project, table):
 def test_an_extension_that_is_interrupted_and_damaged_keeps_the_old_model_and_ends_the_same(project, table):
     short = bp_pipelines.sweep(SEARCH, "sweep.trials=4", **table, quiet=True)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Scheduler, "_propose", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(Proposer, "next_wave", mock.Mock(side_effect=KeyboardInterrupt))
         bp_pipelines.resume("last", "sweep.trials=8", "cluster.parallel_trials=1", quiet=True)
     assert len(bp_pipelines.load_model("last").members) == 3 * len(short.ensemble)
     (journal,) = project.folder.glob("outputs/*/journal.jsonl")

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -180,6 +181,49 @@ def test_a_worker_killed_in_a_gradient_sum_is_replaced(project, run):
     assert all_gone(everything)
 
 
+def test_a_worker_that_hangs_is_replaced_and_ended(project, run):
+    process = project.start(*RUN, "cluster.workers=2", "cluster.silence_seconds=3", "--json")
+    wait_for(project.checkpoints)
+    (stopped := family(process, "ray::Worker")[-1]).suspend()
+    assert any("a worker hung (it was silent for 3 s); the run goes on" in line for line in process.stderr)
+    wait_for(lambda: all_gone([stopped]))
+    assert process.poll() is None  # so it was not the end of the job that ended the worker
+    assert same(project, json.loads(project.finish(process).stdout)) == run
+
+
+def test_neither_a_slow_worker_nor_a_suspended_driver_is_taken_for_a_hang(project):
+    environment = sabotage(project, "open('began', 'w').close(), __import__('time').sleep(12)")
+    sweep = ["sweep", "seed=1,2", "train.epochs=1", "cluster.parallel_trials=2", "cluster.silence_seconds=4"]
+    process = project.start(*sweep, env=environment)
+    wait_for((project.folder / "began").exists)
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(5)
+    process.send_signal(signal.SIGCONT)
+    assert "hung" not in project.finish(process).stderr
+
+
+ONLY_ON_WORKERS = """
+import sys, types
+def fail():
+    library = sys.modules["device_library"] = types.ModuleType("device_library")
+    library.DeviceError = type("DeviceError", (Exception,), {"__module__": "device_library"})
+    raise library.DeviceError("out of memory on the device")
+"""
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_error_that_the_driver_cannot_load_is_told_as_text_and_not_tried_again(project, workers):
+    (project.folder / "failing.py").write_text(ONLY_ON_WORKERS)
+    environment = sabotage(project, "seed == 2 and __import__('failing').fail()")
+    sweep = ["sweep", "seed=1,2", "train.epochs=1", "train.batch_size=128", "cluster.parallel_trials=2"]
+    done = project.run(*sweep, f"cluster.workers={workers}", "--json", env=environment)
+    assert [trial["error"] for trial in json.loads(done.stdout)["trials"]] == [
+        None,
+        "DeviceError: out of memory on the device",
+    ]
+    assert "goes on from" not in done.stderr
+
+
 def sabotage(project, action):
     """Has every process do this when it draws a trial's initial weights."""
     (project.folder / "sitecustomize.py").write_text(
@@ -224,7 +268,7 @@ def test_a_full_disk_is_named_and_leaves_the_last_good_checkpoint(project, run):
 
 
 def test_a_request_that_the_cluster_can_never_meet_is_refused_with_the_numbers(project, ray_cluster):
-    said = project.run("train", "cluster.threads=64", env=ray_cluster, status=2).stderr
+    said = project.run("train", "cluster.threads=64", "cluster.wait_seconds=1", env=ray_cluster, status=2).stderr
     assert "1 workers of 64 CPUs each, and the cluster (1 worker nodes, 6 CPUs" in said
 
 

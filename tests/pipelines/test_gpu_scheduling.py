@@ -20,7 +20,7 @@ def test_trials_share_a_gpu_and_workers_sum_gradients_with_no_cupy_in_the_driver
     with private_ray(cpus=4, gpus=1, PYTHONPATH=STAND_IN) as cluster:
         sweep = project.untracked("sweep", *RUN, "seed=1,2", env=cluster)
         summed = project.untracked("run", *RUN, "seed=2", "cluster.workers=2", "cluster.gpus=0.5", env=cluster)
-        refused = project.run("train", *RUN, "cluster.workers=2", env=cluster, status=2)
+        refused = project.run("train", *RUN, "cluster.workers=2", "cluster.wait_seconds=1", env=cluster, status=2)
     assert sweep["trials"][1]["weights_sha256"] == summed["weights_sha256"] == alone["weights_sha256"]
     assert len(summed["hosts"]) == 2
     assert "2 workers of 1 CPUs and 1 GPUs each" in refused.stderr
@@ -33,7 +33,7 @@ def test_without_a_gpu_and_cupy_it_is_refused_and_never_falls_back(project, ray_
             (ray_cluster, "none has a GPU"),
             (without_cupy, "CuPy is missing on"),
         ):
-            said = project.run("train", *RUN, env=cluster, status=2).stderr
+            said = project.run("train", *RUN, "cluster.wait_seconds=1", env=cluster, status=2).stderr
             assert "needs a GPU and CuPy" in said
             assert detail in said
     assert not project.runs()

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bp_pipelines import InputError
+from bp_pipelines.api import new_spec
 from bp_pipelines.config.request import Request, build_space
 
 FILES = {
@@ -65,7 +66,7 @@ def test_the_sweepers_params_are_the_space(compose):
         ("hydra/launcher=joblib", None, "hydra.launcher would be ignored"),
         ("hydra.sweeper.n_trials=5", None, "hydra.sweeper.n_trials would be ignored: use sweep.trials"),
         ("+experiment=more", "hydra: {sweeper: {n_trials: 5}}", "hydra.sweeper.n_trials would be ignored"),
-        ("+experiment=more", "defaults: [{override /hydra/sweeper: optuna}]", "hydra.sweeper.optuna would be ignored"),
+        ("+experiment=more", "defaults: [{override /hydra/sweeper: optuna}]", "hydra.sweeper would be ignored"),
         ("+experiment=more", "hydra: {job: {chdir: true}}", "hydra.job.chdir would be ignored"),
         ("+experiment=more", "hydra: {job: {env_set: {A: b}}}", "hydra.job.env_set.A would be ignored"),
         ("+experiment=more", "hydra: {callbacks: {mine: {_target_: a.B}}}", "hydra.callbacks.mine"),
@@ -116,3 +117,36 @@ def test_a_sorted_range_has_the_values_of_the_range(start, stop, step, reverse):
     arguments = (start, stop + (stop == start), step if stop >= start else -step)
     _, space = build_space(Request([f"seed=sort(range{arguments},reverse={reverse})"]), sweeping=True)
     assert list(space.axes[0].values) == sorted(range(*arguments), reverse=reverse)
+
+
+def test_an_experiment_may_sweep_other_experiments_and_keys_of_the_users_own(compose):
+    _, space = compose("+experiment=more", "{model: {hidden: [1]}, hydra: {sweeper: {params: {+experiment: 'a,b'}}}}")
+    assert values(space, "model.hidden") == [([3],), ([4],)]
+    _, space = compose("+experiment=more", "{model: {hidden: ['${size}']}, hydra: {sweeper: {params: {+size: '4,8'}}}}")
+    assert values(space, "model.hidden") == values(compose("+size=4,8 model.hidden=[${size}]")[1], "model.hidden")
+    assert values(space, "model.hidden") == [([4],), ([8],)]
+
+
+def test_a_label_tells_of_all_the_values_of_a_swept_key_and_other_keys_of_the_whole_job_may_not_use_one(compose):
+    labels = "tracking: {run_name: 'w${model.width}', tags: {how: '${optimizer.name}', seed: '${seed}'}}"
+    tracking = compose("+experiment=more model.width=4,6 optimizer=sgd,adam", labels)[0].tracking
+    assert (tracking.run_name, tracking.tags) == ("w4,6", {"how": "sgd,adam", "seed": "0"})
+    with pytest.raises(InputError, match=r"tracking\.experiment holds for the whole sweep.*model\.width"):
+        compose("+experiment=more model.width=4,6", "tracking: {experiment: 'w${model.width}'}")
+
+
+def test_a_name_that_is_made_of_the_overrides_holds_no_password(compose):
+    naming = "tracking: {run_name: '${hydra:job.name}: ${hydra:job.override_dirname}'}"
+    name = compose("+experiment=more seed=3 tracking.uri=http://me:s3cret@127.0.0.1", naming, False)[
+        0
+    ].tracking.run_name
+    assert name == "bp: seed=3,tracking.uri='http://me:***@127.0.0.1',+experiment='more'"
+
+
+def test_the_command_for_one_trial_undoes_a_configs_multirun(compose, tmp_path):
+    compose("+experiment=more seed=1,2", "hydra: {mode: MULTIRUN}")
+    command = new_spec(Request(["+experiment=more", "seed=1,2"], config_dir="conf"), "sweep")[0].command
+    assert new_spec(Request(command[4:], config_dir="conf"), "run")[0].command == command
+    (tmp_path / "conf/experiment/bare.yaml").write_text("seed: 3")
+    with pytest.raises(InputError, match="@package _global_"):
+        compose("+experiment=bare")

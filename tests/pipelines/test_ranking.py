@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from dataclasses import replace
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,15 +28,34 @@ def merit(standing):
     return mean if standing.setting.metric == "valid_auc" else -mean, -standing.setting.trials.start
 
 
-@given(standings(), st.integers(2, 4), st.randoms())
-def test_a_rung_keeps_the_best_share_of_each_validation_set_in_any_order(given_standings, eta, random):
-    kept = pruning.survivors(random.sample(given_standings, len(given_standings)), eta)
-    expected = []
-    for name in "ab":
-        group = [each for each in given_standings if each.setting.validation_set == name]
-        scored = sorted((each for each in group if each.scores), key=merit, reverse=True)
-        expected += [each.setting for each in scored[: math.ceil(len(group) / eta)]]
-    assert kept == sorted(expected, key=lambda setting: setting.trials.start)
+def best_share(group, eta):
+    scored = sorted((each for each in group if each.scores), key=merit, reverse=True)
+    return scored[: math.ceil(len(group) / eta)]
+
+
+@given(standings(validation_sets="a"), st.integers(2, 4), st.randoms())
+def test_a_bracket_keeps_the_best_share_at_each_rung_in_any_order(entrants, eta, random):
+    at_second = {each.setting.trials: replace(each, scores=random.choice(entrants).scores) for each in entrants}
+    bracket, travelling, verdicts = pruning.Bracket(len(entrants), eta), [(0, each) for each in entrants], []
+    while travelling:
+        for verdict in bracket.arrive(*travelling.pop(random.randrange(len(travelling)))):
+            verdicts.append((verdict.rung, verdict.setting.trials.start, verdict.goes_on))
+            travelling += [(1, at_second[verdict.setting.trials])] * (verdict.goes_on and verdict.rung == 0)
+    survivors = [at_second[each.setting.trials] for each in best_share(entrants, eta)]
+    assert sorted(verdicts) == sorted(
+        (rung, each.setting.trials.start, each in best_share(group, eta))
+        for rung, group in enumerate([entrants, survivors])
+        for each in group
+    )
+
+
+def test_a_verdict_does_not_wait_for_scores_that_cannot_change_it():
+    bracket = pruning.Bracket(6, 3)
+    arrivals = [
+        Standing(Setting({}, range(n, n + 1), "valid_loss", "a"), [loss]) for n, loss in enumerate([3, 1, 5, 2, 4, 0])
+    ]
+    heard = [[(each.setting.trials.start, each.goes_on) for each in bracket.arrive(0, each)] for each in arrivals]
+    assert heard == [[], [], [(2, False)], [(0, False)], [(1, True), (4, False)], [(5, True), (3, False)]]
 
 
 @given(standings(rungs=(None, 0, 1), validation_sets="a"), st.randoms())

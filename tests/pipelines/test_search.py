@@ -140,7 +140,7 @@ def test_tpe_looks_near_what_ranked_well_and_importances_find_the_key():
     history = sorted(
         enumerate(itertools.islice(proposals.sobol(axes, 0, 0), 64)), key=lambda each: abs(each[1]["x"] - 0.9)
     )
-    proposed = [point["x"] for point in itertools.islice(proposals.tpe(axes, 0, 1, history), 9)]
+    proposed = [point["x"] for point in itertools.islice(proposals.tpe(axes, 0, 1, [point for _, point in history]), 9)]
     assert statistics.median(proposed) == pytest.approx(0.9, abs=0.08)
     ranked = pd.DataFrame([point | {"rank": rank} for rank, (_, point) in enumerate(history)])
     shares = explanation.importances(ranked, ["noise", "x"])

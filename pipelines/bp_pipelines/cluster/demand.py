@@ -1,13 +1,11 @@
 """What a job asks of the machines, and the shape of the worker groups that it gets."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import psutil
-
 from bp.problem import Plan
+from bp_pipelines.cluster import machine
 from bp_pipelines.config.schema import Cluster
 from bp_pipelines.errors import InputError
 
@@ -21,6 +19,7 @@ class Demand:
     """Taken over all of a job's trials."""
 
     trials: int = 0  # the most that could run at once
+    first_trials: int = 1  # that can run from the start
     folds: int = 1  # of each
     shards: int = 1
     gpu: bool = False
@@ -73,10 +72,6 @@ class GroupShape:
         return int(min(cpus // self.threads, on_gpus, memory // self.demand.memory))
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def local_gpus() -> int:
     try:
         import cupy
@@ -109,7 +104,7 @@ def group_shape(cluster: Cluster, demand: Demand, say: Callable[[str], None]) ->
 
 
 def _on_this_machine(cluster: Cluster, shape: GroupShape) -> GroupShape:
-    gpus, memory = local_gpus() if shape.gpus else 0, psutil.virtual_memory().total
+    gpus, memory = local_gpus() if shape.gpus else 0, machine.memory()
     if shape.gpus and not gpus:
         raise InputError(f"{NO_GPU}, and this machine does not have both")
     if shape.workers * shape.demand.memory > memory:
@@ -120,6 +115,6 @@ def _on_this_machine(cluster: Cluster, shape: GroupShape) -> GroupShape:
         )
     most = min(shape.most, fitting)
     if cluster.parallel_trials == "auto":
-        most = min(most, max(1, cores() // (shape.workers * shape.threads)))
+        most = min(most, max(1, machine.cores() // (shape.workers * shape.threads)))
     shape = replace(shape, most=most)
-    return shape.filling(cores() // int(shape.workers * most))
+    return shape.filling(machine.cores() // int(shape.workers * most))

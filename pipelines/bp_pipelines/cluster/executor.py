@@ -1,25 +1,27 @@
 """An executor takes tasks and gives back their reports. A worker group is the workers that train one task together."""
 
+import math
 import queue
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from bp.problem import Dataset
-from bp_pipelines.cluster.work import Report, Task, perform
+from bp_pipelines.cluster.work import Report, Task, TaskFailed, perform
 from bp_pipelines.errors import JobError, brief
 
-POLL_SECONDS = 0.2
+_TENDING_SECONDS = 0.05
 _FAILED_STARTS = 5
 
 WorkerGroup = Callable[[Task, Any], Iterator[Report]]
 
 
 class GroupLost(Exception):
-    """A worker died, so its group cannot be used again."""
+    """A worker died or hangs, so its group cannot be used again."""
 
 
 class GroupBroken(Exception):
@@ -35,8 +37,21 @@ class Executor(Protocol):
 
     def submit(self, task: Task, data: Any) -> None: ...
 
+    def expect(self, tasks: int) -> None:
+        """This many more would be submitted now, if there were room. It is said before each wait for reports."""
+
     def reports(self) -> Iterator[Report]:
         """Waits a moment for news. Each task's reports come in order, and its last one is marked as done."""
+
+
+@dataclass
+class _Served:
+    """A worker group, as the main thread sees it."""
+
+    thread: threading.Thread = field(init=False)
+    has_started: bool = False
+    is_busy: bool = False
+    is_dismissed: bool = False  # it ends after the task that it has, if any
 
 
 class ThreadedExecutor(ABC):
@@ -45,41 +60,43 @@ class ThreadedExecutor(ABC):
     closing_seconds: float  # how long the groups are waited for at the end
 
     @abstractmethod
-    def capacity(self) -> int:
-        """How many worker groups there may be at present."""
-
-    @abstractmethod
     def share(self, data: Dataset) -> Any: ...
 
     @abstractmethod
-    def worker_group(self, closing: threading.Event) -> AbstractContextManager[WorkerGroup]: ...
+    def new_groups(self, wanted: int) -> list[AbstractContextManager[WorkerGroup]]:
+        """This many more could be used. Returns those that can be started now."""
 
-    def __init__(self, wait_seconds: float, say: Callable[[str], None]) -> None:
-        self._wait_seconds, self._say = wait_seconds, say
+    def __init__(self, most: float, idle_seconds: float, wait_seconds: float, say: Callable[[str], None]) -> None:
+        """It has up to `most` groups, and gives back those that it has had no use for in `idle_seconds`."""
+        self._most, self._idle_seconds, self._wait_seconds, self._say = most, idle_seconds, wait_seconds, say
         self._tasks: queue.SimpleQueue[tuple[Task, Any] | None] = queue.SimpleQueue()
         self._reports: queue.SimpleQueue[Report | Exception] = queue.SimpleQueue()
-        self._closing = threading.Event()
-        self._threads: list[threading.Thread] = []
-        self._ready: set[int] = set()
-        self._outstanding = self._failed_starts = 0
-        self._last_ready, self._said_waiting = time.monotonic(), False
+        self.closing = threading.Event()
+        self._groups: list[_Served] = []
+        self._outstanding = self._expected = self._failed_starts = self._most_needed = 0
+        self._last_ready = self._window_began = time.monotonic()
+        self._tended, self._said_waiting = -math.inf, False
 
     def has_room(self) -> bool:
         """A few tasks wait ahead of the workers. Not all of them do, since each may hold a whole training state."""
-        return self._outstanding < 2 * max(1, self.capacity())
+        return self._outstanding < 2 * max(1, len(self._groups))
 
     def submit(self, task: Task, data: Any) -> None:
         self._outstanding += 1
         self._tasks.put((task, data))
 
+    def expect(self, tasks: int) -> None:
+        self._expected = tasks
+        self._most_needed = max(self._most_needed, self._outstanding + tasks)
+        if time.monotonic() - self._tended > _TENDING_SECONDS:
+            self._tend_groups()
+
     def reports(self) -> Iterator[Report]:
-        """Waits a moment for the next report."""
-        self._start_groups()
         with suppress(queue.Empty):
-            report = self._reports.get(timeout=POLL_SECONDS)
+            report = self._reports.get(timeout=_TENDING_SECONDS)
             if isinstance(report, Exception):
                 self._failed_starts += 1
-                if self._failed_starts >= _FAILED_STARTS + len(self._threads) and not self._ready:
+                if self._failed_starts >= _FAILED_STARTS + len(self._groups) and not self._has_workers():
                     raise JobError(f"workers keep failing to start: {brief(report)}")
                 return
             self._failed_starts = 0
@@ -87,19 +104,38 @@ class ThreadedExecutor(ABC):
             yield report
 
     def close(self) -> None:
-        self._closing.set()
-        for _ in self._threads:
+        self.closing.set()
+        for _ in self._groups:
             self._tasks.put(None)
         deadline = time.monotonic() + self.closing_seconds
-        for thread in self._threads:
-            thread.join(max(0, deadline - time.monotonic()))
+        for group in self._groups:
+            group.thread.join(max(0, deadline - time.monotonic()))
 
-    def _start_groups(self) -> None:
-        self._threads = [thread for thread in self._threads if thread.is_alive()]
-        for _ in range(min(self.capacity(), self._outstanding) - len(self._threads)):
-            self._threads.append(threading.Thread(target=self._serve, name="bp-worker-group", daemon=True))
-            self._threads[-1].start()
-        if self._ready:
+    def _has_workers(self) -> bool:
+        return any(group.has_started for group in self._groups)
+
+    def _tend_groups(self) -> None:
+        self._groups = [group for group in self._groups if group.thread.is_alive()]
+        wanted = int(min(self._most, self._outstanding + self._expected)) - len(self._groups)
+        for starting in self.new_groups(max(0, wanted)):
+            self._groups.append(group := _Served())
+            group.thread = threading.Thread(target=self._serve, args=(starting, group), name="bp-group", daemon=True)
+            group.thread.start()
+        self._tended = time.monotonic()
+        if self._tended - self._window_began > self._idle_seconds:
+            self._dismiss_spare_groups()
+        self._check_waiting()
+
+    def _dismiss_spare_groups(self) -> None:
+        """The latest go first, since they are on the latest nodes, which can then be given back whole."""
+        kept = [group for group in self._groups if not group.is_dismissed]
+        idle = [group for group in reversed(kept) if not group.is_busy]
+        for group in idle[: max(0, len(kept) - self._most_needed)]:
+            group.is_dismissed = True
+        self._window_began, self._most_needed = time.monotonic(), 0
+
+    def _check_waiting(self) -> None:
+        if self._has_workers() or not self._outstanding:
             self._last_ready, self._said_waiting = time.monotonic(), False
         waited = time.monotonic() - self._last_ready
         if waited > self._wait_seconds:
@@ -108,35 +144,36 @@ class ThreadedExecutor(ABC):
             self._said_waiting = True
             self._say("waiting for workers: the cluster is busy, or has lost its nodes")
 
-    def _serve(self) -> None:
+    def _serve(self, starting: AbstractContextManager[WorkerGroup], served: _Served) -> None:
         try:
-            with self.worker_group(self._closing) as group:
-                self._ready.add(threading.get_ident())
-                while self._perform_next(group):
-                    pass
+            with starting as group:
+                served.has_started = True
+                while not served.is_dismissed:
+                    try:
+                        queued = self._tasks.get(timeout=1)
+                    except queue.Empty:
+                        continue
+                    served.is_busy = True
+                    if queued is None or self.closing.is_set() or not self._perform(group, *queued):
+                        break
+                    served.is_busy, queued = False, None  # so that an idle group holds no data
         except Exception as error:
             self._reports.put(error)
-        finally:
-            self._ready.discard(threading.get_ident())
 
-    def _perform_next(self, group: WorkerGroup) -> bool:
+    def _perform(self, group: WorkerGroup, task: Task, data: Any) -> bool:
         """Whether the group can take another task."""
-        queued = self._tasks.get()
-        if queued is None or self._closing.is_set():
-            return False
-        task, data = queued
         try:
             for report in group(task, data):
                 self._reports.put(report)
-                if self._closing.is_set():
+                if self.closing.is_set():
                     return False
         except (GroupLost, GroupBroken) as error:
-            self._reports.put(
-                Report(task.trial, task.fold, done=True, error=str(error), worker_lost=isinstance(error, GroupLost))
-            )
+            is_lost = isinstance(error, GroupLost)
+            self._reports.put(Report(task.trial, task.fold, done=True, error=str(error), worker_lost=is_lost))
             return False
         except Exception as error:
-            self._reports.put(Report(task.trial, task.fold, done=True, error=brief(error)))
+            text = str(error) if isinstance(error, TaskFailed) else brief(error)
+            self._reports.put(Report(task.trial, task.fold, done=True, error=text))
         return True
 
 
@@ -146,14 +183,11 @@ class InProcessExecutor(ThreadedExecutor):
     closing_seconds = 0.2  # an epoch in progress is left to end by itself
 
     def __init__(self, groups: int, threads: int, wait_seconds: float, say: Callable[[str], None]) -> None:
-        super().__init__(wait_seconds, say)
-        self._groups, self._engine_threads = groups, threads
-
-    def capacity(self) -> int:
-        return self._groups
+        super().__init__(groups, math.inf, wait_seconds, say)
+        self._engine_threads = threads
 
     def share(self, data: Dataset) -> Dataset:
         return data
 
-    def worker_group(self, closing: threading.Event) -> AbstractContextManager[WorkerGroup]:
-        return nullcontext(lambda task, data: perform(task, data, None, self._engine_threads))
+    def new_groups(self, wanted: int) -> list[AbstractContextManager[WorkerGroup]]:
+        return [nullcontext(lambda task, data: perform(task, data, None, self._engine_threads))] * wanted

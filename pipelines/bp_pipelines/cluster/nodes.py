@@ -1,8 +1,9 @@
 """Which of a cluster's nodes can train for this job. Nodes are checked as they come, so a late one is used too."""
 
 import math
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -42,29 +43,52 @@ def _name(node: Any) -> str:
     return f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
 
 
+def _memory(resources: dict[str, float]) -> float:
+    return resources.get("memory", 0) + resources.get("object_store_memory", 0)
+
+
 class Nodes:
-    def __init__(self, shape: GroupShape, say: Callable[[str], None], trusted: bool) -> None:
-        """Refuses a job that this cluster can never run. A `trusted` cluster runs from the driver's own install."""
-        self.shape, self._say, self._trusted, self._ask = shape, say, trusted, _question(shape.demand.compiled)
+    def __init__(self, shape: GroupShape, say: Callable[[str], None], are_private: bool) -> None:
+        """A private cluster runs from the driver's own install, and never grows."""
+        self.shape, self._say, self.are_private, self._ask = shape, say, are_private, _question(shape.demand.compiled)
         self._questions: dict[str, Any] = {}
         self._answers: dict[str, _Answer] = {}
         self._complain: Callable[[str], None] = self._refuse
+        self.room: dict[str, int] = {}  # for this many of the job's workers, on each node that can take any
+        self.may_grow = not are_private  # until a new node is of no use: more of its kind would only cost money
+        self._first: set[str] | None = None
         self._survey(_FIRST_ANSWER_SECONDS)
-        self._complain = lambda text: say(f"{text}; it will not be used")
-        if sum(self.room.values()) < shape.workers:
-            raise self._shortage()
-        if not trusted:  # few trials on many cores: threads take up the rest
-            cpus = [int(self._alive[node]["Resources"]["CPU"]) for node in self.room]
+
+    @property
+    def fit_a_run(self) -> bool:
+        return sum(self.room.values()) >= self.shape.workers
+
+    @property
+    def are_being_checked(self) -> bool:
+        return bool(self._questions)
+
+    def settle(self) -> None:
+        """Once a run fits. With few trials on many cores, threads take up the rest."""
+        self._complain = lambda text: self._say(f"{text}; it will not be used")
+        if not self.are_private:
+            shape, cpus = self.shape, [int(self._alive[node]["Resources"]["CPU"]) for node in self.room]
             self.shape = shape.filling(min(cpus) // math.ceil(shape.workers * min(shape.most, sum(cpus)) / len(cpus)))
             self._survey(0)
 
-    def capacity(self) -> int:
+    def refresh(self) -> None:
         if time.monotonic() - self._surveyed > _SURVEY_SECONDS:
             try:
                 self._survey(0)
             except RayError as error:
                 raise JobError(f"Ray has stopped answering: {brief(error)}") from None
-        return int(min(self.shape.most, sum(self.room.values()) // self.shape.workers))
+
+    def is_known(self, node: str) -> bool:
+        return node in self._alive and node in self._answers
+
+    def to_avoid(self, held: Mapping[str, int]) -> frozenset[str]:
+        """The nodes that can take no more workers than these, though Ray would put more there."""
+        known = filter(self.is_known, self._alive)
+        return frozenset(node for node in known if self.room.get(node, 0) <= held.get(node, 0) < self._places(node))
 
     @staticmethod
     def _refuse(text: str) -> None:
@@ -73,7 +97,7 @@ class Nodes:
     def _survey(self, wait_seconds: float) -> None:
         self._alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")}
         for node in self._alive.keys() - self._answers.keys() - self._questions.keys():
-            if self._trusted:
+            if self.are_private:
                 self._answers[node] = _Answer(build(), has_cupy=True)
             else:
                 here = NodeAffinitySchedulingStrategy(node, soft=False)
@@ -82,6 +106,8 @@ class Nodes:
             self._hear(ray.wait([*self._questions.values()], num_returns=len(self._questions), timeout=wait_seconds)[0])
         room = {node: self._room(node) for node in self._alive if self._answers.get(node, _Answer()).build == build()}
         self.room = {node: workers for node, workers in room.items() if workers}
+        self._first = set(self._alive) if self._first is None else self._first
+        self.may_grow &= self.to_avoid({}) <= self._first
         self._surveyed = time.monotonic()
 
     def _hear(self, answered: list[Any]) -> None:
@@ -100,15 +126,25 @@ class Nodes:
     def _room(self, node: str) -> int:
         has = self._alive[node]["Resources"]
         gpus = has.get("GPU", 0) if self._answers[node].has_cupy else 0
-        return self.shape.workers_on(has["CPU"], gpus, has.get("memory", 0) + has.get("object_store_memory", 0))
+        return self.shape.workers_on(has["CPU"], gpus, _memory(has))
 
-    def _shortage(self) -> InputError:
+    def _places(self, node: str) -> int:
+        """As Ray counts them."""
+        has = self._alive[node]["Resources"]
+        return self.shape.workers_on(has["CPU"], has.get("GPU", 0), sys.maxsize)
+
+    def lack_cupy(self) -> bool:
+        """Whether the job needs it, and there are nodes with GPUs, and none of those has it."""
+        with_gpu = [key for key, node in self._alive.items() if node["Resources"].get("GPU") and self.is_known(key)]
+        return bool(self.shape.gpus and with_gpu) and not any(self._answers[key].has_cupy for key in with_gpu)
+
+    def shortage(self) -> InputError:
         shape, resources = self.shape, [node["Resources"] for node in self._alive.values()]
         with_gpu = {key: node for key, node in self._alive.items() if node["Resources"].get("GPU")}
         if shape.gpus and not any(self._answers.get(key, _Answer()).has_cupy for key in with_gpu):
             found = f"CuPy is missing on {', '.join(map(_name, with_gpu.values()))}" if with_gpu else "none has a GPU"
             return InputError(f"{NO_GPU} on a worker node, and {found}")
-        largest = max((has.get("memory", 0) + has.get("object_store_memory", 0) for has in resources), default=0)
+        largest = max(map(_memory, resources), default=0)
         if resources and largest < shape.demand.memory:
             return shape.demand.too_large(largest, "the largest node")
         each = f"{shape.threads} CPUs" + (f" and {shape.gpus:g} GPUs" if shape.gpus else "")

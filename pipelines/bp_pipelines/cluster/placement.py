@@ -25,6 +25,10 @@ def open_executor(cluster: Cluster, demand: Demand, say: Callable[[str], None]) 
     with connect(cluster.address, shape, say) as is_private:
         from bp_pipelines.cluster.nodes import Nodes
         from bp_pipelines.cluster.on_ray import RayExecutor
+        from bp_pipelines.cluster.scaling import wait_for_room
 
-        with closing(RayExecutor(Nodes(shape, say, trusted=is_private), cluster.wait_seconds, say)) as on_ray:
+        nodes = Nodes(shape, say, is_private)
+        wait_for_room(nodes, cluster.wait_seconds, say)
+        nodes.settle()
+        with closing(RayExecutor(nodes, cluster, say)) as on_ray:
             yield on_ray

@@ -1,11 +1,12 @@
 """Every use of a private part of Ray. When a new Ray breaks something, look here first."""
 
+import json
 import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 _TOKEN_LOADER = "ray._raylet:AuthenticationTokenLoader.instance"
 _GCS_CLIENT = "ray._raylet:GcsClient"
@@ -15,10 +16,13 @@ _PRINTS_WORKER_ERRORS = "ray._private.worker:_worker_logs_enabled"
 _DASHBOARD_CHECK = "ray._private.utils:get_dashboard_dependency_error"
 _MONITORS = [f"ray._private.node:Node.start_{name}" for name in ("api_server", "monitor", "log_monitor")]
 _COMMAND_LINE = "ray.scripts.scripts"
+_OWN_GCS_CLIENT = "ray.experimental.internal_kv:internal_kv_get_gcs_client"
+_CLUSTER_STATUS = "ray.core.generated.autoscaler_pb2:GetClusterStatusReply"
+_OLDER_STATUS_KEY = "ray._private.ray_constants:DEBUG_AUTOSCALING_STATUS"
 
 # A test looks each of these up, so that it fails by name when Ray moves one.
 PARTS = [_TOKEN_LOADER, _GCS_CLIENT, _LOCAL_NODE_IDS, _MAY_LISTEN_ON_LAN, _PRINTS_WORKER_ERRORS, _DASHBOARD_CHECK]
-PARTS += [*_MONITORS, _COMMAND_LINE]
+PARTS += [*_MONITORS, _COMMAND_LINE, _OWN_GCS_CLIENT, _CLUSTER_STATUS, _OLDER_STATUS_KEY]
 START_COMMAND = [sys.executable, "-P", "-u", "-m", _COMMAND_LINE, "start"]
 
 
@@ -66,6 +70,30 @@ def cluster_node_ids(address: str) -> set[str]:
 
 def local_node_ids() -> set[str]:
     return set(pkgutil.resolve_name(_LOCAL_NODE_IDS)())
+
+
+class AutoscalerReport(NamedTuple):
+    round: float
+    is_adding_nodes: bool  # or is trying to
+    refused: set[str] | None  # the ids of the placement groups that it can add no nodes for
+
+
+def autoscaler_report() -> AutoscalerReport | None:
+    """The latest, of either of Ray's two autoscalers. A cluster of fixed size usually has one that only watches."""
+    client = pkgutil.resolve_name(_OWN_GCS_CLIENT)()
+    state = pkgutil.resolve_name(_CLUSTER_STATUS).FromString(client.get_cluster_status(10)).autoscaling_state
+    if state.autoscaler_state_version:
+        is_adding = state.pending_instance_requests or state.pending_instances or state.failed_instance_requests
+        refused = {request.details.partition(":")[0] for request in state.infeasible_gang_resource_requests}
+        return AutoscalerReport(state.autoscaler_state_version, bool(is_adding), refused)
+    if stored := client.internal_kv_get(pkgutil.resolve_name(_OLDER_STATUS_KEY).encode(), None, 10):
+        status = json.loads(stored)
+        nodes = status.get("autoscaler_report") or {}
+        launches = (nodes.get("node_availability_summary") or {}).get("node_availabilities") or {}
+        has_failed = any(not each["is_available"] for each in launches.values())
+        is_adding = nodes.get("pending_nodes") or nodes.get("pending_launches") or has_failed
+        return AutoscalerReport(status["time"], bool(is_adding), None)
+    return None
 
 
 def start_lean_head(folder: Path, cpus: int, gpus: int) -> str:

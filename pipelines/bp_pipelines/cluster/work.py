@@ -12,6 +12,10 @@ from bp.training import Scores, State, Trainer, Validation, initial_state
 REPORT_SECONDS = 1.0
 
 
+class TaskFailed(Exception):
+    """An error in a worker, as text. The driver may lack the library that raised it, as it usually lacks CuPy."""
+
+
 @dataclass(frozen=True)
 class Task:
     trial: int

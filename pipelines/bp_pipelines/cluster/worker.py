@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
 
 from bp.problem import Dataset
 from bp_pipelines.cluster.all_reduce import Mailbox, RayAllReduce
-from bp_pipelines.cluster.work import Report, Task, perform
+from bp_pipelines.cluster.work import Report, Task, TaskFailed, perform
+from bp_pipelines.errors import brief
 
 
 class Worker:
@@ -44,5 +46,15 @@ class Worker:
     def deliver(self, round_number: int, node: int, value: Any) -> None:
         self._mailbox.put(round_number, node, value)
 
+    @ray.method(concurrency_group="mail")
+    def ping(self) -> None:
+        """It is answered on another thread than the one that trains, so the length of an epoch plays no part."""
+
     def perform(self, task: Task, data: Dataset) -> Iterator[Report]:
-        yield from perform(task, data, self._all_reduce, self._threads)
+        try:
+            yield from perform(task, data, self._all_reduce, self._threads)
+        except Exception as error:
+            is_a_lost_peer = self._all_reduce and isinstance(error, EOFError | ConnectionError)
+            if is_a_lost_peer or isinstance(error, RayError):
+                raise
+            raise TaskFailed(brief(error)) from None

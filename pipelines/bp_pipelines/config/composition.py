@@ -21,7 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 from bp_pipelines.config import hydra_keys, references
 from bp_pipelines.config.overrides import escaped, parse, quote
 from bp_pipelines.config.schema import KEYS, Config, flatten, unknown_key, validate
-from bp_pipelines.errors import InputError, suggest
+from bp_pipelines.errors import InputError, redact, suggest
 from bp_pipelines.storage import Json
 from bp_pipelines.version import CONF
 
@@ -36,7 +36,7 @@ def _one_line(error: Exception) -> InputError:
     if named := re.search(
         r"(?:full_key: |Could not find '|Could not override ')hydra[./]([\w./]+)", f"{error} {error.__cause__}"
     ):
-        return hydra_keys.refusal(named[1].replace("/", "."))
+        return hydra_keys.refusal(named[1].partition("/")[0])
     detail = " ".join(map(str.strip, lines)) if isinstance(error, yaml.YAMLError) else lines[0]
     return InputError(f"cannot compose the config: {detail}")
 
@@ -50,6 +50,14 @@ def _typed_params(overrides: Sequence[Override]) -> Json:
 def _value_at(live: Any, path: tuple[Any, ...]) -> Any:
     value = reduce(lambda node, key: node[key], path, live)
     return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+
+
+def _for_references(hydra: Json) -> Json:
+    """Hydra's section as `${hydra:...}` sees it. The overrides in it may hold the store's password."""
+    job, lines = hydra["job"], [redact(line.removeprefix("++")) for line in hydra["overrides"]["task"]]
+    typed = redact(re.sub(r"(^|\W)\+\+", r"\1", job["override_dirname"]))
+    job = job | {"name": job["name"].replace("UNKNOWN_NAME", "bp"), "override_dirname": escaped(typed)}
+    return hydra | {"job": job, "overrides": {"task": escaped(lines)}, "runtime": escaped(hydra["runtime"])}
 
 
 @dataclass(frozen=True)
@@ -144,7 +152,7 @@ class Composer:
             times[name := f"time{len(times)}"] = escaped(self._now.strftime(call[2].strip(" '\"")))
             return f"${{hydra.now.{name}}}"
 
-        whole = tree | {"hydra": hydra | {"runtime": escaped(hydra["runtime"])}}
+        whole = tree | {"hydra": _for_references(hydra)}
         whole = references.with_texts(whole, lambda _, text: _HYDRAS_CALL.sub(as_reference, text))
         live = OmegaConf.create(whole | {"hydra": whole["hydra"] | {"now": times}})
 

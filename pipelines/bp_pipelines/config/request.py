@@ -10,17 +10,19 @@ from typing import Any, cast
 
 from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override, RangeSweep
 
-from bp_pipelines.config import references
+from bp_pipelines.config import references, whole_job
 from bp_pipelines.config.composition import Composed, Composer, check_key, filled_in, resolve, with_values
 from bp_pipelines.config.default_space import default_space
 from bp_pipelines.config.overrides import literal, parse, render
 from bp_pipelines.config.schema import KEYS, MAX_TRIALS, Config, RunConfig, Sweep, flatten, unknown_key, validate
 from bp_pipelines.config.space import Axis, Point, Space
+from bp_pipelines.config.whole_job import OUTSIDE_A_RUN
 from bp_pipelines.errors import InputError, paths_explained
 from bp_pipelines.storage import Json
 
+RUN_MODE = "hydra.mode=RUN"
 _RUNGS_OF_THE_DEFAULT_SPACE = (0.4,)
-_OUTSIDE_A_RUN = ("cluster", "tracking", "sweep")
+_NO_HEADER = "an experiment's file must begin with this line, or its keys have no effect: # @package _global_"
 
 
 def _parsed(text: str) -> Override:
@@ -72,7 +74,7 @@ class Request:
             text
             for text, override in zip(self.overrides, map(_parsed, self.overrides), strict=True)
             if not override.is_sweep_override()
-            and override.key_or_group.partition(".")[0] not in (*_OUTSIDE_A_RUN, "hydra")
+            and (override.key_or_group.partition(".")[0] not in (*OUTSIDE_A_RUN, "hydra") or text == RUN_MODE)
         ]
         return ["bp", "train", *(word for pair in options if pair[1] for word in map(str, pair)), *fixed]
 
@@ -84,7 +86,7 @@ def _check_size(points: int) -> None:
 
 def _axis(override: Override, composer: Composer) -> Axis:
     key, sweep, line = override.key_or_group, override.value(), override.input_line
-    if key.partition(".")[0] in (*_OUTSIDE_A_RUN, "hydra") or (key.count(".") > 1 and key.rpartition(".")[0] in KEYS):
+    if key.partition(".")[0] in (*OUTSIDE_A_RUN, "hydra") or (key.count(".") > 1 and key.rpartition(".")[0] in KEYS):
         raise InputError(f"{key} cannot be swept: give it one value")
     if isinstance(sweep, IntervalSweep):
         low, high, log = cast(float, sweep.start), cast(float, sweep.end), "log" in sweep.tags
@@ -132,14 +134,23 @@ def _settled(sweep: Sweep, space: Space) -> Sweep:
     return sweep.model_copy(update={"space": {}, "method": method, "trials": trials, "halving": halving})
 
 
-def _written_space(composed: Composed, config: Config) -> Json:
+def _written_space(composed: Composed, axes: list[Axis]) -> Json:
     """What the YAML sweeps, in bp's place for that or in Hydra's."""
-    own = dict(flatten(config.sweep.space, depth=4))
-    hydras = resolve(with_values(composed.tree, {"sweep.space": composed.sweeper_params}), composed.helpers)
-    hydras = dict(flatten(hydras["sweep"]["space"], depth=4))
+
+    def space_in(tree: Json) -> Json:
+        needed = references.only(tree, references.reached(tree, ["sweep.space"]))
+        section = resolve(needed, composed.helpers).get("sweep") or {}
+        return dict(flatten(validate(Sweep, {"space": section.get("space", {})}).space, depth=4))
+
+    tree = with_values(composed.tree, _corner(axes))
+    own, hydras = space_in(tree), space_in(with_values(tree, {"sweep.space": composed.sweeper_params}))
     for key in own.keys() & {key.lstrip("+") for key in hydras}:
         raise InputError(f"{key} is in both sweep.space and hydra.sweeper.params: keep one")
     return own | hydras
+
+
+def _corner(axes: list[Axis]) -> Json:
+    return {axis.key: axis.corners[0] for axis in axes if not axis.is_group}
 
 
 class _Compositions:
@@ -158,13 +169,15 @@ class _Compositions:
             typed = [
                 chosen.pop(each.key_or_group, None) if each.is_sweep_override() else each for each in self._overrides
             ]
-            trees[json.dumps(choices)] = self._composer.compose([*chosen.values(), *filter(None, typed)], swept)
+            last = chosen.pop("experiment", None)  # it is laid over the experiment that sweeps it
+            trees[json.dumps(choices)] = self._composer.compose(
+                [*filter(None, [*chosen.values(), *typed, last])], swept
+            )
         return trees
 
 
 def _first_config(composed: Composed, axes: list[Axis], composer: Composer) -> Config:
-    corner = {axis.key: axis.corners[0] for axis in axes if not axis.is_group}
-    tree = with_values(composed.tree, corner)
+    tree = with_values(composed.tree, corner := _corner(axes))
     in_use = references.reached(tree, KEYS) - set(KEYS)
     for key in (key for key in corner if not any(references.overlap(key, each) for each in in_use)):
         check_key(key, composer.groups())
@@ -175,21 +188,8 @@ def _base(composed: Composed, axes: list[Axis]) -> Json:
     """All that a run needs of the tree. A helper key that only the store's address uses may hold its password."""
     tree = composed.tree | {"swept": [list(axis.values) for axis in axes]}
     needed = references.reached(tree, [*RunConfig.model_fields, "swept"]) - {"swept"}
-    kept = references.without(references.only(tree, needed), _OUTSIDE_A_RUN)
+    kept = references.without(references.only(tree, needed), OUTSIDE_A_RUN)
     return filled_in(kept, RunConfig().model_dump(mode="json"))
-
-
-def _check_alike(trees: list[Composed], axes: list[Axis]) -> None:
-    """What holds for a whole job cannot come from a swept group, whose first choice would then speak for all."""
-    first, *others = trees
-    for section in _OUTSIDE_A_RUN:
-        if any(each.tree.get(section) != first.tree.get(section) for each in others):
-            raise InputError(f"the swept configs differ in their {section} section, which holds for the whole sweep")
-    if any(each.sweeper_params != first.sweeper_params for each in others):
-        raise InputError("the swept configs differ in hydra.sweeper.params, which holds for the whole sweep")
-    earlier_runs = {str((each.tree.get("model") or {}).get("init_from")) for each in trees}
-    if len(earlier_runs) > 1 or any(axis.key == "model.init_from" for axis in axes):
-        raise InputError("model.init_from cannot be swept: give it one value")
 
 
 @paths_explained()
@@ -204,20 +204,26 @@ def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
     compositions = _Compositions(composer, overrides)
     trees = compositions.of(axes, most=1)
     (first,) = trees.values()
+    if "experiment" in first.tree and "experiment" not in first.helpers:
+        raise InputError(_NO_HEADER)
     if first.is_multirun and not sweeping:
         raise InputError("hydra.mode=MULTIRUN asks for a sweep: use bp sweep, or add hydra.mode=RUN")
+    # A key that is typed leaves the space, but an experiment that is typed only adds to those that are swept.
+    given = {each.key_or_group for each in overrides if each.key_or_group != "experiment" or each.is_sweep_override()}
+
+    def axes_of(space: Json) -> list[Axis]:
+        return [axis for each in _from_yaml(space) if (axis := _axis(each, composer)).key not in given]
+
+    written = _written_space(first, axes) if sweeping else {}
+    is_default, portfolio = sweeping and not axes and not written, tuple[Point, ...]()
+    axes = axes_of(written) + axes
     config = _first_config(first, axes, composer)
-    written = _written_space(first, config) if sweeping else {}
-    is_default = sweeping and not axes and not written
-    portfolio: tuple[Point, ...] = ()
-    if sweeping:
-        given = {override.key_or_group for override in overrides}
-        written, portfolio = default_space(config, given) if is_default else (written, ())
-        in_yaml = [_axis(override, composer) for override in _from_yaml(written)]
-        axes = [axis for axis in in_yaml if axis.key not in given] + axes
+    if is_default:
+        written, portfolio = default_space(config, given)
+        axes = axes_of(written)
     if any(axis.is_group for axis in axes):
         trees = compositions.of(axes)
-    _check_alike(list(trees.values()), axes)
+    whole_job.check_alike(list(trees.values()), axes)
     helpers = {key for each in trees.values() for key in each.helpers}
     helpers |= references.helpers(with_values(first.tree, {axis.key: None for axis in axes if not axis.is_group}))
     for key in (
@@ -233,5 +239,10 @@ def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
         helpers=tuple(sorted(helpers)),
         is_default=is_default,
         portfolio=portfolio,
+        asks_for_a_sweep=any(each.is_multirun for each in trees.values()),
     )
-    return config.model_copy(update={"sweep": _settled(config.sweep if sweeping else Sweep(), space)}), space
+    sweep, tracking = (
+        config.sweep if sweeping else Sweep(),
+        whole_job.labelled(config.tracking, [*trees.values()], axes),
+    )
+    return config.model_copy(update={"sweep": _settled(sweep, space), "tracking": tracking}), space

@@ -227,6 +227,7 @@ class Cluster(Section):
     gpus: Annotated[NonNegative, Field(le=1)] | Auto = "auto"
     parallel_trials: Count | Auto = "auto"
     wait_seconds: Positive = 300.0
+    silence_seconds: Annotated[Positive, Field(ge=2)] = 45.0
     checkpoint_seconds: Positive = 5.0
 
 
@@ -249,6 +250,7 @@ class Sweep(Section):
     minutes: Positive | None = None
     ensemble: Flag | Auto = "auto"
     wave: Count = 12
+    lag: Natural | Auto = "auto"
     seed: Natural = 0
     halving: Flag | Auto = "auto"
     rungs: Annotated[tuple[Annotated[Fraction, Field(gt=0)], ...], AfterValidator(_rising)] = (1 / 9, 1 / 3)

@@ -49,6 +49,7 @@ class Space(Section):
     helpers: tuple[str, ...] = ()  # the user's own keys in those trees, which other keys refer to
     is_default: bool = False  # then the config as it stands, the point {}, is tried first
     portfolio: tuple[Point, ...] = ()  # and then these
+    asks_for_a_sweep: bool = False  # by hydra.mode, which a command for one trial must undo
 
     @property
     def first_points(self) -> list[Point]:

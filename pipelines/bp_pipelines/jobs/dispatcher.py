@@ -1,8 +1,9 @@
 """Hands trials' folds to the executor, and turns what it reports into events and checkpoints."""
 
+import heapq
 import shutil
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,21 +30,22 @@ _DEATHS, _DEATHS_BEFORE_BEGINNING = 4, 20
 _FAILURES = 6  # a sweep stops after this many trials have failed, if none has trained at all
 _ENCODINGS_HELD = 4
 
-Goals = Mapping[int, Rung | None]  # how far each trial is to go; None is to its end
-
 
 class SharedFault(Exception):
     """Every trial that was tried has failed."""
 
 
-class OutOfTime(Exception):
-    """Tasks may still be running, so the executor must not be used again."""
+@dataclass(frozen=True)
+class _Goal:
+    trial: int
+    rung: Rung | None  # None is its end
+    prunes: bool = False  # whether it ends at that rung
 
 
 @dataclass
 class _Active:
     folds: Folds
-    rung: Rung | None
+    goal: _Goal
     wanted: int  # folds
     until: int | None  # the epoch at which a trial without folds pauses
     outstanding: set[int]  # the folds that wait or run
@@ -54,8 +56,13 @@ class Dispatcher:
     def __init__(self, job: Job, trials: Trials, executor: Executor, observer: Observer) -> None:
         self._job, self._history, self._trials = job, job.history, trials
         self._executor, self._observer = executor, observer
+        self._waiting: list[tuple[tuple[int, ...], _Goal]] = []  # a heap
+        self._waiting_tasks = 0
+        self._splits: dict[str, int] = {}  # numbered as they come
+        self._ready: deque[tuple[int, int]] = deque()  # the folds of active trials that have not been submitted
         self._active: dict[int, _Active] = {}
-        self._probes: dict[int, Probes] = {}
+        self._probes: dict[int, tuple[Probes, _Goal]] = {}
+        self._arrived: deque[int] = deque()
         self._begun: set[tuple[int, int]] = set()  # (trial, fold), as are the deaths' keys
         self._deaths: Counter[tuple[int, int]] = Counter()
         self._failures: list[str] = []
@@ -67,80 +74,98 @@ class Dispatcher:
         self._job.log(event)
         self._observer.see(event)
 
-    def advance(self, goals: Goals, is_out_of_time: Callable[[], bool] | None = None) -> None:
-        """What the history already holds is not trained again."""
-        self._train(
-            {number: rung for number, rung in goals.items() if not self._has_reached(number, rung)}, is_out_of_time
-        )
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting or self._active or self._probes)
 
-    def prune(self, numbers: Iterable[int], rung: Rung) -> None:
-        for number in numbers:
-            while not self._history.trials[number].result:
-                active = self._from_checkpoints(number, self._trials[number], rung)
-                if active.outstanding:  # a checkpoint is damaged, so its weights at the rung have to be trained again
-                    self._train({number: rung}, None)
-                else:
-                    self._record_epochs(number, active.folds, active.wanted)
-                    self._end(number, active.folds.trial, Status.PRUNED, active.folds.first(active.wanted))
+    @property
+    def lacks_work(self) -> bool:
+        return not self._waiting and not self._ready and self._executor.has_room()
 
-    def _has_reached(self, number: int, rung: Rung | None) -> bool:
+    def want(self, number: int, rung: Rung | None, priority: tuple[int, ...]) -> None:
+        """The trial is to be trained to the rung, or with None to its end. The lowest priority goes first."""
         past = self._history.trials.get(number)
-        return past is not None and (past.result is not None or (rung is not None and rung.number in past.paused))
+        if past and (past.result or (rung and rung.number in past.paused)):
+            self._arrived.append(number)
+            return
+        # Trials on one split go together, since only one split's data is held at a time.
+        split = self._splits.setdefault(self._trials.split(number), len(self._splits))
+        heapq.heappush(self._waiting, ((*priority, split, number), goal := _Goal(number, rung)))
+        self._waiting_tasks += self._tasks_for(goal)
 
-    def _from_checkpoints(self, number: int, trial: Trial, rung: Rung | None) -> _Active:
-        so_far = Folds(self._job, number, trial)
+    def prune(self, number: int, rung: Rung) -> None:
+        """Ends the trial with its weights at the rung. If its checkpoints lack those, it is first trained again."""
+        if number in self._history.trials and self._history.trials[number].result:
+            self._arrived.append(number)
+        else:
+            self._begin(_Goal(number, rung, prunes=True))
+
+    def arrivals(self) -> Iterator[int]:
+        """The trials that have come as far as they were asked to, or have ended on the way."""
+        while self._arrived:
+            yield self._arrived.popleft()
+
+    def fill(self) -> None:
+        """Submits what the executor has room for."""
+        while (self._ready or self._waiting) and self._executor.has_room():
+            if self._ready:
+                self._submit(*self._ready.popleft())
+            else:
+                _, goal = heapq.heappop(self._waiting)
+                self._waiting_tasks -= self._tasks_for(goal)
+                self._begin(goal)
+        self._executor.expect(self._waiting_tasks + len(self._ready))
+
+    def step(self) -> None:
+        """Fills the executor, and waits a moment for its reports."""
+        self.fill()
+        for report in self._executor.reports() if not self._arrived else ():
+            if report.trial in self._probes:
+                self._handle_probe(report)
+            else:
+                self._handle(report)
+            if report.done and self._failures and not self._anything_ran:
+                self._look_for_a_trial_that_runs()
+
+    def _tasks_for(self, goal: _Goal) -> int:
+        """At most: some of its folds may have been trained."""
+        folds = self._trials.folds(goal.trial)
+        return goal.rung.of(folds) if goal.rung else folds
+
+    def _begin(self, goal: _Goal) -> None:
+        number, trial = goal.trial, self._trials[goal.trial]
+        if trial.probes:
+            self._probes[number] = Probes(trial, self._job.folder.checkpoints(number)), goal
+            self._ready.extend((number, probe) for probe in range(len(trial.probes)))
+            return
+        active = self._active[number] = self._from_checkpoints(goal, trial)
+        self._ready.extend((number, fold) for fold in sorted(active.outstanding))
+        self._settle(number)
+
+    def _from_checkpoints(self, goal: _Goal, trial: Trial) -> _Active:
+        so_far, rung = Folds(self._job, goal.trial, trial), goal.rung
         if so_far.count > 1:
             wanted = rung.of(so_far.count) if rung else so_far.count
-            return _Active(so_far, rung, wanted, None, {fold for fold in range(wanted) if not so_far.stopped_by(fold)})
+            return _Active(so_far, goal, wanted, None, {fold for fold in range(wanted) if not so_far.stopped_by(fold)})
         until, (latest,) = rung.of(so_far.trial.plan.epochs) if rung else None, so_far.latest
         is_there = latest and latest.state.progress.epoch == until and latest.hosts  # which only a last report names
-        return _Active(so_far, rung, 1, until, set() if is_there else {0})
+        return _Active(so_far, goal, 1, until, set() if is_there else {0})
 
-    def _train(self, goals: Goals, is_out_of_time: Callable[[], bool] | None) -> None:
-        by_split: dict[str, list[int]] = {}
-        for number in goals:  # trials on one split go together, since only one split's data is held at a time
-            by_split.setdefault(self._trials.split(number), []).append(number)
-        waiting, ready = (
-            deque(number for together in by_split.values() for number in together),
-            deque[tuple[int, int]](),
-        )
-        while waiting or self._active or self._probes:
-            if is_out_of_time and is_out_of_time():
-                raise OutOfTime
-            while (ready or waiting) and self._executor.has_room():
-                if ready:
-                    self._submit(*ready.popleft())
-                    continue
-                number = waiting.popleft()
-                if (trial := self._trials[number]).probes:
-                    self._probes[number] = Probes(trial, self._job.folder.checkpoints(number))
-                    ready.extend((number, probe) for probe in range(len(trial.probes)))
-                    continue
-                active = self._active[number] = self._from_checkpoints(number, trial, goals[number])
-                ready.extend((number, fold) for fold in sorted(active.outstanding))
-                self._settle(number)
-            for report in self._executor.reports() if self._active or self._probes else ():
-                if report.trial not in self._probes:
-                    self._handle(report)
-                elif self._handle_probe(report):
-                    waiting.appendleft(report.trial)
-                if report.done and self._failures and not self._anything_ran:
-                    waiting = self._look_for_a_trial_that_runs(waiting)
-
-    def _look_for_a_trial_that_runs(self, waiting: deque[int]) -> deque[int]:
+    def _look_for_a_trial_that_runs(self) -> None:
         """Neighbours in a grid may share a fault that the rest lack, so the next trials are taken from all over it."""
-        if len(self._failures) >= _FAILURES and waiting:
+        if len(self._failures) >= _FAILURES and self._waiting:
             for number in (number for number in self._active if number in self._history.trials):
                 self._end(number, self._active[number].folds.trial, Status.FAILED, [], "stopped with its sweep")
             raise SharedFault(
                 f"the first {_FAILURES} trials all failed, so the sweep was stopped: {self._failures[-1]}"
             )
-        numbers = list(waiting)
-        return deque(numbers[place] for place in randomness.permutation(0, "probe", len(numbers)))
+        places = randomness.permutation(0, "probe", len(self._waiting))
+        self._waiting = [(key, self._waiting[place][1]) for (key, _), place in zip(self._waiting, places, strict=True)]
 
     def _submit(self, number: int, fold: int) -> None:
         seconds = self._job.header.cluster.checkpoint_seconds
-        if probes := self._probes.get(number):
+        if number in self._probes:
+            probes, _ = self._probes[number]
             trial, task = probes.trial, probes.task(number, fold, seconds)
         else:
             active = self._active[number]
@@ -191,7 +216,10 @@ class Dispatcher:
         self._anything_ran |= bool(report.curve or report.state)
         task = report.trial, report.fold
         had_begun = task in self._begun
-        self._begun = self._begun - {task} if report.done else self._begun | {task}
+        if report.done:
+            self._begun.discard(task)
+        else:
+            self._begun.add(task)
         if not report.worker_lost:
             return False
         self._deaths[task] += _DEATHS_BEFORE_BEGINNING // _DEATHS if had_begun else 1
@@ -202,9 +230,8 @@ class Dispatcher:
         self._submit(*task)
         return True
 
-    def _handle_probe(self, report: Report) -> bool:
-        """Whether the trial itself can now be trained."""
-        number, probes = report.trial, self._probes[report.trial]
+    def _handle_probe(self, report: Report) -> None:
+        number, (probes, goal) = report.trial, self._probes[report.trial]
         if report.curve:
             self._observer.see_probe(
                 report.first_epoch + len(report.curve) - 1, probes.trial.probes[report.fold].epochs
@@ -212,23 +239,26 @@ class Dispatcher:
         if report.state:
             del self._deaths[number, report.fold]
         if self._is_tried_again(report):
-            return False
+            return
         probes.add(report)
         if not probes.have_ended:
-            return False
-        trial = with_best_length(self._probes.pop(number).trial, probes.costs)
+            return
+        del self._probes[number]
+        trial = with_best_length(probes.trial, probes.costs)
         self.record(self._trials.started(number, trial))
         if probes.error:
             self._failures.append(probes.error)
             self._end(number, trial, Status.FAILED, [], probes.error)
-        return not probes.error
+            self._arrived.append(number)
+        else:
+            self._begin(goal)
 
     def _settle(self, number: int) -> None:
         """Ends or pauses the trial. All its folds are waited for, even after one diverges, so timing plays no part."""
         if self._active[number].outstanding:
             return
         active = self._active.pop(number)
-        trial, done = active.folds.trial, active.folds.first(active.wanted)
+        trial, done, rung = active.folds.trial, active.folds.first(active.wanted), active.goal.rung
         self._record_epochs(number, active.folds, active.folds.count)
         if active.error:
             self._failures.append(active.error)
@@ -236,11 +266,15 @@ class Dispatcher:
         elif diverged := [each for each in done if each.state.progress.stopped_by == "diverged"]:
             message = divergence_message(trial.plan, diverged[0].state.progress.epoch)
             self._end(number, trial, Status.DIVERGED, diverged[:1], message)
-        elif active.rung and not all(map(active.folds.stopped_by, range(active.folds.count))):
-            scores = judging.scores(done, judging.validated(done, trial, self._trials.data_of(trial)))
-            self.record(events.TrialPaused(number, active.rung.number, scores, done[0].hosts, done[0].platform))
-        else:
+        elif not rung or all(map(active.folds.stopped_by, range(active.folds.count))):
             self._end(number, trial, Status.FINISHED, done)
+        elif active.goal.prunes:
+            self._record_epochs(number, active.folds, active.wanted)
+            self._end(number, trial, Status.PRUNED, done)
+        else:
+            scores = judging.scores(done, judging.validated(done, trial, self._trials.data_of(trial)))
+            self.record(events.TrialPaused(number, rung.number, scores, done[0].hosts, done[0].platform))
+        self._arrived.append(number)
 
     def _end(self, number: int, trial: Trial, status: Status, done: list[Checkpoint], error: str | None = None) -> None:
         self.record(staging.stage_trial(self._job, self._trials, number, trial, status, done, error))

@@ -22,11 +22,14 @@ def _spec(stored: SweepRecord, changes: Sweep) -> Spec:
         cancelled=[number for cut in stored.cuts for number in cut.cancelled],
         best_varied=next((each.varied for each in stored.trials if each.trial == stored.conclusion.best), {}),
         pruned_at={place.trial: place.rung or 0 for place in places if place.pruned},
+        points=[points for points in stored.waves if points],
+        cuts=stored.cuts,
     )
     spec = stored.spec.with_budget(
         Sweep(trials=changes.trials if changes.trials != "auto" else stored.spec.sweep.trials, minutes=changes.minutes)
     )
-    return spec.model_copy(update={"earlier": earlier, "original": None, "provenance": provenance()})
+    lag = spec.lag.model_copy(update={"to_first_rung": False})  # MLflow does not hold the scores at the rungs
+    return spec.model_copy(update={"earlier": earlier, "lag": lag, "original": None, "provenance": provenance()})
 
 
 def _retell(job: Job, catalog: Catalog, stored: SweepRecord, runs: dict[int, Run]) -> None:

@@ -15,21 +15,24 @@ from bp_pipelines.tracking.tracker import Tracker
 _MARKING_SECONDS = 20.0
 
 
-def _created(folder: JobFolder) -> float:
+def _header(folder: JobFolder) -> Header | None:
     with suppress(OSError, InputError):
-        if header := find_header(folder).header:
-            return header.created
-    return 0.0
+        return find_header(folder).header
+    return None
 
 
-def matching(name: str) -> list[JobFolder]:
-    """By a folder's name, or the start of the id of any of its runs. Newest first."""
+def matching(name: str, store: str | None) -> list[JobFolder]:
+    """By a folder's name, or the start of the id of any of its runs. Those of the store come first, then the newest."""
 
     def has_run(folder: JobFolder) -> bool:
         return any(run_id.startswith(name) for run_id in Receipts(folder.receipts).run_ids.values())
 
+    def preference(folder: JobFolder) -> tuple[bool, float]:
+        header = _header(folder)
+        return (header.tracking.uri == redact(store or ""), header.created) if header else (False, 0.0)
+
     found = [folder for folder in job_folders() if name in ("last", folder.name) or has_run(folder)]
-    return sorted(found, key=_created, reverse=True)
+    return sorted(found, key=preference, reverse=True)
 
 
 def open_first_free(folders: list[JobFolder], name: str) -> Job:

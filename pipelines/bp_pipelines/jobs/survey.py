@@ -60,10 +60,15 @@ def survey(spec: Spec, planner: Planner) -> Survey:
             if is_grid:
                 grid.setdefault(config_key(trial), point)
     settings = len(grid) if is_grid else int(sweep.trials)
-    wave = min(settings, sweep.wave) if sweep.method in ("tpe", "local") else settings
+    first = most = settings
+    if sweep.method in ("tpe", "local"):
+        last_lag = spec.lag.waves((settings - 1) // sweep.wave, sweep.wave)
+        first, most = min(settings, spec.lag.least + sweep.wave), min(settings, (last_lag + 1) * sweep.wave)
+    elif sweep.method == "random" and sweep.minutes:
+        first = min(settings, sweep.wave)
     losses_compare = all(len(scales) == 1 for scales in loss_scales.values()) and not counts_mistakes
     likeness = Likeness(losses_compare, len(class_weights) == 1)
     if sweep.ensemble is True and (len(loss_scales) > 1 or not trial.data.is_validated):
         raise InputError("sweep.ensemble=true needs trials that are all validated, and on the same rows")
-    demand = replace(demand, trials=wave * sweep.repeats)
+    demand = replace(demand, trials=most * sweep.repeats, first_trials=first * sweep.repeats)
     return Survey(list(grid.values()), settings, likeness, demand, ", ".join(names), inputs)

@@ -61,6 +61,12 @@ class Trials:
     def key(self, setting: Setting) -> bytes:
         return self._listed[setting.trials.start].key
 
+    def key_of(self, point: Point) -> bytes:
+        return config_key(self._planner.trial(self._job.spec.space.config(point)))
+
+    def values_of(self, setting: Setting) -> Json:
+        return self.varied(setting.trials.start, self[setting.trials.start])
+
     def data_of(self, trial: Trial) -> Prepared:
         return self._planner.data_of(trial)
 

@@ -136,9 +136,14 @@ def shares_text(shares: list[Share]) -> str:
 class Cut:
     """Where a sweep's time ran out."""
 
-    wave: int
-    stage: int  # the number of the rung that its trials were on their way to; after the last rung comes their end
-    cancelled: list[int]  # those of them that had not ended
+    wave: int  # the last that had been proposed
+    cancelled: list[int]  # the trials that had not ended
+    rungs_reached: dict[int, int] = field(default_factory=dict)  # by those of them that had reached any
+    stage: int = 0  # formats 2 and 3 have this one count for all of them
+
+    def limits(self) -> dict[int, int]:
+        """The rungs that a replay trains each cancelled trial to, since others were pruned by its scores there."""
+        return dict.fromkeys(self.cancelled, self.stage) | self.rungs_reached
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a job is to do, and all that is needed to go on with it. None of it holds a password."""
 
 import getpass
+import math
 import platform
 import subprocess
 from contextlib import suppress
@@ -17,6 +18,8 @@ from bp_pipelines.records.results import Cut, Share
 from bp_pipelines.version import build
 
 Kind = Literal["run", "sweep"]
+_SMALL_SEARCH, _LARGE_SEARCH = 200, 1000
+_LEAST_LAG, _LAG_SHARE = 0.4, 0.3  # of the trials beyond a small search's, and of those so far
 
 
 class Original(Section):
@@ -42,6 +45,29 @@ class Earlier(Section):
     cancelled: list[int] = Field(default_factory=list)
     best_varied: dict[str, Any] = Field(default_factory=dict)
     pruned_at: dict[int, int] = Field(default_factory=dict)  # the rung, by each setting's first trial
+    points: list[list[Point]] = Field(default_factory=list)  # these two are in the journal too, which may lose them
+    cuts: list[Cut] = Field(default_factory=list)
+
+
+class Lag(Section):
+    """How many of the settings before a wave are left out when it is proposed, so that it need not wait for them."""
+
+    least: int = 0
+    share: float = 0.0  # of those settings
+    # A trial with folds then counts with its score at the first rung, so a wave need not wait for its later ones.
+    to_first_rung: bool = False
+
+    @staticmethod
+    def of(sweep: Sweep) -> "Lag":
+        if sweep.lag != "auto":
+            return Lag(least=sweep.lag)
+        trials = 0 if sweep.minutes else int(sweep.trials)  # with a time budget, nobody knows how many there will be
+        has_long_chains = sweep.method == "tpe" and sweep.halving is True and len(sweep.rungs) > 1
+        least = int(_LEAST_LAG * max(0, trials - _SMALL_SEARCH))
+        return Lag(least=least, share=_LAG_SHARE, to_first_rung=has_long_chains and trials >= _LARGE_SEARCH)
+
+    def waves(self, wave: int, size: int) -> int:
+        return min(wave, max(math.ceil(self.least / size), int(self.share * wave)))
 
 
 class Spec(Section):
@@ -54,13 +80,12 @@ class Spec(Section):
     original: Original | None = None
     moved: dict[str, str] = Field(default_factory=dict)  # data files' paths, from what they were to what they are
     earlier: Earlier = Earlier()
+    lag: Lag = Lag()
     spares_first_setting: bool = False  # from pruning, so that a search with a time budget soon has a model
 
     def with_budget(self, given: Sweep) -> "Spec":
         """With the `trials` and `minutes` that were set in `given`."""
         changes = {key: getattr(given, key) for key in given.model_fields_set & {"trials", "minutes"}}
-        if changes and self.kind != "sweep":
-            raise InputError(f"this is a single run, so sweep.{min(changes)} does not apply")
         if "trials" in changes and self.sweep.method == "grid":
             raise InputError("a grid runs every point, so sweep.trials does not apply: only a search can be extended")
         if changes.get("trials") == "auto":

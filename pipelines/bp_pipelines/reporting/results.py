@@ -34,7 +34,8 @@ def of_run(run: RunResult) -> Iterator[Block]:
 
 def _ranking(ranking: Ranking, trials: dict[int, RunResult], keys: list[str], top: int | None) -> Grid:
     ranked = [(place, trials[place.trial]) for place in ranking.places[:top]]
-    keys = [key for key in keys if len({as_text(trials[place.trial].varied[key]) for place in ranking.places}) > 1]
+    if len(ranking.places) > 1:
+        keys = [key for key in keys if len({as_text(trials[place.trial].varied[key]) for place in ranking.places}) > 1]
     others = [name for name in _IN_A_RANKING if name != ranking.metric and name in ranked[0][1].metrics]
     rows = [
         [

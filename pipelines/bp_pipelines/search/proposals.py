@@ -1,4 +1,4 @@
-"""Where a search looks next.
+"""Each method's stream of points to try.
 
 This arithmetic may differ on another machine. So proposals are rounded, and a job stores them and replays them.
 """
@@ -6,20 +6,16 @@ This arithmetic may differ on another machine. So proposals are rounded, and a j
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from operator import gt, lt
 from typing import Any
 
 from bp import randomness
-from bp_pipelines.config.schema import Sweep
-from bp_pipelines.config.space import Axis, Point, Space
-from bp_pipelines.search.ranking import Setting, Standing, best_first
+from bp_pipelines.config.space import Axis, Point
 
-# TPE sees only the best and the latest settings, so that a late proposal costs no more than an early one.
-_BEST_KEPT, _LATEST_KEPT = 100, 200
-_MOST_REPEATS = 50  # proposals in a row that were all tried before, after which a small space counts as used up
 # A local search takes its parents in these turns, by rank. Each value is moved or borrowed with these chances.
 _TURNS = (0, 1, 0, 2, 0, 1, 3)
+PARENTS = max(_TURNS) + 1
 _MOVED, _BORROWED = 0.4, 0.15
 _STRIDE = 0.3  # the longest move, as a share of an interval
 
@@ -50,8 +46,8 @@ def sobol(axes: Sequence[Axis], seed: int, wave: int) -> Iterator[Point]:
             yield {axis.key: _at(axis, float(share)) for axis, share in zip(axes, shares, strict=True)}
 
 
-def tpe(axes: Sequence[Axis], seed: int, wave: int, history: Sequence[tuple[int, Point]]) -> Iterator[Point]:
-    """`history` is (trial number, point), best first. TPE uses only that order, so pruned trials count too."""
+def tpe(axes: Sequence[Axis], seed: int, wave: int, history: Sequence[Point]) -> Iterator[Point]:
+    """`history` is best first. TPE uses only that order, so pruned trials count too."""
     import optuna
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
@@ -71,9 +67,8 @@ def tpe(axes: Sequence[Axis], seed: int, wave: int, history: Sequence[tuple[int,
         )
     study = optuna.create_study(sampler=sampler)
     optuna.logging.set_verbosity(verbosity)
-    latest = sorted(number for number, _ in history)[-_LATEST_KEPT:][0]
-    for rank, (number, point) in enumerate(history):
-        if point and (rank < _BEST_KEPT or number >= latest):
+    for rank, point in enumerate(history):
+        if point:
             params = {a.key: point[a.key] if a.interval else a.values.index(point[a.key]) for a in axes}
             study.add_trial(optuna.trial.create_trial(params=params, distributions=space, value=rank))
     while True:
@@ -107,38 +102,3 @@ def local(axes: Sequence[Axis], seed: int, wave: int, parents: Sequence[Point]) 
             value = parents[int(draw * len(parents))][axis.key] if choice > 1 - _BORROWED else parent[axis.key]
             point[axis.key] = _moved(axis, value, draw) if choice < _MOVED else value
         yield point
-
-
-def next_wave(
-    space: Space,
-    sweep: Sweep,
-    standings: Sequence[Standing],
-    values_of: Callable[[Setting], Point],
-    key_of: Callable[[Point], bytes],
-    tried: set[bytes],
-) -> list[Point]:
-    """From how the earlier settings did, in their order. Points with one key are the same setting.
-
-    A wave that was left short, as by a search's first budget, is filled with the points that it would have had.
-    """
-    is_blind = sweep.method == "random"
-    wave, begun = (0, len(standings)) if is_blind else divmod(len(standings), sweep.wave)
-    room = math.inf if is_blind and not sweep.minutes else sweep.wave - (0 if is_blind else begun)
-    wanted, known = min(room, int(sweep.trials) - len(standings)), best_first(standings[: len(standings) - begun])
-    streams = [sobol(space.axes, sweep.seed, wave)]  # which fills the wave if the others only repeat themselves
-    if known and sweep.method == "tpe":
-        streams.insert(
-            0, tpe(space.axes, sweep.seed, wave, [(each.setting.trials.start, each.setting.point) for each in known])
-        )
-    elif known:
-        parents = [values_of(each.setting) | each.setting.point for each in known[: max(_TURNS) + 1]]
-        streams.insert(0, local(space.axes, sweep.seed, wave, parents))
-    proposed, points = set(tried), list[Point]()
-    for stream in [iter(space.first_points), *streams]:
-        repeats = 0
-        while len(points) < wanted and repeats < _MOST_REPEATS + begun and (point := next(stream, None)) is not None:
-            repeats = repeats + 1 if (key := key_of(point)) in proposed else 0
-            if not repeats:
-                proposed.add(key)
-                points.append(point)
-    return points

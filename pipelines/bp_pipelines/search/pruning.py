@@ -1,11 +1,13 @@
 """Successive halving: at each rung, only the best settings go on."""
 
+import bisect
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bp_pipelines.config.schema import Sweep
-from bp_pipelines.search.ranking import Setting, Standing, by_validation_set
+from bp_pipelines.search.ranking import Setting, Standing, order
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,61 @@ def rungs(sweep: Sweep) -> list[Rung]:
     return [Rung(number, share) for number, share in enumerate(sweep.rungs)] if sweep.halving else []
 
 
-def survivors(standings: Iterable[Standing], eta: int) -> list[Setting]:
-    """The best one in `eta` of each validation set, rounded up, in the order of their trials."""
-    kept = [
-        standing.setting
-        for group in by_validation_set(standings)
-        for standing in group[: math.ceil(len(group) / eta)]
-        if standing.scores
-    ]
-    return sorted(kept, key=lambda setting: setting.trials.start)
+@dataclass(frozen=True)
+class Verdict:
+    setting: Setting
+    rung: int
+    goes_on: bool
+
+
+class _Round:
+    """One rung of a bracket."""
+
+    def __init__(self, number: int, entrants: int, eta: int) -> None:
+        self._number, self._missing, self._places = number, entrants, math.ceil(entrants / eta)
+        self._ranked: list[Standing] = []
+        self._undecided: set[int] = set()  # by each setting's first trial
+        self.survivors = 0
+
+    @property
+    def is_over(self) -> bool:
+        return not self._missing
+
+    def arrive(self, standing: Standing) -> Iterator[Verdict]:
+        self._missing -= 1
+        safe = self._places - self._missing  # so many stay in, even if all who are missing turn out better
+        changed = {safe - 1, self._places}
+        if standing.scores:
+            changed.add(place := bisect.bisect(self._ranked, order(standing), key=order))
+            self._ranked.insert(place, standing)
+            self._undecided.add(standing.setting.trials.start)
+        else:
+            yield Verdict(standing.setting, self._number, goes_on=False)
+        for place in sorted(place for place in changed if 0 <= place < len(self._ranked)):
+            setting = self._ranked[place].setting
+            if setting.trials.start in self._undecided and not safe <= place < self._places:
+                self._undecided.remove(setting.trials.start)
+                self.survivors += place < safe
+                yield Verdict(setting, self._number, goes_on=place < safe)
+
+
+class Bracket:
+    """Settings that compete with each other. At each rung the best one in `eta` go on, rounded up.
+
+    A verdict is given as soon as no score that is still missing could change it. So the order in which the scores
+    arrive decides when a setting hears, but never what.
+    """
+
+    def __init__(self, entrants: int, eta: int) -> None:
+        self._eta, self._rung, self._round = eta, 0, _Round(0, entrants, eta)
+        self._early: dict[int, list[Standing]] = defaultdict(list)  # by rung: how many will come there is not known yet
+
+    def arrive(self, rung: int, standing: Standing) -> list[Verdict]:
+        self._early[rung].append(standing)
+        verdicts: list[Verdict] = []
+        while self._early[self._rung]:
+            verdicts += self._round.arrive(self._early[self._rung].pop())
+            if self._round.is_over:
+                self._rung += 1
+                self._round = _Round(self._rung, self._round.survivors, self._eta)
+        return verdicts

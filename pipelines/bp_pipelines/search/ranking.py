@@ -27,7 +27,7 @@ class Standing:
     pruned_at: int | None = None  # the rung
 
 
-def _order(standing: Standing) -> tuple[bool, float, float, int]:
+def order(standing: Standing) -> tuple[bool, float, float, int]:
     """Those with scores come first, then those that went further, then the better score, then the earlier trial."""
     setting, scores = standing.setting, standing.scores
     rungs_passed = math.inf if standing.pruned_at is None else standing.pruned_at
@@ -36,7 +36,7 @@ def _order(standing: Standing) -> tuple[bool, float, float, int]:
 
 
 def best_first(standings: Iterable[Standing]) -> list[Standing]:
-    return sorted(standings, key=_order)
+    return sorted(standings, key=order)
 
 
 def by_validation_set(standings: Iterable[Standing]) -> list[list[Standing]]:

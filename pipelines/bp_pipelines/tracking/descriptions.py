@@ -75,8 +75,10 @@ class Describer:
                 result.folds
             )
             yield f"**Pruned** after {extent}, where its {metric} was not among the best 1 in {eta}.{caution}"
+        elif result and result.error and result.status == Status.DIVERGED:
+            yield f"**It diverged** {text(result.error.removeprefix('diverged '))}"
         elif result and result.error:
-            yield f"**It {result.status}:** {text(result.error.removeprefix('diverged '))}"
+            yield f"**It failed:** {text(result.error)}"
 
     def _standing(self, number: int) -> str:
         end, said = self._history.conclusion, f"Trial {number} of {self._link('this sweep', None)}."

@@ -32,14 +32,16 @@ class ModelLogger:
         from bp_pipelines.tracking.models import Packager
 
         stored: StoredRun | StoredEnsemble
+        earlier_trials = header.spec.earlier.trials
+        later_winner = f"trial-{trial}" if trial and 0 < earlier_trials <= trial else ""
         if trial is None:  # an extended search has had another
             stored = StoredEnsemble(lambda name: (self._folder.ensemble_files / name).read_bytes())
-            ending = f"ensemble-after-{after}" if (after := header.spec.earlier.trials) else "ensemble"
+            ending = f"ensemble-of-{header.outline.trials}" if header.outline and earlier_trials else "ensemble"
             trial = stored.document("model.json")["members"][0]["trial"]
         else:
             stored, ending = StoredRun.in_folder(self._folder.trial_files(trial)), ""
         packager = Packager(stored, StoredRun.in_folder(self._folder.trial_files(trial)).document("data.json"))
-        client, name = self._client, _name(header, ending)
+        client, name = self._client, _name(header, ending or later_winner)
         with tempfile.TemporaryDirectory() as folder:
             if not self._has_logged_models:
                 client.log_artifacts(run_id, str(packager.save(Path(folder), run_id, None)), ending or "model")

@@ -172,7 +172,10 @@ class Updater:
         """Only now are the ranks, the winner and the baselines known. The latest step is the one that MLflow shows."""
         for number in self.history.trials:
             rank = {links.RANK: float(describer.places[number][0])} if number in describer.places else {}
-            yield Update(number, tags={_NOTE: describer.of_trial(number)}, points={self._spec.earlier.trials: rank})
+            tags = self._header.tracking.tags if number < self._spec.earlier.trials else {}
+            yield Update(
+                number, tags=tags | {_NOTE: describer.of_trial(number)}, points={self._spec.earlier.trials: rank}
+            )
 
     def _sweep_ended(self, event: events.JobEnded, describer: Describer) -> Update:
         end, winner, earlier = event.conclusion, event.winner, self._spec.earlier

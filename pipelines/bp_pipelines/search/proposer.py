@@ -1,0 +1,95 @@
+"""Where a search looks next, a wave of settings at a time.
+
+A wave is proposed from the scores of a fixed number of the earliest settings, and waits until it has them. The
+settings after them are its lag. They may still be training, and their scores are ignored even if they are known.
+"""
+
+import bisect
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from bp_pipelines.config.space import Point
+from bp_pipelines.records.spec import Spec
+from bp_pipelines.search import proposals
+from bp_pipelines.search.ranking import Setting, Standing, best_first, order
+
+# TPE sees only the best and the latest settings, so that a late proposal costs no more than an early one.
+_BEST_KEPT, _LATEST_KEPT = 100, 200
+_MOST_REPEATS = 50  # proposals in a row that were all tried before, after which a small space counts as used up
+
+
+class Proposer:
+    def __init__(self, spec: Spec, key_of: Callable[[Point], bytes], values_of: Callable[[Setting], Point]) -> None:
+        """Points with one key are the same setting. `values_of` gives a setting's value on every axis."""
+        self._space, self._sweep, self._lag = spec.space, spec.sweep, spec.lag
+        self._key_of, self._values_of = key_of, values_of
+        self._tried: set[bytes] = set()
+        self._unseen: deque[Setting] = deque()
+        self._scored: dict[int, Standing] = {}  # of the unseen, by each one's first trial
+        self._ranked: list[Standing] = []  # those that have been seen, best first
+        self._latest: deque[Standing] = deque(maxlen=_LATEST_KEPT)
+        self._untried_first = deque(spec.space.first_points)
+        self._blind, self._drawn = proposals.sobol(spec.space.axes, spec.sweep.seed, 0), 0
+
+    def add(self, setting: Setting, key: bytes) -> None:
+        self._tried.add(key)
+        self._unseen.append(setting)
+
+    def score(self, standing: Standing) -> None:
+        self._scored[standing.setting.trials.start] = standing
+
+    def next_wave(self) -> list[Point] | None:
+        """None while it waits for scores, and empty once the search is over. Its settings must then be added.
+
+        A wave that was left short, as by a search's first budget, is filled with the points that it would have had.
+        """
+        sweep, count = self._sweep, len(self._ranked) + len(self._unseen)
+        is_random = sweep.method == "random"
+        wave, begun = (0, 0) if is_random else divmod(count, sweep.wave)
+        wanted = min(math.inf if is_random and not sweep.minutes else sweep.wave - begun, int(sweep.trials) - count)
+        if wanted <= 0:
+            return []
+        if not self._see((wave - self._lag.waves(wave, sweep.wave)) * sweep.wave):
+            return None
+        points: dict[bytes, Point] = {}
+        while self._untried_first and len(points) < wanted:
+            self._take(self._untried_first.popleft(), points)
+        if self._ranked:
+            # Sobol's points fill the wave if the method only repeats itself.
+            for stream in (self._guided(wave), proposals.sobol(self._space.axes, sweep.seed, wave)):
+                self._fill(points, wanted, stream, _MOST_REPEATS + begun, repeats=0)
+        else:
+            # It counts as if the stream began anew for each wave, since it does in a job that is resumed.
+            self._drawn += self._fill(points, wanted, self._blind, _MOST_REPEATS + count, repeats=self._drawn)
+        return list(points.values())
+
+    def _see(self, count: int) -> bool:
+        """Whether the first `count` settings all have their scores."""
+        while len(self._ranked) < count and self._unseen[0].trials.start in self._scored:
+            standing = self._scored.pop(self._unseen.popleft().trials.start)
+            bisect.insort(self._ranked, standing, key=order)
+            self._latest.append(standing)
+        return len(self._ranked) >= count
+
+    def _guided(self, wave: int) -> Iterator[Point]:
+        axes, seed = self._space.axes, self._sweep.seed
+        if self._sweep.method == "tpe":
+            kept = {each.setting.trials: each for each in itertools.chain(self._ranked[:_BEST_KEPT], self._latest)}
+            return proposals.tpe(axes, seed, wave, [each.setting.point for each in best_first(kept.values())])
+        best = [each.setting for each in self._ranked[: proposals.PARENTS]]
+        return proposals.local(axes, seed, wave, [self._values_of(setting) | setting.point for setting in best])
+
+    def _take(self, point: Point, points: dict[bytes, Point]) -> bool:
+        if is_new := (key := self._key_of(point)) not in self._tried and key not in points:
+            points[key] = point
+        return is_new
+
+    def _fill(self, points: dict[bytes, Point], wanted: float, stream: Iterator[Point], most: int, repeats: int) -> int:
+        """Gives up after `most` repeats in a row. Returns how many points it drew."""
+        drawn = 0
+        while len(points) < wanted and repeats < most:
+            repeats = 0 if self._take(next(stream), points) else repeats + 1
+            drawn += 1
+        return drawn

@@ -1,0 +1,52 @@
+"""Cores and memory, as a container's cgroups limit them."""
+
+import os
+import subprocess
+
+import psutil
+import pytest
+
+from bp_pipelines.cluster import machine
+
+GIGABYTE = 1 << 30
+VERSION_1 = "4:memory:/docker/a\n2:cpu,cpuacct:/docker/a\n1:name=systemd:/\n0::/\n"
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores", "gigabytes"),
+    [
+        ("0::/\n", {"cpu.max": "200000 100000", "memory.max": 3 * GIGABYTE}, 2, 3),
+        ("0::/\n", {"cpu.max": "max 100000", "memory.max": "max"}, 64, 512),
+        ("0::/\n", {"cpu.max": "50000 100000"}, 1, 512),
+        ("0::/pod/box\n", {"pod/box/cpu.max": "800000 100000", "pod/cpu.max": "350000 100000"}, 3, 512),
+        ("0::/pod/box\n", {"pod/box/memory.max": "max", "pod/memory.max": GIGABYTE, "other/memory.max": 1}, 64, 1),
+        (VERSION_1, {"cpu,cpuacct/cpu.cfs_quota_us": 40000, "cpu,cpuacct/cpu.cfs_period_us": 10000}, 4, 512),
+        (VERSION_1, {"cpu,cpuacct/cpu.cfs_quota_us": -1, "cpu,cpuacct/cpu.cfs_period_us": 10000}, 64, 512),
+        (VERSION_1, {"memory/docker/a/memory.limit_in_bytes": GIGABYTE, "memory/memory.limit_in_bytes": 2**63}, 64, 1),
+        (None, {}, 64, 512),
+    ],
+)
+def test_the_tightest_limit_holds(tmp_path, monkeypatch, membership, files, cores, gigabytes):
+    for name, content in (files | ({"membership": membership} if membership else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}".rstrip() + "\n")
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    host = psutil.virtual_memory()._replace(total=512 * GIGABYTE)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: host)
+    assert (machine.cores(), machine.memory()) == (cores, gigabytes * GIGABYTE)
+
+
+def can_mount():
+    return os.geteuid() == 0 and not subprocess.run("unshare --mount true", shell=True).returncode
+
+
+@pytest.mark.skipif(not can_mount(), reason="needs root, to show a command other cgroup files")
+def test_a_command_in_a_small_container_trains_one_trial_at_a_time_and_refuses_what_does_not_fit(project):
+    limits = "echo 100000 100000 > cpu.max && echo 2000000000 > memory.max"
+    script = f'mount -t tmpfs none /sys/fs/cgroup && (cd /sys/fs/cgroup && {limits}) && exec "$@"'
+    container = ["unshare", "--mount", "bash", "-c", script, "bash"]
+    assert "starting Ray" not in project.run("sweep", "seed=1,2,3", "train.epochs=1", prefix=container).stderr
+    said = project.run("train", "model.hidden=[12000,12000]", prefix=container, status=2).stderr
+    assert "has 2.0 GB" in said
