@@ -1,15 +1,11 @@
-"""A whole sweep beside Ray Tune and joblib, then the driver's own cost for each trial. Needs torch and ray[tune]."""
+"""A whole sweep beside Ray Tune and joblib. Needs torch and ray[tune]."""
 
 import os
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
-
-import psutil
 
 from benchmarks.sweep_peers import BATCH, EPOCHS, GRID
 from benchmarks.timing import header, medians, row
@@ -46,29 +42,5 @@ def against_peers() -> None:
         row(peer, times[peer], times["bp"], f"{times[peer] / times['bp']:.2f}x")
 
 
-def _costs(trials: int) -> list[float]:
-    """Seconds in all, processor seconds of the driver and of the sender, and the driver's peak megabytes."""
-    seen, peak, started = {}, 0, time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
-        process = _start([*BP, f"seed=range({trials})", "model.hidden=[]", f"train.epochs={EPOCHS}"], folder)
-        driver = psutil.Process(process.pid)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak, seen["driver"] = max(peak, driver.memory_info().rss), sum(driver.cpu_times()[:2])
-                for child in (each for each in driver.children() if "bp_pipelines.tracking.sending" in each.cmdline()):
-                    seen["sender"] = sum(child.cpu_times()[:2])
-            time.sleep(0.1)
-    return [time.perf_counter() - started, seen["driver"], seen["sender"], peak / 1e6]
-
-
-def scaling() -> None:
-    header(["Trials", "Seconds", "Driver CPU, s", "Sender CPU, s", "Driver peak, MB"])
-    few, many = _costs(100), _costs(1000)
-    row(100, *few)
-    row("1,000", *many)
-    print(f"ceiling in trials a second: driver {900 / (many[1] - few[1]):.0f}, sender {900 / (many[2] - few[2]):.0f}")
-
-
 if __name__ == "__main__":
     against_peers()
-    scaling()

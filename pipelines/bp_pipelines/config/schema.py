@@ -287,8 +287,9 @@ class Config(RunConfig):
 
 def flatten(tree: Mapping[str, Any], depth: int) -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
-        if isinstance(value, Mapping) and depth > 1:
-            yield from ((f"{key}.{inner}", leaf) for inner, leaf in flatten(value, depth - 1))
+        if depth > 1 and isinstance(value, Mapping):
+            leaves = flatten(value, depth - 1) if depth > 2 else value.items()
+            yield from [(f"{key}.{inner}", leaf) for inner, leaf in leaves]
         else:
             yield key, value
 

@@ -13,6 +13,7 @@ from bp_pipelines.storage import Json
 
 Point = dict[str, Any]
 _MOST_CORNERS = 4000
+_WITH_PATHS = {key.partition(".")[0] for key in PATH_KEYS}
 
 
 class Axis(Section):
@@ -85,7 +86,8 @@ class Space(Section):
         base = self.bases[json.dumps([point[key] for key in groups])]
         values = {key: value for key, value in point.items() if key not in groups}
         tree = resolve(with_values(base, values), self.helpers)
-        paths = {key: value for key, value in flatten(tree, depth=2) if key in PATH_KEYS and isinstance(value, str)}
+        sections = {name: tree.get(name) for name in _WITH_PATHS}
+        paths = {key: value for key, value in flatten(sections, depth=2) if key in PATH_KEYS and isinstance(value, str)}
         tree = with_values(tree, {key: str(self.folder / with_home(path)) for key, path in paths.items()})
         config = validate(RunConfig, tree)
         check_combinations(config)

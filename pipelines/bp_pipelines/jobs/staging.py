@@ -1,8 +1,10 @@
 """Writing a result's files into the job's folder, where they wait to be sent to MLflow."""
 
+import json
 import shutil
 import zlib
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from statistics import median_low
 
@@ -99,6 +101,12 @@ def _model_files(model: Predictor) -> dict[str, bytes]:
     }
 
 
+@lru_cache(64)
+def _as_yaml(section: str) -> str:
+    """From JSON. Most sections are the same for many trials, and writing YAML is slow."""
+    return str(yaml.dump(escaped(json.loads(section)), Dumper=_YAML_DUMPER, sort_keys=False, allow_unicode=True))
+
+
 def stage_trial(
     job: Job, trials: Trials, number: int, trial: Trial, status: Status, done: list[Checkpoint], error: str | None
 ) -> events.TrialEnded:
@@ -118,6 +126,6 @@ def stage_trial(
     varied = trials.varied(number, trial)
     result = RunResult(status, trial=number, params=trial.config.settled_params(), varied=varied, error=error, **facts)
     record = to_json(RunRecord(trial.config, spec.defaults, result, trial.data.inputs, spec.provenance))
-    config = yaml.dump(escaped(record["config"]), Dumper=_YAML_DUMPER, sort_keys=False, allow_unicode=True)
+    config = "".join(_as_yaml(json.dumps({name: section})) for name, section in record["config"].items())
     files |= {"run.json": document(record), "config.yaml": config.encode()}
     return events.TrialEnded(number, result, stage(job.folder.trial_files(number), files))

@@ -1,6 +1,8 @@
-"""A job's trials, by number. Each is planned again when it is needed, so a long sweep holds little for each."""
+"""A job's trials, by number. Only the latest plans are held, so a long sweep holds little for each trial."""
 
+import json
 from dataclasses import dataclass
+from functools import lru_cache
 
 from bp.problem import Dataset
 from bp_pipelines.config.schema import PATH_KEYS
@@ -17,6 +19,8 @@ from bp_pipelines.search.ranking import Setting
 from bp_pipelines.search.scoring import Likeness
 from bp_pipelines.storage import Json
 
+_PLANS_HELD = 2000
+
 
 @dataclass(frozen=True, slots=True)
 class _Listed:
@@ -31,6 +35,9 @@ class Trials:
     def __init__(self, job: Job, planner: Planner, likeness: Likeness) -> None:
         self._job, self._planner, self._likeness = job, planner, likeness
         self._listed: list[_Listed] = []
+        # A plan holds any starting weights, and those are large.
+        held = 0 if job.folder.starting_weights.exists() else _PLANS_HELD
+        self._of_point = lru_cache(held)(lambda text: planner.trial(job.spec.space.config(json.loads(text))))
 
     def add(self, point: Point) -> Setting:
         """Gives the next numbers to the point's trials."""
@@ -40,7 +47,7 @@ class Trials:
         setting = Setting(point, range(first, first + sweep.repeats), metric, trial.data.validation_set)
         seeds = [{"seed": trial.config.seed + repeat} for repeat in range(sweep.repeats)] if sweep.repeats > 1 else [{}]
         # A probe may have changed a started trial's epochs, and a resumed job must come to the same key.
-        as_proposed = trial if trial.data.is_validated else self._planner.trial(self._job.spec.space.config(point))
+        as_proposed = trial if trial.data.is_validated else self._as_proposed(point)
         facts = key_of("split", trial.config.data), trial.data.folds, config_key(as_proposed)
         self._listed += [_Listed(point | seed, setting, *facts) for seed in seeds]
         return setting
@@ -62,7 +69,7 @@ class Trials:
         return self._listed[setting.trials.start].key
 
     def key_of(self, point: Point) -> bytes:
-        return config_key(self._planner.trial(self._job.spec.space.config(point)))
+        return config_key(self._as_proposed(point))
 
     def values_of(self, setting: Setting) -> Json:
         return self.varied(setting.trials.start, self[setting.trials.start])
@@ -104,4 +111,7 @@ class Trials:
             return self._planner.trial(history.trials[number].started.config)
         if spec.original and number in spec.original.configs:
             return self._planner.trial(spec.original.configs[number])
-        return self._planner.trial(spec.space.config(point))
+        return self._as_proposed(point)
+
+    def _as_proposed(self, point: Point) -> Trial:
+        return self._of_point(json.dumps(point))

@@ -5,38 +5,45 @@ Anything may be sent twice without harm: runs are found again by their tags, and
 
 import itertools
 import os
+import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from typing import Any, get_args
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from bp_pipelines.errors import Damaged, InputError, brief
-from bp_pipelines.records import journal
+from bp_pipelines.records import events, journal
 from bp_pipelines.records.events import trial_of
 from bp_pipelines.records.folder import JobFolder, find_header
 from bp_pipelines.records.lines import LineReader, LineWriter
 from bp_pipelines.records.results import Status
 from bp_pipelines.records.spec import Header
 from bp_pipelines.tracking import datasets, links, marking
-from bp_pipelines.tracking.location import user_at
+from bp_pipelines.tracking.location import sqlite_file, user_at
 from bp_pipelines.tracking.model_logging import ModelLogger
 from bp_pipelines.tracking.receipts import Receipt, Receipts, SenderState
 from bp_pipelines.tracking.store import check_artifacts, experiment_id, impatiently, open_store
 from bp_pipelines.tracking.updates import MLFLOW_STATUS, Update, Updater
 
 Step = tuple[journal.Entry, Update]
+_OPENING = (events.JobStarted, events.DataDescribed)
+_LATER = tuple(set(get_args(events.Event)) - {*_OPENING, events.TrialStarted})
+_CALLS_AT_ONCE = 8
 
 
 class Sender:
-    BATCH_ENTRIES = 100
+    # At most. The further MLflow falls behind, the more of a run's events go in one call, and so the faster it is.
+    BATCH_ENTRIES = 3000
 
     def __init__(self, folder: JobFolder, uri: str, experiment: str) -> None:
         self.folder, self.uri, self.experiment = folder, uri, experiment
         self.receipts = Receipts(folder.receipts)
-        self._writer = LineWriter(folder.receipts)
+        self._writer, self._noting = LineWriter(folder.receipts), threading.Lock()
         self._knows_every_run = False  # a run has no receipt if its sender died just after making it
         self._updater: Updater | None = None  # whose history is that of the entries that have been sent
         self._points_held: dict[int | None, set[tuple[str, int]]] = {}  # those that earlier senders logged
@@ -64,8 +71,9 @@ class Sender:
         return True
 
     def note(self, receipt: Receipt) -> None:
-        self._writer.append({name: value for name, value in vars(receipt).items() if value is not None})
-        self.receipts.refresh()
+        with self._noting:
+            self._writer.append({name: value for name, value in vars(receipt).items() if value is not None})
+            self.receipts.refresh()
 
     def fail(self, error: Exception) -> None:
         self._knows_every_run, self._updater = False, None
@@ -79,8 +87,8 @@ class Sender:
         if self._has_events():
             marking.mark_resumed(self.client, [self._experiment_id], self.folder.name)
 
-    def send_batch(self) -> int:
-        """Returns how many entries were sent."""
+    def send_batch(self, is_abandoned: Callable[[], bool] = lambda: False) -> int:
+        """Returns how many entries were sent. A batch that is abandoned counts as not sent at all."""
         reader = LineReader(self.folder.journal, self.receipts.offset, self.receipts.journal_checksum or 0)
         entries = list(itertools.islice(journal.entries(reader), self.BATCH_ENTRIES))
         if not entries:
@@ -90,22 +98,53 @@ class Sender:
         with reader.path.open("rb") as file:  # so that a power cut never leaves MLflow ahead of the journal
             os.fsync(file.fileno())
         self._find_runs()
-        by_run: dict[int | None, list[Step]] = defaultdict(list)
-        self._updater = self._updater or self._caught_up_updater()
-        for entry in entries:
-            for update in self._updater.updates_for(entry.event):
-                by_run[update.trial].append((entry, update))
-                if update.trial not in self.receipts.run_ids:
-                    self._create(update, entry.time)
-        for trial in sorted(by_run, key=lambda trial: trial is None):  # a parent ends after its children
-            try:
-                self._log_values(trial, by_run[trial])
-                self._log_the_rest(trial, by_run[trial])
-            except MlflowException:
-                self._restore_if_deleted(self.receipts.run_ids[trial])
-                raise
+        updater, self._updater = self._updater or self._caught_up_updater(), None
+
+        def steps_of(kind: Any) -> dict[int | None, list[Step]]:
+            by_run = defaultdict(list)
+            for entry in (entry for entry in entries if isinstance(entry.event, kind)):
+                for update in updater.updates_for(entry.event):
+                    by_run[update.trial].append((entry, update))
+            return by_run
+
+        # Runs are made before the rest is worked out, since descriptions link to them. A parent comes first and last.
+        if opening := steps_of(_OPENING).get(None):
+            self._create(None, opening)
+            self._send(None, opening)
+        self._on_each_run(self._create, by_run := steps_of(events.TrialStarted), is_abandoned)
+        for trial, steps in steps_of(_LATER).items():
+            by_run[trial] += steps
+        closing = by_run.pop(None, None)
+        self._on_each_run(self._send, by_run, is_abandoned)
+        if is_abandoned():
+            return 0
+        if closing:
+            self._send(None, closing)
         self.note(Receipt(SenderState.SENDING, offset=reader.offset, journal_checksum=reader.checksum))
+        self._updater = updater
         return len(entries)
+
+    def _on_each_run(
+        self,
+        action: Callable[[int | None, list[Step]], None],
+        by_run: dict[int | None, list[Step]],
+        is_abandoned: Callable[[], bool],
+    ) -> None:
+        """A server takes several runs side by side. With SQLite that would only make them wait for each other."""
+        with ThreadPoolExecutor(1 if sqlite_file(self.uri) else _CALLS_AT_ONCE) as pool:
+            for _ in pool.map(lambda trial: None if is_abandoned() else action(trial, by_run[trial]), by_run):
+                pass
+
+    def _send(self, trial: int | None, steps: list[Step]) -> None:
+        try:
+            for entry, _ in steps:
+                if trial == trial_of(entry.event) and (files := self.folder.files_of(entry.event)):
+                    self.client.log_artifacts(self.receipts.run_ids[trial], str(files))
+            self._log_values(trial, steps)
+            self._log_the_rest(trial, steps)
+        except MlflowException:
+            self._restore_if_deleted(self.receipts.run_ids[trial])
+            raise
 
     @cached_property
     def _header(self) -> Header:
@@ -157,13 +196,16 @@ class Sender:
                 self.note(Receipt(trial=trial, run_id=run.info.run_id))
         self._knows_every_run = True
 
-    def _create(self, update: Update, time: int) -> None:
+    def _create(self, trial: int | None, steps: list[Step]) -> None:
+        if trial in self.receipts.run_ids:
+            return
+        entry, update = steps[0]
         tags = update.tags | {"bp.job": self.folder.name}
         if update.trial is not None:
             tags["bp.trial"] = str(update.trial)
             if None in self.receipts.run_ids:
                 tags["mlflow.parentRunId"] = self.receipts.run_ids[None]
-        run = self.client.create_run(self._experiment_id, time, tags, update.name)
+        run = self.client.create_run(self._experiment_id, entry.time, tags, update.name)
         self._points_held[update.trial] = set()
         self.note(Receipt(trial=update.trial, run_id=run.info.run_id))
 
@@ -201,8 +243,6 @@ class Sender:
         for entry, update in steps:
             if update.reopens:
                 self.client.update_run(run_id, MLFLOW_STATUS[Status.RUNNING])
-            if trial == trial_of(entry.event) and (files := self.folder.files_of(entry.event)):
-                self.client.log_artifacts(run_id, str(files))
             if update.data:
                 self.client.log_inputs(run_id, datasets.inputs_of(update.data))
             if update.model_of is not None or update.shows_ensemble:

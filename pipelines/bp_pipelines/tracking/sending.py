@@ -32,7 +32,7 @@ def _follow(sender: "Sender", complete: threading.Event, driver_gone: threading.
             if not is_marked:
                 sender.mark_resumed()
                 is_marked = True
-            sent = sender.send_batch()
+            sent = sender.send_batch(driver_gone.is_set)
         except Exception as error:
             sender.fail(error)
             driver_gone.wait(_RETRY_SECONDS)

@@ -26,6 +26,7 @@ MLFLOW_STATUS = {
     Status.CANCELLED: "FINISHED",
 }
 _LONGEST_NAME, _LONGEST_PARAM, _LONGEST_TAG = 240, 500, 5000
+_MOST_RANKED = 200  # each costs a call once the sweep has ended, when the user is waiting
 _NOTE = "mlflow.note.content"
 
 
@@ -171,7 +172,10 @@ class Updater:
     def _ranked_trials(self, describer: Describer) -> Iterator[Update]:
         """Only now are the ranks, the winner and the baselines known. The latest step is the one that MLflow shows."""
         for number in self.history.trials:
-            rank = {links.RANK: float(describer.places[number][0])} if number in describer.places else {}
+            place = describer.places[number][0] if number in describer.places else None
+            if (place or len(self.history.trials)) > _MOST_RANKED and number >= self._spec.earlier.trials:
+                continue
+            rank = {links.RANK: float(place)} if place else {}
             tags = self._header.tracking.tags if number < self._spec.earlier.trials else {}
             yield Update(
                 number, tags=tags | {_NOTE: describer.of_trial(number)}, points={self._spec.earlier.trials: rank}
