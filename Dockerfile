@@ -1,6 +1,9 @@
 # One image for every service but PostgreSQL: Ray needs the same Python and Ray on each node, to the patch version.
 FROM python:3.12.11-slim-bookworm
 
+# For KubeRay's health probes.
+RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+
 WORKDIR /src
 COPY requirements.txt ./
 RUN pip install --no-cache-dir -r requirements.txt

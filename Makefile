@@ -31,12 +31,14 @@ lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--extra cluster --extra s3 --extra dev pyproject.toml -o requirements.txt
 
-# Secrets and the user for docker-compose.yml. An existing .env is left alone.
+# Secrets and the user for docker-compose.yml. An existing .env is left alone. The user is the owner of data/, and is
+# never root.
 .env:
 	mkdir -p data
+	if [ "$$(id -u)" = 0 ] && [ -O data ]; then chown "$${SUDO_UID:-1000}:$${SUDO_GID:-1000}" data; fi
 	umask 077 && $(PYTHON) -c 'import os, secrets; \
 		print(f"RAY_AUTH_TOKEN={secrets.token_hex(32)}\nPOSTGRES_PASSWORD={secrets.token_hex(24)}"); \
-		print(f"BP_USER={os.getuid() or 1000}:{os.getgid() or 1000}")' > $@
+		data = os.stat("data"); print(f"BP_USER={data.st_uid}:{data.st_gid}")' > $@
 
 # Needs a GPU, and in the current Python only NumPy, threadpoolctl, CuPy and pytest. PyTorch and JAX are timed if present.
 gpu:

@@ -13,14 +13,22 @@ x-ray: &ray
   RAY_AUTH_MODE: token
   RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?run make .env}
 
+# Ray sizes its object store by the host's memory, and puts it on disk if /dev/shm is smaller than that.
+x-bound-the-store: &bound-the-store >-
+  export RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES=$$(( $$(df --output=size -B1 /dev/shm | tail -1) * 9 / 10 ));
+  exec "$$@"
+
+# ray-head builds it for all, since `up --build` would skip a service that is under a profile.
 x-image: &image
-  build: .
+  image: bp-local
+  pull_policy: never
   init: true
   networks: [cluster]
 
 x-worker: &worker
   <<: *image
-  command: [ray, start, --block, --address=ray-head:6379]
+  entrypoint: [bash, -c, *bound-the-store, bash]
+  command: [ray, start, --block, --address=ray-head:6379, "--num-cpus=${BP_WORKER_CPUS:-2}"]
   environment: *ray
   shm_size: ${BP_SHM_SIZE:-4gb}
   volumes: [kernels:/home/bp/.cache]
@@ -75,6 +83,8 @@ services:
 
   ray-head:
     <<: *image
+    build: .
+    entrypoint: [bash, -c, *bound-the-store, bash]
     # It has an address on two networks, and must give the others the one that they can reach. It trains nothing.
     command:
       - bash
@@ -101,6 +111,7 @@ services:
   ray-worker-gpu:
     <<: *worker
     profiles: [gpu]
+    image: bp-local-gpu
     build:
       context: .
       args:
@@ -114,7 +125,7 @@ services:
   bp:
     <<: *image
     profiles: [command]  # started by `docker compose run`, not by `up`
-    entrypoint: [bp]
+    entrypoint: [bash, -c, *bound-the-store, bash, bp]
     user: ${BP_USER:?run make .env}
     working_dir: /project
     environment:
@@ -124,9 +135,9 @@ services:
       MLFLOW_TRACKING_URI: http://mlflow:5000
     shm_size: ${BP_SHM_SIZE:-4gb}
     volumes: ["${BP_DATA:-./data}:/project"]
-    depends_on:
+    depends_on:  # not on ray-worker, since `run` would scale that back to one
       mlflow: {condition: service_healthy}
-      ray-worker: {condition: service_healthy}
+      ray-head: {condition: service_healthy}
 
 networks:
   cluster: {internal: true}

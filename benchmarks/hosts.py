@@ -13,9 +13,9 @@ CASES = {
 
 
 def main() -> None:
-    stack = Stack()
+    stack = Stack(BP_WORKER_CPUS="1")
     try:
-        stack.up(cpus=1)
+        stack.up()
         header(["Network, batch", "One worker, ms", "Two hosts, ms", "Speed-up", "MB received by each host"])
         for case, epochs in CASES.items():
             command = arguments(case, stack.data, epochs)

@@ -30,19 +30,19 @@ def missing():
     return hosts.missing()
 
 
-def configuration(folder):
+def configuration(folder, **variables):
     """The file as Compose itself reads it, with the .env that the Makefile generates."""
     subprocess.run(["make", "--silent", "-C", folder, "-f", REPOSITORY / "Makefile", ".env"], check=True)
     shutil.copy(REPOSITORY / "docker-compose.yml", folder)
     command = ["docker-compose", "--profile", "*", "config", "--format", "json"]
-    return json.loads(subprocess.check_output(command, cwd=folder, env={"PATH": os.environ["PATH"]}))
+    return json.loads(subprocess.check_output(command, cwd=folder, env={"PATH": os.environ["PATH"]} | variables))
 
 
 class Stack:
-    def __init__(self):
+    def __init__(self, **variables):
         self.folder = Path(tempfile.mkdtemp(prefix="bp-stack-"))
         self.folder.chmod(0o755)
-        self.services = configuration(self.folder)["services"]
+        self.services = configuration(self.folder, **variables)["services"]
         self.data = self.folder / "data"
         (self.folder / "home").mkdir()
         (self.folder / "home/ray_bootstrap_config.yaml").write_text("{}")  # as the Dockerfile does
@@ -59,26 +59,30 @@ class Stack:
             "PGDATA": str(self.folder / "database"),
         } | self.services[service]["environment"]
 
-    def start(self, service, host=None, options=(), first_on_path=None):
+    def command(self, service):
+        parts = (self.services[service].get(name) or [] for name in ("entrypoint", "command"))
+        return [word.replace("$$", "$") for part in parts for word in part]
+
+    def start(self, service, host=None, first_on_path=None):
         host = host or service
         if service == "postgres":
             (self.folder / "database").mkdir()
             shutil.chown(self.folder / "database", "postgres")
             command = ["runuser", "-u", self.services[service]["user"], "--", "bash", "-c", _POSTGRES_ENTRY]
         else:
-            words = [word.replace("$$", "$") for word in self.services[service]["command"]]
-            command = [word.replace("=/artifacts", f"={self.folder}/artifacts") for word in words]
+            command = [word.replace("=/artifacts", f"={self.folder}/artifacts") for word in self.command(service)]
         with (self.folder / f"{host}.log").open("w") as log:
             how = {
                 "env": self.environment(service, first_on_path),
                 "cwd": self.folder / "home",
+                "shm_size": self.services[service].get("shm_size", "64m"),
                 "stdout": log,
                 "stderr": log,
             }
-            self.running[host] = service, self.hosts.start(host, [*command, *options], hidden=[self.data], **how)
+            self.running[host] = service, self.hosts.start(host, command, hidden=[self.data], **how)
 
-    def start_worker(self, host, cpus=2, **how):
-        self.start("ray-worker", host, [f"--num-cpus={cpus}"], **how)
+    def start_worker(self, host, **how):
+        self.start("ray-worker", host, **how)
 
     def on(self, host, *command):
         service, process = self.running[host]
@@ -95,21 +99,21 @@ class Stack:
         process.kill()
         process.wait()
 
-    def up(self, cpus=2):
+    def up(self):
         self.start("postgres")
         self.start("ray-head")
         self.wait_until_healthy("postgres")
         self.start("mlflow")
         self.wait_until_healthy("ray-head")
-        self.start_worker("worker-1", cpus)
-        self.start_worker("worker-2", cpus)
+        self.start_worker("worker-1")
+        self.start_worker("worker-2")
         self.wait_until_healthy("worker-1", "worker-2", "mlflow")
 
     def start_bp(self, *arguments):
         """Like `docker compose run bp ...`."""
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        command = [*self.services["bp"]["entrypoint"], *arguments]
-        return self.hosts.start("bp", command, env=self.environment("bp"), cwd=self.data, **pipes)
+        how = {"env": self.environment("bp"), "cwd": self.data, "shm_size": self.services["bp"]["shm_size"]}
+        return self.hosts.start("bp", [*self.command("bp"), *arguments], **how, **pipes)
 
     def bp(self, *arguments):
         return json.loads(Project.finish(self.start_bp(*arguments, "--json")).stdout)

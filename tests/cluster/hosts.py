@@ -35,9 +35,10 @@ class Hosts:
             for line in (f"addr add {address}/24 dev eth0", "link set eth0 up", "link set lo up"):
                 _ip(f"-n {host} {line}")
 
-    def start(self, name, command, *, hidden=(), **popen):
+    def start(self, name, command, *, hidden=(), shm_size="50%", **popen):
         """Killing the process that is returned kills everything on the host, like a power cut."""
-        private = [f"mkdir -p {path} && mount -t tmpfs none {path}" for path in ("/dev/shm", "/tmp/ray", *hidden)]
+        private = [f"mkdir -p {path} && mount -t tmpfs none {path}" for path in ("/tmp/ray", *hidden)]
+        private += [f"mount -t tmpfs -o size={shm_size} none /dev/shm"]
         setup = [f"echo {name} > /proc/sys/kernel/hostname", f"mount --bind {self._hosts_file} /etc/hosts", *private]
         script = " && ".join([*setup, shlex.join(map(str, command))]) + "; exit $?"
         namespaces = ["unshare", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]

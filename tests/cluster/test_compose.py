@@ -19,7 +19,7 @@ LOCAL = ["cluster.address=local", "cluster.parallel_trials=1"]
 
 @pytest.fixture(scope="module")
 def stack():
-    stack = compose.Stack()
+    stack = compose.Stack(BP_SHM_SIZE="1gb")
     try:
         Project(stack.data).write_arrays(rows=8000, inputs=400)
         stack.up()
@@ -46,6 +46,38 @@ def test_it_is_safe_as_shipped(tmp_path):
     assert (
         "make .env" in subprocess.run(["docker-compose", "config"], cwd=tmp_path, capture_output=True, text=True).stderr
     )
+
+
+def test_a_command_neither_scales_the_workers_back_nor_has_an_image_of_its_own(tmp_path):
+    services = compose.configuration(tmp_path, BP_WORKER_CPUS="5")["services"]
+    needed = ["bp"]
+    for name in needed:
+        needed += services[name].get("depends_on", [])
+    assert set(needed) == {"bp", "mlflow", "postgres", "ray-head"}
+    ours = [services[name] for name in ("bp", "mlflow", "ray-head", "ray-worker")]
+    assert {(each["image"], each["pull_policy"]) for each in ours} == {("bp-local", "never")}
+    assert [each.get("profiles") for each in ours if "build" in each] == [None]
+    assert "--num-cpus=5" in services["ray-worker"]["command"]
+
+
+def test_the_commands_user_is_not_root_and_can_write_to_the_data_folder(stack):
+    user, group = map(int, stack.services["bp"]["user"].split(":"))
+    subprocess.run(["mkdir", stack.data / "made"], user=user, group=group, check=True)
+    assert (stack.data / "made").stat().st_uid == user != 0
+
+
+def test_each_node_keeps_its_object_store_within_the_shared_memory_that_it_was_given(stack):
+    ask = "import json, ray; ray.init(); print(json.dumps([node['Resources'] for node in ray.nodes()]))"
+    process = stack.start_bp("train", *RUN, "train.epochs=100000")
+    try:
+        wait_for(Project(stack.data).journal)
+        nodes = json.loads(stack.on("ray-head", "python", "-c", ask).stdout.splitlines()[-1])
+    finally:
+        process.kill()
+        process.communicate()
+        shutil.rmtree(stack.data / "outputs")
+    assert sorted(node.get("CPU", 0) for node in nodes) == [0, 0, 2, 2]
+    assert all(2**29 < node["object_store_memory"] < 2**30 for node in nodes)
 
 
 def test_a_wrong_token_is_turned_away(stack):
