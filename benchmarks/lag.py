@@ -1,8 +1,8 @@
 """Whether a search that lags is still better than a random one: `python -m benchmarks.lag FOLDER TABLE...`.
 
 FOLDER is as for benchmarks.tables. Each search tries 120 short trials of the default space. One that lags is a search
-of 2,000 trials in small: its waves do not see the same share of its budget. A cell has the winner's out-of-fold loss and
-the ensemble's test loss, as shares of those of the random search with the same pruning.
+of 2,000 trials in small: it lags by the same share of its budget. A cell has the winner's out-of-fold loss and the
+ensemble's test loss, as shares of those of the random search with the same pruning.
 """
 
 import statistics

@@ -89,17 +89,20 @@ def time_runs_out(patch, after):
     patch.setattr(Scheduler, "_seconds_left", lambda self: after - next(looks))
 
 
-@settings(max_examples=8)
+@settings(max_examples=12)
 @given(
     st.integers(0, 160),
     st.integers(1, 4),
     st.randoms(use_true_random=True),
     st.sampled_from(["data.folds=1", "data.folds=3"]),
+    st.sampled_from([[], ["sweep.lag=8"], ["sweep.lag=4", "sweep.repeats=2"]]),
 )
 def test_a_search_that_runs_out_of_time_anywhere_has_a_model_and_is_replayed(
-    tmp_path_factory, table, after, room, random, folds
+    tmp_path_factory, table, after, room, random, folds, lag
 ):
-    folder = create(tmp_path_factory.mktemp("outputs"), *SEARCH, folds, "sweep.trials=400", "sweep.minutes=9", **table)
+    folder = create(
+        tmp_path_factory.mktemp("outputs"), *SEARCH, folds, *lag, "sweep.trials=400", "sweep.minutes=9", **table
+    )
     with pytest.MonkeyPatch.context() as patch:
         time_runs_out(patch, after)
         sweep = carry_on(folder, SimulatedExecutor(room, random.randrange))

@@ -1,6 +1,7 @@
-"""What formats 2 and 3 stored must open in every later bp. The fixtures are never regenerated.
+"""What formats 2 to 4 stored must open in every later bp. The fixtures are never regenerated.
 
-Those of format 3 have folds, row weights, lookups and an ensemble.
+Those of format 3 have folds, row weights, lookups and an ensemble. Those of format 4 add class weights, a threshold and
+a lag.
 """
 
 import json
@@ -17,7 +18,7 @@ from tests.stored_work import fingerprints
 pytestmark = pytest.mark.usefixtures("other_defaults")
 
 
-@pytest.fixture(params=["format2", "format3"])
+@pytest.fixture(params=["format2", "format3", "format4"])
 def stored(request):
     return Path(__file__).parents[1] / "fixtures" / request.param
 

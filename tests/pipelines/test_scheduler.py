@@ -31,7 +31,9 @@ def table(tmp_path_factory):
     return {"data": str(path), "target": "churn"}
 
 
-@pytest.fixture(scope="module", params=[["data.folds=1"], ["data.folds=3", "train.epochs=3"]], ids=["split", "folds"])
+@pytest.fixture(
+    scope="module", params=[["data.folds=1"], ["data.folds=3", "train.epochs=3", "sweep.lag=3"]], ids=["split", "folds"]
+)
 def new_search(tmp_path_factory, table, request):
     """Makes copies of one search that has not begun."""
     original = create(tmp_path_factory.mktemp("outputs"), *SEARCH, *request.param, **table)
