@@ -1,4 +1,4 @@
-"""How busy the real scheduler keeps a simulated cluster: `python -m benchmarks.scale [TRIALS]`."""
+"""How busy the real scheduler keeps a simulated cluster: `python -m benchmarks.scale [SEARCH...]`."""
 
 import sys
 import tempfile
@@ -11,21 +11,22 @@ from tests.virtual_cluster import VirtualCluster
 SMALL = ["train.epochs=9", "train.patience=null", "data.bins=0"]
 SPACE = ["model.hidden=[4]", "optimizer.lr=tag(log,interval(1e-3,0.3))", "model.dropout=interval(0,0.5)"]
 SEARCHES = {
-    "the default space": SMALL,
+    "default": SMALL,
+    "no-lag": [*SMALL, "sweep.lag=0"],
     "tpe": [*SMALL, *SPACE],
-    "tpe, sweep.lag=0": [*SMALL, *SPACE, "sweep.lag=0"],
-    "tpe, data.folds=1": [*SMALL, *SPACE, "data.folds=1"],
+    "no-folds": [*SMALL, *SPACE, "data.folds=1"],
 }
+TRIALS = 2000
 CLUSTERS = [(1, False), (16, True), (256, False), (256, True), (1024, True)]  # workers, and whether nodes come and go
 
 
-def main(trials: int = 2000) -> None:
+def main(names: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         customers(80)[["income", "visits", "churn"]].to_csv(path := Path(folder) / "rows.csv", index=False)
-        for name, search in SEARCHES.items():
+        for name in names or SEARCHES:
             outcomes = []
             for workers, come_and_go in CLUSTERS:
-                job = create(Path(folder), *search, f"sweep.trials={trials}", data=str(path), target="churn")
+                job = create(Path(folder), *SEARCHES[name], f"sweep.trials={TRIALS}", data=str(path), target="churn")
                 sweep = carry_on(job, cluster := VirtualCluster(workers, come_and_go))
                 outcomes.append(([trial.fingerprint() for trial in sweep.trials], sweep.best.trial, sweep.ensemble))
                 assert outcomes[-1] == outcomes[0]
@@ -33,4 +34,4 @@ def main(trials: int = 2000) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(sys.argv[1:])
