@@ -7,6 +7,7 @@ import random
 from collections import deque
 from dataclasses import replace
 
+from bp_pipelines.cluster.executor import most_tasks
 from bp_pipelines.cluster.work import Report, perform
 
 WORKERS_ON_A_NODE = 16
@@ -22,7 +23,7 @@ def _length(task):
 
 
 class VirtualCluster:
-    """Like the real executor, it keeps a task waiting for each worker. The driver's own time is not counted."""
+    """Like the real executor, it keeps some tasks waiting. The driver's own time is not counted."""
 
     def __init__(self, workers, nodes_come_and_go=False, seed=0):
         self._random, self._order = random.Random(seed), itertools.count()
@@ -43,7 +44,7 @@ class VirtualCluster:
         return data
 
     def has_room(self):
-        return self._outstanding < 2 * max(1, len(self._nodes) * self._size)
+        return self._outstanding < most_tasks(len(self._nodes) * self._size)
 
     def submit(self, task, data):
         self._outstanding += 1

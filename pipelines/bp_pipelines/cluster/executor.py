@@ -44,6 +44,11 @@ class Executor(Protocol):
         """Waits a moment for news. Each task's reports come in order, and its last one is marked as done."""
 
 
+def most_tasks(groups: int) -> int:
+    """A few tasks wait ahead of the workers. Each may hold a training state, and none can be overtaken any more."""
+    return max(2, groups + min(groups, 8 + groups // 16))
+
+
 @dataclass
 class _Served:
     """A worker group, as the main thread sees it."""
@@ -78,8 +83,7 @@ class ThreadedExecutor(ABC):
         self._tended, self._said_waiting = -math.inf, False
 
     def has_room(self) -> bool:
-        """A few tasks wait ahead of the workers. Not all of them do, since each may hold a whole training state."""
-        return self._outstanding < 2 * max(1, len(self._groups))
+        return self._outstanding < most_tasks(len(self._groups))
 
     def submit(self, task: Task, data: Any) -> None:
         self._outstanding += 1

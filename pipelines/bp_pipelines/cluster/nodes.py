@@ -148,6 +148,8 @@ class Nodes:
         if resources and largest < shape.demand.memory:
             return shape.demand.too_large(largest, "the largest node")
         each = f"{shape.threads} CPUs" + (f" and {shape.gpus:g} GPUs" if shape.gpus else "")
+        if not resources:
+            return InputError(f"a run needs {shape.workers} workers of {each} each, and there are no worker nodes")
         cpus, gpus = (sum(has.get(kind, 0) for has in resources) for kind in ("CPU", "GPU"))
         return InputError(
             f"a run needs {shape.workers} workers of {each} each, and the cluster ({len(resources)} worker nodes, "

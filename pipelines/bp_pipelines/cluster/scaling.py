@@ -46,8 +46,8 @@ def wait_for_room(nodes: Nodes, wait_seconds: float, say: Callable[[str], None])
             if hope.is_lost(reservations.ids) and not nodes.are_being_checked:
                 raise InputError(f"{nodes.shortage()}. No autoscaler adds a node that would help")
             if waited > wait_seconds:
-                late = f"{nodes.shortage()}. No node came within {wait_seconds:g} s (cluster.wait_seconds)"
-                raise JobError(late) if hope.has_autoscaler else InputError(late)
+                late = f"no node that a run fits on came within {wait_seconds:g} s (cluster.wait_seconds)"
+                raise JobError(late) if hope.has_autoscaler else nodes.shortage()
             if waited >= next_saying:
                 say(f"the cluster has no room for a run: asking for nodes ({waited:.0f} of {wait_seconds:g} s)")
                 next_saying += _SAY_SECONDS
