@@ -35,7 +35,7 @@ spec:
             image: &image YOUR_REGISTRY/bp:YOUR_TAG
             workingDir: /project
             env:
-              - {name: MLFLOW_TRACKING_URI, value: "http://mlflow:5000"}
+              - {name: MLFLOW_TRACKING_URI, value: "http://YOUR_MLFLOW:5000"}
               - &no-stats {name: RAY_USAGE_STATS_ENABLED, value: "0"}
               - &no-report {name: RAY_USAGE_STATS_REPORT_URL, value: disabled}
             resources:

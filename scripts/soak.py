@@ -28,6 +28,7 @@ ON_ONE_SPLIT = [*SEARCH, "sweep.trials=18", "sweep.wave=9", "train.epochs=700"]
 ON_FOLDS = [*SEARCH, "--target", "churn", "sweep.trials=18", "sweep.wave=6", "sweep.lag=6", "train.epochs=400"]
 ON_FOLDS += ["train.patience=null"]
 CLUSTERS = [(1, 1), (2, 1), (2, 1), (1, 2)]  # trials at once, and workers for each
+TO_A_FILE = ["sh", "-c", 'exec "$@" > printed.json', "sh"]  # a pipe would fill up while nobody reads it
 OF_A_WORKER = ["a worker killed", "a worker hung", "a worker paused"]
 OF_THE_DRIVER = ["SIGKILL", "SIGKILL with the sender", "SIGTERM", "SIGINT"]
 
@@ -73,13 +74,13 @@ def _survive(project: Project, sweep: list[str], rng: random.Random, faults: Cou
         begun = list(project.folder.glob("outputs/*/job.json")) or list(project.folder.glob("mlruns/*"))
         parallel, workers = rng.choice(CLUSTERS)
         cluster = [f"cluster.parallel_trials={parallel}", f"cluster.workers={workers}"]
-        process = project.start(*(["resume", "last"] if begun else sweep), *cluster, "--json")
+        process = project.start(*(["resume", "last"] if begun else sweep), *cluster, "--json", prefix=TO_A_FILE)
         if faults.total() < wanted:
             with suppress(psutil.NoSuchProcess):  # it has finished
                 _disturb(process, rng, parallel * workers > 1, faults)
-        printed, said = process.communicate()
+        _, said = process.communicate()
         if process.returncode == 0:
-            return dict(json.loads(printed))
+            return dict(json.loads((project.folder / "printed.json").read_text()))
         assert process.returncode in (-9, -15, -2, 130, 143), said
 
 

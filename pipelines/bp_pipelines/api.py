@@ -226,11 +226,11 @@ def _resume_finished(run: str, config: Config, quiet: bool) -> Result:
         config = config.model_copy(update={"tracking": beside})
         if job := reopen(catalog, found, config):
             return _drive(job, config, quiet)
-    hint = (
-        f". To extend a search, give a sweep.trials above {len(result.trials)}"
-        if isinstance(result, SweepResult)
-        else ""
-    )
+    hint, is_search = "", found.data.params.get("sweep.method") != "grid"
+    if isinstance(result, SweepResult) and is_search and result.ran_out_of_time:
+        hint = ". It ran out of time: to go on with it, give sweep.minutes"
+    elif isinstance(result, SweepResult) and is_search:
+        hint = f". To extend it, give a sweep.trials above {len(result.trials)}"
     say(f"{result.run_id} is already {result.status}: there is nothing to resume{hint}", quiet)
     return result
 

@@ -1,6 +1,8 @@
 """The greedy ensemble that ends a sweep, time budgets, and extending a search."""
 
 import itertools
+import time
+from contextlib import closing
 from unittest import mock
 
 import mlflow.pyfunc
@@ -13,7 +15,10 @@ from sklearn.metrics import log_loss
 
 import bp_pipelines
 from bp_pipelines.errors import InputError
-from bp_pipelines.jobs.scheduler import Scheduler
+from bp_pipelines.jobs.budget import Budget
+from bp_pipelines.records import events
+from bp_pipelines.records.job import Job
+from bp_pipelines.records.lines import LineWriter
 from bp_pipelines.search import ensemble
 from bp_pipelines.search.proposer import Proposer
 from tests.simulation import SimulatedExecutor, carry_on, create, everything, simulate
@@ -86,7 +91,7 @@ def table(tmp_path_factory):
 def time_runs_out(patch, after):
     """At the scheduler's `after`-th look at the clock."""
     looks = itertools.count()
-    patch.setattr(Scheduler, "_seconds_left", lambda self: after - next(looks))
+    patch.setattr(Budget, "seconds_left", lambda self: after - next(looks))
 
 
 @settings(max_examples=12)
@@ -135,6 +140,19 @@ def test_an_extension_that_is_interrupted_and_damaged_keeps_the_old_model_and_en
     journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:4]))
     longer = simulate(project.folder / "other", *SEARCH, "sweep.trials=8", **table)
     assert essence(bp_pipelines.resume("last", quiet=True)) == essence(longer)
+
+
+def test_a_budget_keeps_time_back_for_the_trials_that_mlflow_does_not_have_yet(tmp_path, table, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)
+    with closing(Job.open(create(tmp_path, *SEARCH, "sweep.minutes=1", **table))) as job:
+        budget, receipts = Budget(job), LineWriter(job.folder.receipts)
+        whole = budget.seconds_left()
+        receipts.append({"state": "opened"})
+        job.log(events.WaveProposed(0, []))
+        budget.note_trials_ended(100)
+        assert budget.seconds_left() == pytest.approx(whole - 8)
+        receipts.append({"offset": job.journal.size})
+        assert budget.seconds_left() == whole
 
 
 def test_a_real_clock_ends_a_search(tmp_path, table):

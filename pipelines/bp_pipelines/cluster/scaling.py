@@ -49,7 +49,7 @@ def wait_for_room(nodes: Nodes, wait_seconds: float, say: Callable[[str], None])
                 late = f"no node that a run fits on came within {wait_seconds:g} s (cluster.wait_seconds)"
                 raise JobError(late) if hope.has_autoscaler else nodes.shortage()
             if waited >= next_saying:
-                say(f"the cluster has no room for a run: asking for nodes ({waited:.0f} of {wait_seconds:g} s)")
+                say(f"no node of the cluster fits a run yet: asking for nodes ({waited:.0f} of {wait_seconds:g} s)")
                 next_saying += _SAY_SECONDS
             time.sleep(_POLL_SECONDS)
     finally:

@@ -91,7 +91,8 @@ def drive(job: Job, tracker: Tracker, observer: Observer, illustrator: Illustrat
             error = f"MLflow does not hold everything yet ({failure}). The results are safe in {job.folder.path}"
         delivered = not failure
     except KeyboardInterrupt:
-        error, interrupted = "interrupted", True
+        error = "interrupted" if history.has_begun else "interrupted before training, so there is nothing to resume"
+        interrupted = True
     except JobError as failure:
         error = str(failure)
     except OSError as failure:

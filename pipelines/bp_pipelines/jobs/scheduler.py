@@ -6,12 +6,12 @@ budget. Where that ran out is recorded as a cut, which is then replayed like a p
 """
 
 import math
-import time
 from collections import Counter
 from dataclasses import dataclass, field
 
 from bp_pipelines.cluster.executor import Executor
 from bp_pipelines.config.space import Point
+from bp_pipelines.jobs.budget import Budget
 from bp_pipelines.jobs.dispatcher import Dispatcher
 from bp_pipelines.jobs.observer import Observer
 from bp_pipelines.jobs.planning import Planner
@@ -24,9 +24,6 @@ from bp_pipelines.records.results import Cut, Ranking, Status
 from bp_pipelines.search import pruning, ranking
 from bp_pipelines.search.pruning import Bracket, Rung, Verdict
 from bp_pipelines.search.ranking import Setting, Standing
-
-# What is kept back from a time budget for the ensemble, the test scores and MLflow.
-_CLOSING_SECONDS, _CLOSING_SHARE = 6.0, 0.03
 
 
 @dataclass
@@ -53,7 +50,7 @@ class Scheduler:
         self._pruned_at = dict(job.spec.earlier.pruned_at)  # the rung, by each setting's first trial
         self._limits = {number: rungs for cut in self._waves.cuts.values() for number, rungs in cut.limits().items()}
         self._limits |= dict.fromkeys(job.spec.earlier.cancelled, 0)
-        self._has_model = False
+        self._budget, self._has_model = Budget(job), False
 
     def run(self) -> list[Ranking]:
         if self._spec.original and self._spec.original.pruned_at:
@@ -157,6 +154,7 @@ class Scheduler:
             return
         for number in setting.trials:
             del self._open[number]
+        self._budget.note_trials_ended(len(setting.trials))
         self._tell_proposer(each, self._standing(setting))
 
     def _tell_proposer(self, each: _Open, standing: Standing) -> None:
@@ -179,14 +177,10 @@ class Scheduler:
         scores = [scores[setting.metric] for scores in each_repeat] if all_have_one else []
         return Standing(setting, scores, self._pruned_at.get(setting.trials.start))
 
-    def _seconds_left(self) -> float:
-        budget = 60 * (self._spec.sweep.minutes or math.inf) * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS
-        return budget - (time.monotonic() - self._job.opened)
-
     def _is_out_of_time(self) -> bool:
         """Never before there is a model to end with, nor in a replay."""
         is_replay = self._spec.original or self._waves.count - 1 in self._waves.cuts
-        return bool(self._spec.sweep.minutes) and not is_replay and self._seconds_left() <= 0 and self._has_model
+        return bool(self._spec.sweep.minutes) and not is_replay and self._budget.seconds_left() <= 0 and self._has_model
 
     def _cut(self) -> Cut:
         """Tasks may still be running, so the executor must not be used again."""

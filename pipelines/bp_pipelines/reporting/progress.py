@@ -1,6 +1,7 @@
 """Progress, on standard error: a live bar on a terminal, and a line now and then anywhere else."""
 
 import itertools
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -67,6 +68,8 @@ class _Meter:
         self._is_sweep, self._trials = header.spec.kind == "sweep", header.outline.trials
         if header.spec.sweep.method != "grid":  # `bp resume` may have changed it
             self._trials = int(header.spec.sweep.trials) * header.spec.sweep.repeats
+        if original := header.spec.original:  # which may have run out of time
+            self._trials = len(original.fingerprints)
         self._counted: dict[int, float] = defaultdict(float)  # of each trial that has not ended
         self._ended = len(history.results())
         self._work, self._done = (self._trials - self._ended) * _share_trained(header.spec.sweep), 0.0
@@ -75,6 +78,7 @@ class _Meter:
         for result in history.results().values():
             self._consider_for_the_lead(result)
         self._started = self._last_line = time.monotonic()
+        self._deadline = self._started + 60 * (math.inf if original else header.spec.sweep.minutes or math.inf)
         self._task = bar.add_task("starting", total=1)
 
     def trained(self, trial: int, fold: int, epoch: int, curve: list[Scores]) -> None:
@@ -121,7 +125,8 @@ class _Meter:
 
     def _show(self, count: str, note: str, is_last: bool) -> None:
         now, share = time.monotonic(), min(1, self._done / max(self._work, 1e-9))
-        left = f", about {(now - self._started) * (1 / share - 1):,.0f} s left" if share and not is_last else ""
+        seconds = min((now - self._started) * (1 / (share or 1) - 1), max(0, self._deadline - now))
+        left = f", about {seconds:,.0f} s left" if share and not is_last else ""
         self._bar.update(self._task, completed=share, description=f"{count}{left}  {note}")
         if self._bar.disable and (is_last or now - self._last_line > _LINE_SECONDS):
             self._last_line = now
