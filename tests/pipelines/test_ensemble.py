@@ -162,7 +162,10 @@ def test_a_real_clock_ends_a_search(tmp_path, table):
 def test_an_extended_search_retrains_nothing_and_is_the_longer_search(project, table):
     search = [*SEARCH, "sweep.halving=false"]
     short = bp_pipelines.sweep(search, "sweep.trials=2", **table, quiet=True)
-    extended = bp_pipelines.resume(short.run_id, "sweep.trials=7", "cluster.parallel_trials=1", quiet=True)
+    more = ["sweep.trials=7", "cluster.parallel_trials=1", "tracking.run_name=longer", "tracking.tags.team=two"]
+    extended = bp_pipelines.resume(short.run_id, more, quiet=True)
+    assert {run.data.tags.get("team") for run in project.runs()} == {"two"}
+    assert project.mlflow.get_logged_model(extended.model_uri[8:]).name == "longer-ensemble-of-7"
     assert essence(extended) == essence(simulate(project.folder / "other", *search, "sweep.trials=7", **table))
     kept = [[(each.run_id, each.train_seconds) for each in sweep.trials[:2]] for sweep in (short, extended)]
     assert (extended.run_id, kept[1], len(project.runs())) == (short.run_id, kept[0], 8)

@@ -13,6 +13,7 @@ import pytest
 
 import bp_pipelines
 from bp_pipelines import InputError
+from bp_pipelines.jobs import recovery
 from tests.project import family, outcome, wait_for
 from tests.simulation import carry_on, create
 
@@ -290,3 +291,9 @@ def test_an_interrupt_that_is_wrapped_in_another_error_is_still_an_interrupt(pro
     program = [sys.executable, "-P", "-c", INTERRUPTED_IN_AN_IMPORT]
     stopped = project.run("train", "train.epochs=1", program=program, status=143)
     assert "To finish it: bp resume" in stopped.stderr
+
+
+def test_the_last_unfinished_job_is_one_of_the_store_that_is_named(project):
+    stores = [f"sqlite:///{project.folder}/{name}.db" for name in "ab"]
+    first, second = (create(Path("outputs"), f"tracking.uri={store}", kind="run") for store in stores)
+    assert [recovery.matching("last", store)[0] for store in (*stores, None)] == [first, second, second]

@@ -40,7 +40,8 @@ class Relay:
 def server(new_project):
     home = new_project()
     with mlflow_server(home.folder, home.uri) as uri:
-        view, result = Project(home.folder), home.json(*RUN, f"tracking.uri={uri}")
+        as_the_relays_user = {"MLFLOW_TRACKING_USERNAME": "someone"}
+        view, result = Project(home.folder), home.json(*RUN, f"tracking.uri={uri}", env=as_the_relays_user)
         view.uri = uri
         yield view, int(uri.rpartition(":")[2]), (outcome(result), view.contents(result["run_id"]))
 
