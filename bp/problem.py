@@ -11,18 +11,27 @@ from bp.optimizers import NAMES, RULES, SCHEDULES, Optimizer
 from bp.tables import Inputs
 from bp.units import Units
 
+ALWAYS_LEARNT = 255  # the fold of a training row that no network is validated on
+
 
 @dataclass(frozen=True)
 class Rows:
     x: Inputs  # (rows, inputs), or a table that stands for that
     y: HostArray  # class numbers (rows,), or numbers (rows, outputs)
     weights: HostArray | None = None  # how much each row counts, beside the others
+    halves: HostArray | None = None  # 0 or 1. As validation rows, each half chooses the epoch that scores the other
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: slice | HostArray) -> "Rows":
-        return Rows(self.x[rows], self.y[rows], None if self.weights is None else self.weights[rows])
+        weights, halves = (None if each is None else each[rows] for each in (self.weights, self.halves))
+        return Rows(self.x[rows], self.y[rows], weights, halves)
+
+
+def learnt_in_fold(folds: HostArray, number: int, rolls: bool) -> HostArray:
+    """Whether that fold's network learns from each row. Folds that roll are periods, and it sees only earlier ones."""
+    return np.asarray((folds < number) | (folds == ALWAYS_LEARNT) if rolls else folds != number)
 
 
 @dataclass(frozen=True)
@@ -32,13 +41,15 @@ class Dataset:
     classes: int = 0  # 0 for regression
     units: Units = field(default_factory=Units)
     folds: HostArray | None = None  # the fold of each training row; then there are no other validation rows
+    rolls: bool = False
 
     def fold(self, number: int) -> "Dataset":
-        """It is validated on that fold, and learns from the rest."""
+        """It is validated on that fold."""
         if self.folds is None:
             return self
-        inside, outside = (self.train[np.flatnonzero(each)] for each in (self.folds == number, self.folds != number))
-        return replace(self, train=outside, valid=inside, folds=None)
+        learnt, validated = learnt_in_fold(self.folds, number, self.rolls), self.folds == number
+        train, valid = self.train[np.flatnonzero(learnt)], self.train[np.flatnonzero(validated)]
+        return replace(self, train=train, valid=valid, folds=None)
 
 
 @dataclass(frozen=True)

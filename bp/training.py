@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bp import exact, metrics, optimizers, randomness
+from bp import exact, metrics, optimizers, prediction, randomness
 from bp.arrays import HostArray
 from bp.engines import make_engine
 from bp.engines.interface import AllReduce, Engine, Epoch, Tally
@@ -28,14 +28,7 @@ class Progress:
     kept: Scores = field(default_factory=dict)  # the scores of the weights that would be kept
     stopped_by: str | None = None  # epochs, target_loss, patience or diverged
     seconds: float = 0.0
-
-
-@dataclass(frozen=True)
-class State:
-    progress: Progress
-    weights: HostArray
-    moments: HostArray  # (the optimizer's moments, parameters)
-    kept: HostArray  # the best epoch's weights; without validation rows, the last
+    best_on_halves: list[float] = field(default_factory=list)  # the lowest total loss of each half of the rows
 
 
 @dataclass(frozen=True)
@@ -48,6 +41,19 @@ class Validation:
         return Validation(
             *(np.concatenate([getattr(each, name) for each in tallies]) for name in ("valid_z", "valid_losses"))
         )
+
+    def with_rows_of(self, other: "Validation", rows: HostArray) -> "Validation":
+        """`rows` is true where the other's results are taken."""
+        return Validation(np.where(rows[:, None], other.z, self.z), np.where(rows, other.losses, self.losses))
+
+
+@dataclass(frozen=True)
+class State:
+    progress: Progress
+    weights: HostArray
+    moments: HostArray  # (the optimizer's moments, parameters)
+    kept: HostArray  # the best epoch's weights; without validation rows, the last
+    crossed: Validation | None = None  # each half's results at the epoch that has been best on the other half
 
 
 def initial_state(plan: Plan, weights: HostArray | None = None) -> State:
@@ -94,6 +100,7 @@ class Trainer:
         of_classes = held_out_class_weights(plan, data.train.y, data.train.weights, data.classes)
         self._valid_loss_weights = loss_weights(data.valid.y, data.valid.weights, of_classes)
         self._counts_mistakes = plan.counts_mistakes and plan.network.loss == "perceptron"
+        self._crossed = state.crossed
 
     def run(self, until: int | None = None) -> Iterator[Scores]:
         """Yields each epoch's scores, until a stop rule holds or epoch `until` is done."""
@@ -101,7 +108,9 @@ class Trainer:
         while not self.progress.stopped_by and (until is None or self.progress.epoch < until):
             started = time.perf_counter()
             epoch = next(epochs)
-            scores = self._train_and_score(epoch)
+            scores, validation = self._train_and_score(epoch)
+            if scores and validation and self.data.valid.halves is not None:
+                self._cross(validation, self.data.valid.halves)
             before = self.progress
             self.progress = replace(
                 self._judge(scores, before.epoch + 1),
@@ -114,19 +123,21 @@ class Trainer:
 
     def state(self) -> State:
         weights, moments, best = self.engine.save()
-        return State(self.progress, weights, moments, best if len(self.data.valid) else weights)
+        return State(self.progress, weights, moments, best if len(self.data.valid) else weights, self._crossed)
 
-    def validate_kept(self) -> Validation:
-        """Goes through the validation rows with the weights that would be kept."""
+    def validation(self) -> Validation:
+        """The validation rows' results. Unless they are in halves, those are of the weights that would be kept."""
+        if self._crossed:
+            return self._crossed
         state = self.state()
         self.engine.load(state.kept, state.moments, state.kept)
         tally = self.engine.run(_NO_UPDATES)
         self.engine.load(state.weights, state.moments, state.kept)
         return Validation.of(self.all_reduce.share(tally) if self.all_reduce else [tally])
 
-    def _train_and_score(self, epoch: Epoch) -> Scores:
+    def _train_and_score(self, epoch: Epoch) -> tuple[Scores, Validation | None]:
         """No scores means that the run diverged."""
-        tally = self.engine.run(epoch)
+        tally, validation = self.engine.run(epoch), None
         tallies = self.all_reduce.share(tally) if self.all_reduce else [tally]
         with np.errstate(all="ignore"):
             # Each shard's loss is zero for all but one worker, so adding the workers' tables rounds nothing.
@@ -137,7 +148,19 @@ class Trainer:
                 others = metrics.scores(self.plan.network, validation.z, valid.y, self.data.units, valid.weights)
                 scores["valid_loss"] = exact.mean(validation.losses, self._valid_loss_weights)
                 scores |= {f"valid_{name}": value for name, value in others.items()}
-        return scores if tally.finite and all(map(math.isfinite, scores.values())) else {}
+        return (scores if tally.finite and all(map(math.isfinite, scores.values())) else {}), validation
+
+    def _cross(self, validation: Validation, halves: HostArray) -> None:
+        """Rows look too good at an epoch that they chose themselves, so each half is scored at the other's choice."""
+        valid, costs, weights = self.data.valid, validation.losses, self._valid_loss_weights
+        if self._counts_mistakes:
+            costs, weights = prediction.classes(self.plan.network, validation.z) != valid.y, valid.weights
+        costs = costs if weights is None else costs * weights
+        best, crossed = list(self.progress.best_on_halves or (math.inf, math.inf)), self._crossed or validation
+        for half in (0, 1):
+            if (cost := exact.total(costs[halves == half])) <= best[half]:  # so an empty half chooses the last epoch
+                best[half], crossed = cost, crossed.with_rows_of(validation, halves != half)
+        self.progress, self._crossed = replace(self.progress, best_on_halves=best), crossed
 
     def _has_met_target(self, train_loss: float) -> bool:
         if self.plan.target_loss is None or train_loss > self.plan.target_loss:

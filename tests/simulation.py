@@ -70,7 +70,7 @@ class Unseen:
     def say(self, *_):
         pass
 
-    see = see_epochs = see_probe = see_data = warm_up = say
+    see = see_epochs = see_side_network = see_data = with_examples = warm_up = say
 
     def watching(self, *_):
         return nullcontext()
@@ -81,7 +81,7 @@ class Unseen:
     def winner_files(self, *_):
         return {}
 
-    sweep_files = winner_files
+    sweep_files = importance_files = winner_files
 
 
 def create(outputs, *overrides, kind="sweep", **request):
@@ -109,7 +109,7 @@ def trained(outputs, *overrides, kind="run", **request):
     """A finished job's result, and its model."""
     folder = create(outputs, *overrides, kind=kind, **request)
     result = carry_on(folder)
-    place = folder.ensemble_files if kind == "sweep" else folder.trial_files(0)
+    place = folder.ensemble_files if kind == "sweep" else folder.latest_files(0)
     stored = StoredEnsemble(lambda name: (place / name).read_bytes())
     return result, Predictor.load(stored.document, stored.read)
 

@@ -68,3 +68,15 @@ def rare_class(rows, seed=0):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(rng.normal(size=(rows, 8)).round(2), columns=list("abcdefgh"))
     return frame.assign(y=np.where(1.1 * frame.a + rng.logistic(size=rows) > 2.9, "bad", "good"))
+
+
+def noise(rows, seed=0):
+    """No column says anything about `y`."""
+    return pd.DataFrame(np.random.default_rng(seed).normal(size=(rows, 7)).round(3), columns=list("abcdefy"))
+
+
+def visits(patients, first=0):
+    """Five similar rows for each patient, whose `y` can be learnt only by recognising the patient."""
+    rows = noise(patients, seed=first).rename(index=lambda number: f"P{first + number}").rename_axis("patient_id")
+    rows = rows.loc[rows.index.repeat(5)]
+    return (rows + np.random.default_rng(first).normal(0, 0.05, rows.shape)).round(3).reset_index()

@@ -14,8 +14,9 @@ seed: 0
 scale: auto
 scale_target: auto
 bins: auto
-split_by_time: null
+split_by_time: auto
 split_by_group: null
+refit: auto
 ignore: []
 categorical: []
 numeric: []

@@ -26,7 +26,7 @@ from bp_pipelines.tracking.tracker import Tracker
 from bp_pipelines.version import build
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from narwhals.typing import IntoFrame
 
     from bp_pipelines.assessing import Assessor
     from bp_pipelines.data.tables.frames import Origin
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from bp_pipelines.tracking.catalog import Catalog
 
 File = str | PathLike[str]
-Table: TypeAlias = "File | pd.DataFrame"
+Table: TypeAlias = "File | IntoFrame"  # a data frame of pandas, Polars or Arrow
 Overrides = str | Sequence[str]
 Result = Run | Sweep
 _FOR_LABELLED_ROWS = ["data.rename_labels", *(f"data.{key}" for key in READING_KEYS)]

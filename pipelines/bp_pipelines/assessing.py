@@ -5,17 +5,21 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load
 
 from bp import exact
+from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
-from bp_pipelines.data import baselines, importance, scoring
+from bp_pipelines.data import baselines, importance, learnt, scoring
 from bp_pipelines.data.baselines import Baselines
 from bp_pipelines.data.decisions import Decisions
 from bp_pipelines.data.inherited import Inherited
+from bp_pipelines.data.learnt import LearntRows
 from bp_pipelines.data.loader import Loader
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.scoring import Outcomes
 from bp_pipelines.data.source import Part
+from bp_pipelines.data.split import PARTS, Split
 from bp_pipelines.data.tables.frames import Origin
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.encoder import Encoder
@@ -27,9 +31,8 @@ from bp_pipelines.reporting.assessments import Evaluation, Explanation
 from bp_pipelines.storage import file_sha256
 
 
-def _interval_scores(model: Predictor, outcomes: Outcomes, level: float) -> dict[str, float]:
-    model.check_interval(level)
-    lower, upper = model.residuals.interval(model.target, outcomes.answers, level)
+def _interval_scores(model: Predictor, rows: Part, outcomes: Outcomes, level: float) -> dict[str, float]:
+    lower, upper = model.interval(rows.x, outcomes.answers, level)
     is_inside = (lower <= outcomes.actual) & (outcomes.actual <= upper)
     return {
         "coverage": exact.mean(is_inside, outcomes.weights),
@@ -48,9 +51,9 @@ class Assessor:
 
     def evaluate(self, origin: Origin, config: Data, interval: float | None) -> Evaluation:
         model, run = self._model, self._run.record.result
-        rows, notes = self._read(origin, config)
+        rows, learnt_rows, notes = self._read(origin, config)
         outcomes = scoring.of_model(model, rows)
-        scores = outcomes.scores() | ({} if interval is None else _interval_scores(model, outcomes, interval))
+        scores = outcomes.scores() | ({} if interval is None else _interval_scores(model, rows, outcomes, interval))
         theirs = {name: each.scores() for name, each in self._baselines_on(rows, notes).items()}
         if not remarks.has_baselines_loss(run, scores):
             theirs = {model: {k: v for k, v in each.items() if k != "loss"} for model, each in theirs.items()}
@@ -60,30 +63,56 @@ class Assessor:
             notes.append("note: the loss is left out, since a target has no logarithm")
         notes += remarks.baseline_that_wins(scores, theirs, run)
         notes += remarks.about_the_threshold(scores, model.decision.threshold, run)
-        return Evaluation(self._run_id, origin.name, len(rows.y), scores, theirs, notes, outcomes)
+        return Evaluation(self._run_id, origin.name, len(rows.y), learnt_rows, scores, theirs, notes, outcomes)
 
     def explain(self, origin: Origin | None, config: Data) -> Explanation:
         if origin is None:
-            part = self._own_data.scored
-            rows, name = self._own_data.whole(part), f"the {part} rows of {self._own_data.name}"
+            data = self._own_data
+            part = "train" if data.scored == "folds" else data.scored
+            rows, name = data.whole(part), f"the {part} rows of {data.name}"
+            is_test_file = part == "test" and not data.holds_out_test_rows
+            were_learnt = part == "train" or (self._run.record.result.refitted and not is_test_file)
             notes = ["The model learnt from these rows, so a column that it overfitted will seem to matter."]
-            notes = notes if part == "train" else []
+            notes = notes if were_learnt else []
         else:
-            (rows, notes), name = self._read(origin, config), origin.name
+            (rows, _, notes), name = self._read(origin, config), origin.name
         found = importance.measure(self._model, rows)
         return Explanation(self._run_id, name, found.rows, found.score, found.unshuffled, found.columns, notes)
 
-    def _read(self, origin: Origin, config: Data) -> tuple[Part, list[str]]:
-        """Also what a person should hear about these rows."""
+    def _read(self, origin: Origin, config: Data) -> tuple[Part, int, list[str]]:
+        """The rows that the model has not learnt, if there are any; how many it has; and what a person should hear."""
         trained = self._run.record.config.data
         config = config.model_copy(update={"rename_labels": (*trained.rename_labels, *config.rename_labels)})
         inherited = Inherited.of(Encoder(self._model.inputs, self._model.target), self._reading)
         rows, notices = inherited.read_labelled(origin, config), self._model.new_notices()
         notices.look_at(rows.x)
         notes = [f"note: {note}" for note in (*rows.notes, *notices.lines())]
-        if isinstance(origin, Path) and file_sha256(origin) == self._run.record.inputs.get(str(trained.path)):
-            notes.append(f"The model learnt from most of {origin.name}, so these results flatter it.")
-        return rows, notes
+        is_learnt = self._were_learnt(rows, origin)
+        if (count := int(is_learnt.sum())) == len(is_learnt):
+            notes.append(f"The model has learnt every row of {origin.name}, so it will do worse on new rows than here.")
+        elif count:
+            notes.append(f"The model has learnt {count:,} of the {len(is_learnt):,} rows, which are left out.")
+            rows = rows.take(np.flatnonzero(~is_learnt))
+        return rows, count, notes
+
+    def _were_learnt(self, rows: Part, origin: Origin) -> HostArray:
+        """Rows that chance might make equal are known only in the training file itself, by their places."""
+        record, found = self._run.record, np.zeros(len(rows.y), bool)
+        if set(self._encoder.inputs.names) <= set(self._model.inputs.names) and (hashes := self._learnt_rows()):
+            found = hashes.among(self._encoder, rows)
+        is_own = isinstance(origin, Path) and file_sha256(origin) == record.inputs.get(str(record.config.data.path))
+        if is_own and (split := self._run.document("data.json")["split"]):
+            is_training = Split.from_json(split).membership != PARTS.index("test")
+            found |= (is_training | bool(record.result.refitted)) if len(is_training) == len(found) else False
+        return found
+
+    def _learnt_rows(self) -> LearntRows | None:
+        """For a run from before format 5 they are found in its training file, if that is still there."""
+        if self._run.knows_learnt_rows:
+            return LearntRows.from_tensor(load(self._run.read(learnt.FILE_NAME))[learnt.TENSOR])
+        with suppress(InputError):
+            return self._own_data.learnt
+        return None
 
     @cached_property
     def _own_data(self) -> Prepared:
@@ -99,7 +128,10 @@ class Assessor:
         with suppress(InputError):
             fitted = Baselines.load(self._encoder, self._run.read(baselines.FILE_NAME))
         try:
-            fitted = fitted or baselines.fit(self._own_data, self._model.decision)
+            if not fitted:
+                data = self._own_data
+                data = data.for_a_refit(keeps_encoder=False) if self._run.record.result.refitted else data
+                fitted = baselines.fit(data, self._model.decision)
         except InputError as error:
             notes.append(f"note: there are no baselines, since they need the training rows ({error})")
             return {}

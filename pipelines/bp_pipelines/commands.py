@@ -68,7 +68,7 @@ def _launch(arguments: Namespace, kind: Kind) -> int:
     config, space = build_space(request, sweeping=kind == "sweep")
     tree = config.model_dump(mode="json", exclude=None if kind == "sweep" else {"sweep"})
     if kind == "sweep":
-        tree["sweep"]["space"] = {axis.key: axis.expression() for axis in space.axes}
+        tree["sweep"]["space"] = space.expressions()
     print(redact(yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)), end="")
     return 0
 
@@ -121,7 +121,10 @@ def predict(arguments: Namespace) -> int:
     path, output = existing(arguments.file), arguments.output and Path(arguments.output)
     if output:
         writers.check_output(output, path)
-    predictor, _, config = api.open_model(arguments.run, arguments.overrides, [f"data.{key}" for key in READING_KEYS])
+    allowed = [f"data.{key}" for key in READING_KEYS]
+    predictor, catalog, config = api.open_model(arguments.run, arguments.overrides, allowed)
+    if output:
+        writers.check_not_training_data(output, catalog.stored_run(catalog.trained(arguments.run)).record.inputs)
     writers.write(predicting.predictions(predictor, path, arguments.id, config.data, say, arguments.interval), output)
     return 0
 

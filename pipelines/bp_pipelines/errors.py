@@ -48,6 +48,13 @@ def paths_explained() -> Iterator[None]:
         raise InputError(f"cannot use {str(error.filename)[:200]}: {error.strerror}") from None
 
 
+def refuse_url(path: str) -> str:
+    """Returns the path, if it is one."""
+    if re.match(r"[A-Za-z][A-Za-z0-9+]+://", path):
+        raise InputError(f"{path} is a URL, and bp reads only files: download it, or give it as a data frame")
+    return path
+
+
 def suggest(wrong: object, right: Iterable[str]) -> str:
     """The rest of a sentence that names `wrong`: the nearest right value, or else the first few."""
     right = list(right)

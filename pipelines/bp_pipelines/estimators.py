@@ -1,5 +1,6 @@
 """scikit-learn estimators. Each trains as `bp train data.test_fraction=0` does, but in memory."""
 
+import threading
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
@@ -22,8 +23,10 @@ from bp_pipelines.config.schema import RunConfig, check_combinations, validate
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.tables.frames import Held, as_table
 from bp_pipelines.errors import InputError
+from bp_pipelines.inference.columns import find_columns
+from bp_pipelines.inference.frames import as_pandas
 from bp_pipelines.jobs import in_memory
-from bp_pipelines.reporting.data_summary import describe
+from bp_pipelines.reporting.data_summary import describe, surprises
 from bp_pipelines.reporting.terminal import say
 from bp_pipelines.storage import Json
 
@@ -38,6 +41,9 @@ _KEYS = {
 }
 _FROM_Y = ("data.target", "data.task", "data.rename_labels")
 _BY_LABEL = {"data.positive": "positive", "train.class_weight": "class_weight"}
+# scikit-learn and pandas change the process's warning filters and then put them back, which goes wrong if two threads
+# do it at once. So fits take turns at checking and reading their rows. They train side by side.
+_PREPARING = threading.RLock()
 
 
 @lru_cache(64)
@@ -65,6 +71,13 @@ def _has_names(x: Any) -> bool:
     return isinstance(x, pd.DataFrame) and all(isinstance(name, str) for name in x.columns)
 
 
+def _threads(n_jobs: int | None) -> int:
+    """As in scikit-learn, -1 is every core and -2 all but one."""
+    if n_jobs == 0:
+        raise InputError("n_jobs=0 has no meaning: give a number of threads, or -1 for one on each core")
+    return cores() if n_jobs is None else n_jobs if n_jobs > 0 else max(1, cores() + 1 + n_jobs)
+
+
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     overrides: Sequence[str]
     categorical: Any
@@ -77,19 +90,50 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """If it raises, the estimator is left as it was."""
+        before = dict(vars(self))
+        try:
+            with _PREPARING:
+                targets, values = self._targets(_given(y))
+                table, config = self._table_and_config(X, targets, sample_weight, values)
+            trained = in_memory.train(config, table, _threads(self.n_jobs), self._see, _PREPARING)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        self.model_, self.metrics_, self.params_ = trained.model, trained.metrics, trained.config.settled_params()
+        self.weights_sha256_ = weights.sha256(np.concatenate([each.parameters for each in trained.model.members]))
+        self._curves = trained.curves
+        return self
+
+    def _targets(self, y: Any) -> tuple[HostArray, Json]:
+        """A column for each target, and the config values that follow from them."""
+        raise NotImplementedError
+
     def _as_frame(self, x: Any, *, is_training: bool) -> pd.DataFrame:
         """Columns without names are called x0, x1 and so on, or by the names that they had in training."""
-        if not is_training and _has_names(x) and hasattr(self, "feature_names_in_"):
-            return x
-        if is_training:
-            self._columns = list(x.columns) if isinstance(x, pd.DataFrame) else []
-        elif isinstance(x, pd.DataFrame) and self._columns and set(self._columns) <= set(x.columns):
-            x = x[self._columns]
-        if not isinstance(x, pd.DataFrame):
+        if (frame := as_pandas(x)) is None:
             x = check_array(x, dtype=None, ensure_all_finite="allow-nan", estimator=self)
+        else:
+            x = frame
+        if is_training:
+            self._columns = [] if frame is None else list(frame.columns)
+        elif _has_names(x) and hasattr(self, "feature_names_in_"):
+            return x
+        elif frame is not None and self._goes_by_name(frame):
+            x = frame.iloc[:, list(find_columns(map(str, self._columns), list(map(str, frame.columns)), "X").values())]
+            x = x.set_axis(self._columns, axis=1)
         validate_data(self, x, reset=is_training, skip_check_array=True)
         names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(x.shape[1])])
         return x if is_training and _has_names(x) else pd.DataFrame(x).infer_objects().set_axis(names, axis=1)
+
+    def _goes_by_name(self, frame: pd.DataFrame) -> bool:
+        """It does not if it or the training frame has only pandas' own 0, 1, 2, ..., and the other has real names."""
+        if not self._columns:
+            return False
+        if set(map(str, self._columns)) & set(map(str, frame.columns)):
+            return True
+        return not any(names == list(range(len(names))) for names in (self._columns, list(frame.columns)))
 
     def _config(self, values: Json) -> RunConfig:
         given = {_KEYS[name]: _plain(each) for name, each in self.get_params().items() if name in _KEYS}
@@ -107,8 +151,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_combinations(config)
         return config
 
-    def _fit(self, x: Any, targets: HostArray, sample_weight: Any, values: Json) -> Self:
-        """`targets` has a column for each, and `values` are more config values."""
+    def _table_and_config(self, x: Any, targets: HostArray, sample_weight: Any, values: Json) -> tuple[Held, RunConfig]:
         frame = self._as_frame(x, is_training=True)
         check_consistent_length(frame, targets)
         if len(frame) < 2:
@@ -128,25 +171,23 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if self.categorical is not None:
             values["data.categorical"] = _named(self.categorical, frame)
         config = self._config(values)
-        if not _has_names(x):  # an array's sorted column is not a row counter
+        if not hasattr(self, "feature_names_in_"):  # an array's sorted column is not a row counter
             numbers = [name for name in frame.select_dtypes("number") if name not in config.data.categorical]
             config = self._config(values | {"data.numeric": [*config.data.numeric, *numbers]})
-        threads = cores() if self.n_jobs is None or self.n_jobs < 1 else self.n_jobs
-        trained = in_memory.train(config, Held(as_table(frame.assign(**added))), threads, self._see)
-        self.model_, self.metrics_, self.params_ = trained.model, trained.metrics, trained.config.settled_params()
-        self.weights_sha256_ = weights.sha256(np.concatenate([each.parameters for each in trained.model.members]))
-        self._curves = trained.curves
-        return self
+        return Held(as_table(frame.assign(**added))), config
 
     def _see(self, data: Prepared) -> None:
         if self.verbose:
             say("\n".join(describe(data)))
-        for note in (note for note in data.source.main.notes if "a weight of 0" not in note):
-            warnings.warn(note, stacklevel=2)
+        for surprise in surprises(data):
+            if "a weight of 0" not in surprise:
+                warnings.warn(surprise, stacklevel=2)
 
     def _predicted(self, x: Any, interval: float | None = None) -> pd.DataFrame:
         check_is_fitted(self, "model_")
-        return self.model_.predict(self._as_frame(x, is_training=False), interval)
+        with _PREPARING:
+            frame = self._as_frame(x, is_training=False)
+        return self.model_.predict(frame, interval)
 
     def history(self) -> pd.DataFrame:
         """A row for each epoch of each fold."""
@@ -192,8 +233,8 @@ class BPClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.class_weight, self.threshold, self.positive = class_weight, threshold, positive
         self.overrides, self.random_state, self.n_jobs, self.verbose = overrides, random_state, n_jobs, verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        y = column_or_1d(_given(y), warn=True)
+    def _targets(self, y: Any) -> tuple[HostArray, Json]:
+        y = column_or_1d(y, warn=True)
         if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
             raise InputError("y contains NaN, None or infinity: leave those rows out")
         check_classification_targets(y)
@@ -204,8 +245,11 @@ class BPClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if self.positive is not None:
             values["data.positive"] = self._name_of(self.positive, "positive")
         if isinstance(given := self.class_weight, dict):
+            # As in scikit-learn, it may name classes that these rows lack, so long as it names all that they have.
+            if given.keys() >= set(labels := self.classes_.tolist()):
+                given = {label: given[label] for label in labels}
             values["train.class_weight"] = {self._name_of(k, "class_weight"): float(v) for k, v in given.items()}
-        return self._fit(X, np.array(self._class_names(), object)[numbers, None], sample_weight, values)
+        return np.array(self._class_names(), object)[numbers, None], values
 
     def _class_names(self) -> list[str]:
         """What the table calls them. Their numbers keep them apart and in order, and none can be taken for a gap."""
@@ -267,9 +311,9 @@ class BPRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        y = check_array(_given(y), ensure_2d=False, dtype=(np.float64, np.float32), input_name="y", estimator=self)
-        return self._fit(X, y.reshape(len(y), -1), sample_weight, {"data.task": "regression"})
+    def _targets(self, y: Any) -> tuple[HostArray, Json]:
+        y = check_array(y, ensure_2d=False, dtype=(np.float64, np.float32), input_name="y", estimator=self)
+        return y.reshape(len(y), -1), {"data.task": "regression"}
 
     def predict(self, X: Any) -> HostArray:
         return _squeezed(self._predicted(X))

@@ -11,7 +11,7 @@ from bp_pipelines.config.schema import Data
 from bp_pipelines.data.arrays import read_npz_array
 from bp_pipelines.data.tables import dialect
 from bp_pipelines.data.tables.layout import find_layout
-from bp_pipelines.data.tables.reader import Chunk, Table, explained
+from bp_pipelines.data.tables.reader import Chunk, Table, explained, with_accented_text
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import Cells, is_text
 from bp_pipelines.inference.columns import find_columns
@@ -94,7 +94,8 @@ def _of_table(
         yield pd.concat([pd.DataFrame(carried), predicted], axis=1) if carried else predicted
     if file.table.empty_rows:
         notes.append(f"{file.table.empty_rows:,} wholly empty rows of {path.name} have no prediction")
-    for note in (*file.table.notes(), *notes, *notices.lines()):
+    of_the_file = [with_accented_text(note, file.table.accented) for note in file.table.notes()]
+    for note in (*of_the_file, *notes, *notices.lines()):
         say(f"note: {note}")
 
 

@@ -68,7 +68,12 @@ class Sweep(Readable, SweepResult):
         """A row for each trial, best first, with a column for each swept key and each score."""
         import pandas as pd
 
-        ranks = {place.trial: rank for ranking in self.rankings for rank, place in enumerate(ranking.places, 1)}
+        ranks = {
+            number: rank
+            for ranking in self.rankings
+            for rank, place in enumerate(ranking.places, 1)
+            for number in ranking.trials_at(place)
+        }
         shares, facts = {share.trial: share.weight for share in self.ensemble}, ("epochs", "train_seconds", "run_id")
         rows = [
             {"trial": each.trial, "rank": ranks.get(each.trial), "status": str(each.status)}

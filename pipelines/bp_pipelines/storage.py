@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from bp_pipelines.errors import Damaged, InputError
 
-FORMAT = 4
+FORMAT = 5
 Json = dict[str, Any]
 _CHECKSUM = b',"crc32":"'
 

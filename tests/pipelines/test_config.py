@@ -1,3 +1,5 @@
+import textwrap
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,7 +10,7 @@ from bp_pipelines.config import overrides
 from bp_pipelines.config.composition import CONF, resolve
 from bp_pipelines.config.request import Request, build_space
 from bp_pipelines.config.schema import RunConfig
-from bp_pipelines.errors import redact
+from bp_pipelines.errors import InputError, redact
 
 
 def config_of(*texts, **more):
@@ -54,7 +56,7 @@ def test_interpolation_resolves_in_overrides_but_not_in_data_or_target(monkeypat
 
 
 def test_a_reference_follows_the_key_that_is_swept():
-    _, space = build_space(Request(["seed=1,2", "data.seed=${seed}"]), sweeping=True)
+    _, space = build_space(Request(["train.epochs=1,2", "data.seed=${train.epochs}"]), sweeping=True)
     assert [space.config(point).data.seed for point in space.grid()] == [1, 2]
 
 
@@ -154,3 +156,35 @@ def test_the_default_space_leaves_what_an_experiment_has_set():
 
 def test_bare_commas_in_a_list_of_columns_are_no_sweep():
     assert config_of("data.ignore=id,收入 (元)", data="x.csv").data.ignore == ("id", "收入 (元)")
+
+
+@pytest.mark.parametrize(
+    ("expression", "values"),
+    [
+        ("range(0.1,0.4,0.1)", (0.1, 0.2, 0.3)),
+        ("range(0.3,0,-0.1)", (0.3, 0.2, 0.1)),
+        ("range(0,0.35,0.1)", (0, 0.1, 0.2, 0.3)),
+    ],
+)
+def test_a_range_of_fractions_has_the_values_that_were_meant(expression, values):
+    assert build_space(Request([f"model.dropout={expression}"]), sweeping=True)[1].axes[0].values == values
+
+
+@pytest.mark.parametrize("file", ["experiment/mine.yaml", "data/mine.yaml"])
+def test_names_and_labels_in_yaml_are_read_as_on_the_command_line(tmp_path, file):
+    keys = "name: file\npath: t.csv\ntarget: 1.10\npositive: no\nmissing: [0777, 12:30, 1_000]\nweight: null\nseed: 3\n"
+    text = keys if file.startswith("data") else "# @package _global_\ndata:\n" + textwrap.indent(keys, "  ")
+    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).write_text(text)
+    choice = "data=mine" if file.startswith("data") else "+experiment=mine"
+    data = build_space(Request([choice], config_dir=str(tmp_path)), sweeping=False)[0].data
+    assert (data.target, data.positive, data.missing) == ("1.10", "no", ("0777", "12:30", "1_000"))
+    assert (data.weight, data.seed) == (None, 3)
+
+
+@pytest.mark.parametrize(
+    "request_", [Request(data="s3://bucket/a.csv"), Request(["data.test_path=https://host/a.csv"])]
+)
+def test_a_url_is_refused_as_one(request_):
+    with pytest.raises(InputError, match=r"://\w+/a\.csv is a URL"):
+        build_space(request_, sweeping=False)

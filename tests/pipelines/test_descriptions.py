@@ -59,7 +59,7 @@ def test_every_run_names_its_data_and_has_the_users_tags(project, sweep):
 
 
 def test_descriptions_say_how_each_did_and_why(project, sweep):
-    for expected in ("duplicate training rows", "test, linear model", sweep["best"]["run_id"], "customer id (identif"):
+    for expected in ("are copies of others", "test, linear model", sweep["best"]["run_id"], "customer id (identif"):
         assert expected in described(project, sweep)
     why = {"diverged": "the learning rate 1e+30", "pruned": "**Pruned** after fold 1", "finished": "It is the winner"}
     assert {trial["status"] for trial in sweep["trials"]} == set(why)

@@ -79,7 +79,10 @@ def test_trials_with_other_scales_and_losses_are_combined_in_the_targets_units(t
     grid = ["model.loss=squared,huber", "data.scale_target=true,false", "model.hidden=[4]", "train.epochs=3"]
     grid += ["data.task=regression", "optimizer.lr=0.1"]
     sweep = simulate(tmp_path, *grid, data=str(save(FRAME)), target="visits")
-    assert sweep.metrics["valid_rmse"] <= sweep.best.metrics["valid_rmse"] + 1e-9
+    scores = [each.metrics["valid_rmse"] for each in sweep.trials]
+    assert sweep.metrics["valid_rmse"] == pytest.approx(
+        min(scores), rel=0.02
+    )  # it is scored on rows that did not pick it
 
 
 @pytest.fixture(scope="module")

@@ -215,8 +215,8 @@ def fail():
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_error_that_the_driver_cannot_load_is_told_as_text_and_not_tried_again(project, workers):
     (project.folder / "failing.py").write_text(ONLY_ON_WORKERS)
-    environment = sabotage(project, "seed == 2 and __import__('failing').fail()")
-    sweep = ["sweep", "seed=1,2", "train.epochs=1", "train.batch_size=128", "cluster.parallel_trials=2"]
+    environment = sabotage(project, "self.widths[1] == 2 and __import__('failing').fail()")
+    sweep = ["sweep", "model.width=1,2", "train.epochs=1", "train.batch_size=128", "cluster.parallel_trials=2"]
     done = project.run(*sweep, f"cluster.workers={workers}", "--json", env=environment)
     assert [trial["error"] for trial in json.loads(done.stdout)["trials"]] == [
         None,
@@ -236,8 +236,8 @@ def sabotage(project, action):
 
 
 def test_a_trial_that_keeps_killing_its_worker_or_raises_fails_alone(project):
-    environment = sabotage(project, "seed == 2 and os.kill(os.getpid(), 9), 1 / (seed - 3)")
-    sweep = project.json("sweep", "seed=1,2,3,4", "train.epochs=1", "cluster.parallel_trials=2", env=environment)
+    environment = sabotage(project, "self.widths[1] == 2 and os.kill(os.getpid(), 9), 1 / (self.widths[1] - 3)")
+    sweep = project.json("sweep", "model.width=1,2,3,4", "train.epochs=1", "cluster.parallel_trials=2", env=environment)
     assert [trial["status"] for trial in sweep["trials"]] == ["finished", "failed", "failed", "finished"]
     assert "a worker died" in sweep["trials"][1]["error"]
     assert "ZeroDivisionError" in project.mlflow.get_run(sweep["trials"][2]["run_id"]).data.tags["bp.error"]

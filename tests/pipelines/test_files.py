@@ -3,6 +3,7 @@
 import datetime
 import gzip
 import itertools
+import re
 import resource
 import subprocess
 import sys
@@ -177,7 +178,7 @@ def test_a_second_header_above_text_is_no_class(save):
     survey = CLEAN[["city", "churn"]].to_csv(index=False).replace("\n", "\nYour town?,Would you leave?\n", 1)
     data = load(save(survey))
     assert (data.source.labels, rows_of(data)) == (["no", "yes"], 90)
-    assert "with another header: row 2" in said(data)
+    assert "left out row 2 of table.csv, which describes the columns" in said(data)
 
 
 def test_a_column_that_the_header_does_not_name_is_read(save):
@@ -286,3 +287,53 @@ def test_what_is_built_to_exhaust_the_reader_is_refused_within_a_cap_on_memory_a
     assert done.returncode == 0, done.stderr[-2000:]
     for refusal, part in zip(done.stdout.splitlines(), expected.values(), strict=True):
         assert part in refusal
+
+
+def test_a_second_header_is_found_above_levels_as_above_numbers(save):
+    rows = "".join(
+        f"{5000 + 7 * n},{'Yes' if n % 3 else 'No'},{n % 4},{'town' if n % 2 else 'village'}\n" for n in range(60)
+    )
+    data = load(save(f"Respondent,Do you cycle?,Rank,y\n,Response,Bus,Response\n{rows}"), "y")
+    assert (data.source.labels, rows_of(data)) == (["town", "village"], 60)
+
+
+def with_sheet_edited(path, edit):
+    """A workbook whose XML is as another program would have written it."""
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(name, edit(content))
+    return path
+
+
+def test_a_line_end_in_a_workbooks_cell_is_no_part_of_its_label(tmp_path):
+    CLEAN.assign(churn=CLEAN.churn + np.where(CLEAN.index % 3, "", "|")).to_excel(
+        path := tmp_path / "t.xlsx", index=False
+    )
+    assert load(with_sheet_edited(path, lambda xml: xml.replace(b"|<", b"_x000D_\n<"))).source.labels == ["no", "yes"]
+
+
+def test_formulas_that_all_hold_a_placeholder_of_zero_stop_the_run(tmp_path):
+    def storing(*values):
+        CLEAN.assign(c="=1+1").to_excel(path := tmp_path / "t.xlsx", index=False)
+        each = itertools.cycle(values)
+        return with_sheet_edited(
+            path, lambda xml: re.sub(rb"</f><v ?/>|</f><v></v>", lambda _: b"</f><v>%d</v>" % next(each), xml)
+        )
+
+    assert "c" in load(storing(0, 2)).encoder.inputs.names
+    with pytest.raises(InputError, match="column c: its formulas have no stored values"):
+        load(storing(0))
+
+
+@pytest.mark.parametrize(
+    ("log", "name"), [("_delta_log/0.json", "Delta Lake"), ("metadata/v1.metadata.json", "Iceberg")]
+)
+@pytest.mark.parametrize("given", ["", "tier=gold"])
+def test_a_table_whose_log_says_which_files_are_current_is_refused_by_name(tmp_path, log, name, given):
+    for file in ("tier=gold/old.parquet", "tier=gold/new.parquet", log):
+        (path := tmp_path / "lake" / file).parent.mkdir(parents=True, exist_ok=True)
+        CLEAN.to_parquet(path)
+    with pytest.raises(InputError, match=name):
+        load(tmp_path / "lake" / given)

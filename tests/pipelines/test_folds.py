@@ -55,7 +55,7 @@ def test_groups_of_a_rare_class_are_spread_over_the_folds():
         ({"split_by_group": "city"}, 1),
         ({"valid_fraction": 0.15}, 1),
         ({"valid_fraction": 0.0}, 1),
-        ({"split_by_time": "joined"}, 1),
+        ({"split_by_time": "joined"}, 3),
     ],
 )
 def test_auto_is_five_unless_the_config_asks_for_a_split(save, settings, count):
@@ -108,7 +108,7 @@ def test_a_fold_stops_long_after_its_peak_and_the_curve_is_the_folds_mean(projec
     assert [fold.epochs for fold in run.folds] == [min(100, fold.best_epoch + 50) for fold in run.folds]
     assert "patience" in {fold.stopped_by for fold in run.folds}
     assert [step for step, _ in project.curve(run.run_id, "valid_loss")] == list(range(1, run.epochs + 1))
-    assert min(value for _, value in project.curve(run.run_id, "valid_loss")) >= run.metrics["valid_loss"] - 1e-9
+    assert np.mean([fold.metrics["valid_loss"] for fold in run.folds]) == pytest.approx(run.metrics["valid_loss"])
     assert run.epochs == max(fold.epochs for fold in run.folds)
     assert bp_pipelines.reproduce(run.run_id, quiet=True).identical
 

@@ -44,7 +44,8 @@ def compose(tmp_path, monkeypatch):
 
 
 def values(space, *keys):
-    return [tuple(space.config(point).params()[key] for key in keys) for point in space.grid()]
+    points = [point | seed for point in space.grid() for seed in space.repeats(0, 1)]
+    return [tuple(space.config(point).params()[key] for key in keys) for point in points]
 
 
 def test_the_sweepers_params_are_the_space(compose):
@@ -116,7 +117,7 @@ def test_helper_keys_and_calls_are_settled_once_and_no_password_is_stored(compos
 def test_a_sorted_range_has_the_values_of_the_range(start, stop, step, reverse):
     arguments = (start, stop + (stop == start), step if stop >= start else -step)
     _, space = build_space(Request([f"seed=sort(range{arguments},reverse={reverse})"]), sweeping=True)
-    assert list(space.axes[0].values) == sorted(range(*arguments), reverse=reverse)
+    assert list(space.seeds) == sorted(range(*arguments), reverse=reverse)
 
 
 def test_an_experiment_may_sweep_other_experiments_and_keys_of_the_users_own(compose):

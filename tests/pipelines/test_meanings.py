@@ -308,3 +308,42 @@ def test_prediction_says_when_a_column_is_empty_or_far_out_of_range(save):
     with pytest.warns(UserWarning, match="a is far outside"):
         model.predict(pd.DataFrame({"a": [500], "b": [2000]}))
     assert not predict_file(model, save("a,b\n5,2000\n10,\n", "new.csv"))[1]
+
+
+def test_prediction_says_when_many_rows_are_a_little_out_of_range(save):
+    model = least_squares_model(load(save(pd.DataFrame({"a": KILOS, "y": RENTS})), "y"))
+    said = [predict_file(model, save("a\n" + "10.5\n" * count + "5\n" * 90, "new.csv"))[1] for count in (4, 30)]
+    assert not said[0] and "in 30 rows, a is outside its training range" in said[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_shuffled", "is_kept"),
+    [("dose", True, True), ("instant", False, False), ("", True, False), ("index", True, False), ("id", True, False)],
+)
+def test_shuffled_consecutive_numbers_are_an_input_unless_their_name_says_otherwise(save, name, is_shuffled, is_kept):
+    numbers = np.random.default_rng(0).permutation(60) if is_shuffled else np.arange(60)
+    data = load(save(pd.DataFrame({name: numbers, "rain": KILOS, "y": RENTS})), "y")
+    assert len(data.encoder.inputs.names) == 1 + is_kept
+
+
+def test_times_are_never_read_on_another_clock_than_trainings(echo):
+    times = pd.date_range("2024-03-01", periods=60, freq="7h")
+    hours = np.arange(60) * 7.0
+    zoned, naive = (echo(each, hours) for each in (times.tz_localize("-05:00"), times))
+    same_time = "2024-03-02 00:00", "2024-03-02T05:00Z", pd.Timestamp("2024-03-02"), "2024-03-02"
+    assert says(zoned, *same_time) == [24] * 4
+    with pytest.raises(InputError, match="names its time zone, unlike training's times"):
+        says(naive, "2024-03-02T05:00Z")
+    with_summer_time = echo(times.tz_localize("UTC").tz_convert("America/Chicago"), hours)
+    with pytest.raises(InputError, match="has no time zone"):
+        says(with_summer_time, "2024-03-02 00:00")
+
+
+def test_any_kind_of_space_in_a_level_is_a_space(echo):
+    model = echo(["New York", "New\u00a0York", "Lima"] * 20, [1, 1, 5] * 20)
+    assert (model.inputs.width, says(model, "New\u202fYork", "Li\u200bma")) == (2, [1, 5])
+
+
+def test_numbers_with_words_that_recur_as_levels_are_a_category(save):
+    terms = [f"{year}{term}" for year in range(2005, 2024) for term in ("FALL", "SPRING")]
+    assert meaning_of(save, terms * 4)[0].kind == "category"

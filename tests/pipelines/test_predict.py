@@ -2,6 +2,7 @@ import inspect
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -210,3 +211,12 @@ def test_rarer_kinds_of_pandas_column_are_read_as_their_text(save):
     pd.testing.assert_frame_equal(model.predict(dressed), model.predict(frame))
     with pytest.warns(UserWarning, match="did not see"):
         model.predict(frame[:1].assign(city=pd.Series(["\ud800"], dtype=object)))
+
+
+@pytest.mark.parametrize("name", ["客户 (1).csv", "测试.csv", "moved.csv"])
+def test_predictions_never_overwrite_the_runs_own_data(trained, predict, name):
+    folder = trained[0].folder
+    shutil.copy(folder / "客户 (1).csv", folder / "moved.csv")
+    before = (folder / name).read_bytes()
+    assert "would overwrite the data that the model was trained on" in predict(NEW, "-o", name, status=2)[1]
+    assert (folder / name).read_bytes() == before

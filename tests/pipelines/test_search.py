@@ -119,7 +119,7 @@ def test_different_losses_rank_by_accuracy_and_different_rows_name_no_winner(pro
 
 def test_a_swept_key_replaces_the_default_space_and_a_grid_does_not_prune():
     config, space = build_space(Request(["seed=1,2"]), sweeping=True)
-    assert ([axis.key for axis in space.axes], config.sweep.method, config.sweep.halving) == (["seed"], "grid", False)
+    assert (space.expressions(), config.sweep.method, config.sweep.halving) == ({"seed": "1,2"}, "grid", False)
 
 
 @given(seed=st.integers(0, 1000), low=st.floats(1e-6, 1), factor=st.floats(1.5, 1e4), log=st.booleans())

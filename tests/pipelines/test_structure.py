@@ -38,7 +38,7 @@ def test_mlflows_tables_have_the_columns_that_bp_rewrites(empty_store):
     [
         (r"\bray\.(_|scripts)|_temp_dir|_system_config", {"ray_internals.py"}),
         (r"\bmlflow\.(store|utils|_[a-z])|sqlite3", {"mlflow_internals.py"}),
-        (r"\bhydra\._", {"composition.py"}),
+        (r"\bhydra\._", {"composition.py", "own_files.py"}),
         (r"\bunittest\b|\bfcntl\b", set()),
     ],
 )

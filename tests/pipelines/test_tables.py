@@ -160,7 +160,7 @@ def test_roles_are_printed_with_reasons_and_can_be_overridden(save):
     said = "\n".join(describe(load(path)))
     for line in (
         "customer id (identifier, such as 'C0000'; data.categorical keeps it",
-        "row (row counter, such as '1'; data.numeric keeps it), same (constant in the training rows: 7), blank (empty)",
+        "row (row counter, such as '1'; data.numeric keeps it), same (constant in the training rows, such as '7'), blank (empty)",
         "note (free text, such as 'call back in 0 days or so'; data.categorical keeps it)",
         "date      joined",
         "income, balance (gaps), visits",
@@ -181,7 +181,7 @@ def test_leaks_and_duplicates_are_pointed_out(save):
     assert "almost exactly off refund" in "".join(describe(load(save(CLEAN.assign(refund=CLEAN.churn + "!")))))
     summed = CLEAN.assign(churn=CLEAN.income / 1e4 + CLEAN.visits)
     assert "almost exactly off income, visits" in "".join(describe(load(save(summed))))
-    assert "9 of the 9 test rows duplicate" in "".join(
+    assert "9 of the 9 test rows in t.csv duplicate" in "".join(
         describe(load(save(CLEAN), valid_fraction=0, test_path=str(save(CLEAN[:9], "t.csv"))))
     )
 

@@ -33,7 +33,7 @@ class Report:
     first_epoch: int = 1
     curve: list[Scores] = field(default_factory=list)
     state: State | None = None
-    validation: Validation | None = None  # of the kept weights, in a task's last report
+    validation: Validation | None = None  # in a task's last report
     hosts: list[str] = field(default_factory=list)  # of each worker, by rank
     platform: str | None = None
     done: bool = False
@@ -60,7 +60,7 @@ def perform(task: Task, data: Dataset, all_reduce: AllReduce | None, threads: in
             yield Report(task.trial, task.fold, first, curve, state)
             first, curve, reported, saved = first + len(curve), [], now, now if state else saved
     has_weights = trainer.progress.stopped_by != "diverged"
-    validation = trainer.validate_kept() if has_weights and len(data.valid) else None
+    validation = trainer.validation() if has_weights and len(data.valid) else None
     if speaks:
         state, platform = trainer.state(), trainer.engine.platform
         yield Report(task.trial, task.fold, first, curve, state, validation, hosts, platform, done=True)

@@ -18,7 +18,7 @@ from hydra.version import setbase
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from bp_pipelines.config import hydra_keys, references
+from bp_pipelines.config import hydra_keys, own_files, references
 from bp_pipelines.config.overrides import escaped, parse, quote
 from bp_pipelines.config.schema import KEYS, Config, flatten, unknown_key, validate
 from bp_pipelines.errors import InputError, redact, suggest
@@ -69,7 +69,7 @@ class Composed:
 
 
 class Composer:
-    """Leaves Hydra's global state alone, so it also works inside a user's own Hydra application."""
+    """Changes none of Hydra's global settings, so it also works inside a user's own Hydra application."""
 
     def __init__(self, config_dir: str | None = None, config_name: str = "config") -> None:
         if config_dir and not Path(config_dir).is_dir():
@@ -81,7 +81,7 @@ class Composer:
         setbase("1.3")
         search_path = create_config_search_path(f"file://{CONF}")
         if config_dir:  # ahead of ours, so that a user's file wins over a packaged one of the same name
-            search_path.prepend("user", f"file://{self.folders[0]}")
+            search_path.prepend("user", own_files.search_path_of(self.folders[0]))
         self.loader = ConfigLoaderImpl(search_path)
 
     def options(self, group: str) -> list[str]:

@@ -60,18 +60,18 @@ _ARRAY_RECIPES = [
 _SET_BY_A_START = {"data.bins", "data.scale", "model.depth", "model.width", "model.activation", "model.init"}
 
 
-def _space_and_recipes(data: Data) -> tuple[Json, Sequence[tuple[object, ...]]]:
+def _space_and_recipes(data: Data, by_time: bool) -> tuple[Json, Sequence[tuple[object, ...]]]:
     if holds_arrays(data):
         return _FOR_ARRAYS, _ARRAY_RECIPES
-    if not data.split_by_time:
+    if not by_time:
         return _FOR_TABLES, _TABLE_RECIPES
     usual = [(*recipe, "quantile") for recipe in _TABLE_RECIPES[: -len(_TREND_RECIPES)]]
     return _FOR_TABLES | {"data.scale": "quantile,standard"}, [*_TREND_RECIPES, *usual]
 
 
-def default_space(config: Config, given: set[str]) -> tuple[Json, tuple[Point, ...]]:
+def default_space(config: Config, given: set[str], by_time: bool) -> tuple[Json, tuple[Point, ...]]:
     """The space and its portfolio, without the keys that the user has set."""
-    space, recipes = _space_and_recipes(config.data)
+    space, recipes = _space_and_recipes(config.data, by_time)
     usual = RunConfig().params()
     fixed = given | {key for key, value in config.params().items() if usual.get(key) != value}  # as by an experiment
     fixed |= {"data.bins"} if config.data.scale == "none" else set()

@@ -34,6 +34,13 @@ class Defaults(Section):
     outlier_gap: float | None = None  # targets that lie this many times further out than all the rest stop a run
     folds: int = 1
     most_rows_for_folds: int = 0
+    rolling_folds: int = 1  # of a split by time
+    rolling_share: float = 0.0  # of the training rows, the latest, which those folds are cut from
+    refits: bool = False  # whether a split by time does, unless the config says
+    keeps_copies_together: bool = False
+    scores_by_halves: bool = False  # so that no row is scored on an epoch, threshold or ensemble that it chose
+    scores_unseen_ids: bool = False
+    asks_about_counts: bool = False
     batch_sizes: tuple[tuple[int, int], ...]  # (fewest training rows, batch size)
     shards: tuple[tuple[int, int], ...]  # (smallest batch size, shards)
 
@@ -62,6 +69,7 @@ class Defaults(Section):
     ensemble_candidates: int = 0  # the best trials, from which an ensemble is picked; with 0 there is none
     ensemble_picks: int = 0
     ensemble_trials: int = 0  # the most different ones among the picks
+    ensembles_whole_settings: bool = False  # a pick is all of a setting's repeats, and not the luckiest of them
 
 
 DEFAULTS = Defaults(
@@ -76,6 +84,13 @@ DEFAULTS = Defaults(
     outlier_gap=100,
     folds=5,
     most_rows_for_folds=200_000,
+    rolling_folds=3,
+    rolling_share=0.3,
+    refits=True,
+    keeps_copies_together=True,
+    scores_by_halves=True,
+    scores_unseen_ids=True,
+    asks_about_counts=True,
     batch_sizes=((0, 32), (1000, 64), (2000, 128), (8000, 256)),
     shards=SHARDS_BY_BATCH_SIZE,
     strong=Regularisation(
@@ -110,4 +125,5 @@ DEFAULTS = Defaults(
     ensemble_candidates=40,
     ensemble_picks=25,
     ensemble_trials=10,
+    ensembles_whole_settings=True,
 )

@@ -11,25 +11,38 @@ from bp_pipelines.storage import Json
 
 # The earlier weights and encoder mean nothing with other values of these.
 _FIXED = (
-    *(f"data.{name}" for name in ("scale", "scale_target", "bins", "lookup")),
-    *(f"model.{name}" for name in ("hidden", "depth", "width", "activation", "output", "loss")),
+    *(f"data.{name}" for name in ("scale", "scale_target", "bins", "lookup", "max_categories")),
+    *(f"model.{name}" for name in ("hidden", "depth", "width", "activation", "output", "loss", "init")),
 )
+_SPLIT = ("seed", "folds", "valid_fraction", "test_fraction", "split_by_time", "split_by_group", "refit")
 _UNLESS_SET = (
-    *(f"data.{name}" for name in ("target", "weight", "positive", "seed", "folds")),
+    *(f"data.{name}" for name in ("target", "weight", "positive", *_SPLIT)),
     *("model.dropout", "model.threshold", "train.dtype"),
     *(f"optimizer.{name}" for name in ("lr", "l1", "weight_decay", "beta2")),
 )
-_WITHOUT_FOLDS = {"data.valid_fraction", "data.valid_path", "data.split_by_time"}
+# Once the key on the left is set, the earlier run's values of those on the right no longer fit it.
+_SETTLED_ANEW = {
+    "data.folds": ("data.valid_fraction",),
+    "data.valid_fraction": ("data.folds", "data.refit"),
+    "data.valid_path": ("data.folds",),
+    "data.test_fraction": ("data.refit",),
+    "data.split_by_time": ("data.folds", "data.valid_fraction", "data.refit"),
+    "data.split_by_group": ("data.folds", "data.valid_fraction", "data.refit"),
+}
 
 
-def _inheriting(tree: Json, given: Collection[str], theirs: Json) -> Json:
+def _inheriting(tree: Json, given: Collection[str], swept: Collection[str], theirs: Json) -> Json:
     own, usual = dict(flatten(tree, depth=2)), RunConfig().params()
     is_set = {key for key, value in own.items() if key in given or value != usual.get(key)}
-    for key in (key for key in _FIXED if key in is_set and own[key] != theirs[key]):
-        raise InputError(f"model.init_from keeps its run's {_kept(key, theirs)}, so leave {key} out")
-    is_set |= {"data.folds"} if is_set & _WITHOUT_FOLDS else set()
-    is_set |= {"data.target", "data.weight"} if own["data.name"] != "file" else set()
-    return with_values(tree, {key: escaped(theirs[key]) for key in (*_FIXED, *_UNLESS_SET) if key not in is_set})
+    if refused := [key for key in _FIXED if key in is_set and own[key] != theirs[key]]:
+        raise InputError(f"model.init_from keeps its run's {_kept(refused[0], theirs)}, so leave {refused[0]} out")
+    changed = {key for key in is_set if own[key] != theirs.get(key)} | set(swept)
+    left_alone = is_set | {key for each in changed for key in _SETTLED_ANEW.get(each, ())}
+    if own["data.split_by_group"] or own["data.split_by_time"] not in ("auto", None):
+        left_alone |= {"data.split_by_time", "data.split_by_group"}
+    if own["data.name"] != "file":
+        left_alone |= {"data.target", "data.weight"}
+    return with_values(tree, {key: escaped(theirs[key]) for key in (*_FIXED, *_UNLESS_SET) if key not in left_alone})
 
 
 def _kept(key: str, theirs: Json) -> str:
@@ -40,7 +53,8 @@ def _kept(key: str, theirs: Json) -> str:
 def inherit(space: Space, given: Collection[str], earlier: RunConfig) -> Space:
     """`given` are the keys that have overrides, and `earlier` is the run's settled config."""
     theirs = earlier.params()
-    for key in (axis.key for axis in space.axes if axis.key in _FIXED):
-        raise InputError(f"model.init_from keeps its run's {_kept(key, theirs)}, so {key} cannot be swept")
-    bases = {name: _inheriting(tree, given, theirs) for name, tree in space.bases.items()}
+    swept = [axis.key for axis in space.axes]
+    if fixed := [key for key in swept if key in _FIXED]:
+        raise InputError(f"model.init_from keeps its run's {_kept(fixed[0], theirs)}, so {fixed[0]} cannot be swept")
+    bases = {name: _inheriting(tree, given, swept, theirs) for name, tree in space.bases.items()}
     return space.model_copy(update={"bases": bases})

@@ -1,7 +1,9 @@
 """Command-line overrides: Hydra's grammar, except that names and paths need no quoting."""
 
+import math
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from functools import partial
 from itertools import accumulate, islice
 from typing import Any
@@ -14,11 +16,15 @@ from bp_pipelines.config.schema import MAX_TRIALS
 from bp_pipelines.errors import InputError
 
 # Their values are names: `007` is not 7, and `CO(GT)` is not a call.
-_NAME_KEYS = {"model.init_weights"} | {
-    f"data.{key}"
-    for key in ("path", "target", "positive", "valid_path", "test_path", "split_by_time", "split_by_group", "sheet")
+_NAME_KEYS = {
+    "model.init_weights",
+    *(f"data.{key}" for key in ("path", "valid_path", "test_path", "sheet", "positive")),
+    *(f"data.{key}" for key in ("target", "weight", "split_by_time", "split_by_group")),
 }
 _NAME_LIST_KEYS = {f"data.{key}" for key in ("ignore", "categorical", "numeric", "dates", "missing", "rename_labels")}
+TEXT_KEYS = (
+    _NAME_KEYS | _NAME_LIST_KEYS | {"model.init_from", "tracking.experiment", "tracking.run_name", "tracking.tags"}
+)
 _NEVER_SWEPT = {"tracking.uri", "tracking.experiment", "tracking.run_name", "cluster.address", "model.init_from"}
 _DEEPEST = 12
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
@@ -81,13 +87,29 @@ def _check_nesting(text: str) -> None:
         raise InputError(f"{text[:40]}... has brackets more than {_DEEPEST} deep, which is the limit")
 
 
+def _range(hydras_own: Callable[..., Any], *ends: Any, **named: Any) -> Any:
+    """Hydra's own adds up binary fractions, so range(0.1,0.4,0.1) would reach 0.4. This one adds decimals."""
+    given = hydras_own(*ends, **named)
+    numbers = given.start, given.stop, given.step
+    if all(isinstance(each, int) for each in numbers) or not given.step or not all(map(math.isfinite, numbers)):
+        return given
+    start, stop, step = (Decimal(repr(each)) for each in numbers)
+    _check_range(count := math.ceil((stop - start) / step))
+    return ChoiceSweep(list=[float(start + place * step) for place in range(count)])
+
+
+def _check_range(count: int) -> None:
+    if count > MAX_TRIALS:
+        raise ValueError(f"the range has over {MAX_TRIALS:,} values, which is the limit")
+
+
 def _sorted(hydras_own: Callable[..., Any], *values: Any, sweep: Any = None, **how: Any) -> Any:
     """Hydra's own `sort` turns a range round as if its end were a whole number of steps from its start."""
     given = sweep or (values[0] if len(values) == 1 else None)
     if not isinstance(given, RangeSweep) or not given.step:
         return hydras_own(*values, sweep=sweep, **how)
-    if len(listed := list(islice(given.range(), MAX_TRIALS + 1))) > MAX_TRIALS:
-        raise ValueError(f"the range has over {MAX_TRIALS:,} values, which is the limit")
+    listed = list(islice(given.range(), MAX_TRIALS + 1))
+    _check_range(len(listed))
     return hydras_own(ChoiceSweep(tags=given.tags, list=listed), **how)
 
 
@@ -115,7 +137,8 @@ def parse(text: str) -> Override:
         text = f"{name}={_quote_names(listed, re.escape('[]'))}"
     try:
         parser = OverridesParser.create()
-        parser.functions.functions["sort"] = partial(_sorted, parser.functions.functions["sort"])
+        for name, ours in (("range", _range), ("sort", _sorted)):
+            parser.functions.functions[name] = partial(ours, parser.functions.functions[name])
         return parser.parse_override(text)
     except HydraException as error:
         reason = str(error).splitlines()[0]

@@ -14,7 +14,16 @@ from bp_pipelines.config import references, whole_job
 from bp_pipelines.config.composition import Composed, Composer, check_key, filled_in, resolve, with_values
 from bp_pipelines.config.default_space import default_space
 from bp_pipelines.config.overrides import literal, parse, render
-from bp_pipelines.config.schema import KEYS, MAX_TRIALS, Config, RunConfig, Sweep, flatten, unknown_key, validate
+from bp_pipelines.config.schema import (
+    KEYS,
+    MAX_TRIALS,
+    Config,
+    RunConfig,
+    Sweep,
+    flatten,
+    unknown_key,
+    validate,
+)
 from bp_pipelines.config.space import Axis, Point, Space
 from bp_pipelines.config.whole_job import OUTSIDE_A_RUN
 from bp_pipelines.errors import InputError, paths_explained
@@ -111,6 +120,20 @@ def _from_yaml(space: Json) -> Iterator[Override]:
     for key, value in flatten(space, depth=4):
         expression = f"choice({','.join(map(render, value))})" if isinstance(value, list) else value
         yield parse(f"{key}={expression if isinstance(expression, str) else render(expression)}")
+
+
+def _with_seeds_as_repeats(sweep: Sweep, space: Space) -> tuple[Sweep, Space]:
+    """A seed is no setting to choose: the one that scores best is only the luckiest."""
+    axis = next((axis for axis in space.axes if axis.key == "seed"), None)
+    if axis is None:
+        return sweep, space
+    if axis.interval:
+        raise InputError("seed cannot be searched, since each seed repeats every setting: list them, as in seed=0,1,2")
+    _check_size(len(axis.values) * sweep.repeats)
+    firsts = [validate(RunConfig, {"seed": value}).seed for value in axis.values]
+    seeds = tuple(dict.fromkeys(first + repeat for first in firsts for repeat in range(sweep.repeats)))
+    others = tuple(each for each in space.axes if each is not axis)
+    return sweep.model_copy(update={"repeats": len(seeds)}), space.model_copy(update={"axes": others, "seeds": seeds})
 
 
 def _settled(sweep: Sweep, space: Space) -> Sweep:
@@ -219,7 +242,7 @@ def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
     axes = axes_of(written) + axes
     config = _first_config(first, axes, composer)
     if is_default:
-        written, portfolio = default_space(config, given)
+        written, portfolio = default_space(config, given, by_time=bool(config.data.time_column))
         axes = axes_of(written)
     if any(axis.is_group for axis in axes):
         trees = compositions.of(axes)
@@ -241,8 +264,10 @@ def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
         portfolio=portfolio,
         asks_for_a_sweep=any(each.is_multirun for each in trees.values()),
     )
-    sweep, tracking = (
-        config.sweep if sweeping else Sweep(),
-        whole_job.labelled(config.tracking, [*trees.values()], axes),
-    )
+    if is_default and config.data.split_by_time == "auto":
+        written, portfolio = default_space(config, given, by_time=True)
+        by_time = space.model_copy(update={"axes": tuple(axes_of(written)), "portfolio": portfolio})
+        space = space.model_copy(update={"by_time": by_time})
+    sweep, space = _with_seeds_as_repeats(config.sweep if sweeping else Sweep(), space)
+    tracking = whole_job.labelled(config.tracking, [*trees.values()], axes)
     return config.model_copy(update={"sweep": _settled(sweep, space), "tracking": tracking}), space

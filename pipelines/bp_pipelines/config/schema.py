@@ -15,7 +15,7 @@ from bp.engines import ENGINES
 from bp.losses import LOSSES
 from bp.network import INITS, choose_output
 from bp.optimizers import NAMES, SCHEDULES
-from bp_pipelines.errors import InputError, suggest
+from bp_pipelines.errors import InputError, refuse_url, suggest
 
 MAX_TRIALS = 100_000
 PATH_KEYS = ("data.path", "data.valid_path", "data.test_path", "model.init_weights")
@@ -80,7 +80,7 @@ def _rising(shares: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def with_home(path: str) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111  (Path's own raises on a file named ~copy.csv)
+    return Path(os.path.expanduser(refuse_url(path)))  # noqa: PTH111  (Path's own raises on a file named ~copy.csv)
 
 
 Auto = Literal["auto"]
@@ -113,8 +113,9 @@ class Data(Section):
     valid_path: FilePath | None = None
     test_path: FilePath | None = None
     seed: Natural = 0
-    split_by_time: Text | None = None
+    split_by_time: Text | None = "auto"
     split_by_group: Text | None = None
+    refit: Flag | Auto = "auto"
     scale: Annotated[str, one_of("auto", "quantile", "standard", "guarded", "shared", "none")] = "auto"
     scale_target: Flag | Literal["auto", "log"] = "auto"
     bins: Natural | Auto = "auto"
@@ -138,6 +139,11 @@ class Data(Section):
     @property
     def targets(self) -> tuple[str, ...]:
         return self.target if isinstance(self.target, tuple) else (self.target,) if self.target else ()
+
+    @property
+    def time_column(self) -> str | None:
+        """The one that splits the rows, if it was given or has been settled."""
+        return None if self.split_by_time == "auto" else self.split_by_time
 
 
 READING_KEYS = ("missing", "header", "delimiter", "decimal", "day_first", "dates", "earliest_year", "encoding", "sheet")
@@ -187,7 +193,7 @@ class Train(Section):
     target_loss: NonNegative | None = None
     patience: Count | Auto | None = "auto"
     shards: Annotated[Count, Field(le=1024)] | Auto = "auto"
-    class_weight: tuple[Positive, ...] | dict[Text, Positive] | Literal["balanced"] | None = None
+    class_weight: tuple[NonNegative, ...] | dict[Text, NonNegative] | Literal["balanced"] | None = None
 
 
 def _from_environment(name: str, fallback: str) -> BeforeValidator:
@@ -255,7 +261,7 @@ class Sweep(Section):
     halving: Flag | Auto = "auto"
     rungs: Annotated[tuple[Annotated[Fraction, Field(gt=0)], ...], AfterValidator(_rising)] = (1 / 9, 1 / 3)
     eta: Annotated[Count, Field(ge=2)] = 3
-    repeats: Annotated[Count, Field(le=1000)] = 1
+    repeats: Annotated[Count, Field(le=MAX_TRIALS)] = 1
     metric: Annotated[str, one_of("auto", "valid_loss", *CLASS_METRICS, *NUMBER_METRICS)] = "auto"
 
 
@@ -344,18 +350,11 @@ def check_combinations(config: RunConfig) -> None:
         raise InputError(f"data={data.name} has its own target: add --data FILE, or leave the target out")
     if config.model.init_weights and config.model.init_from:
         raise InputError("model.init_weights and model.init_from cannot both be set: choose one")
-    if data.split_by_time and data.split_by_group:
+    if data.time_column and data.split_by_group:
         raise InputError("data.split_by_time and data.split_by_group cannot both be set: choose one")
-    if data.folds not in ("auto", 1):
-        asked = {
-            "valid_fraction": data.valid_fraction not in ("auto", 0),
-            "valid_path": data.valid_path,
-            "split_by_time": data.split_by_time,
-        }
-        for key in filter(asked.get, asked):
-            raise InputError(
-                f"data.folds={data.folds} validates on every row in turn, so data.{key} needs data.folds=1"
-            )
+    if data.folds not in ("auto", 1) and (data.valid_path or data.valid_fraction not in ("auto", 0)):
+        key = "valid_path" if data.valid_path else "valid_fraction"
+        raise InputError(f"data.folds={data.folds} validates on its folds, so data.{key} needs data.folds=1")
     held_out = 0 if data.valid_path or data.valid_fraction == "auto" else data.valid_fraction
     if (held_out := held_out + (0 if data.test_path else data.test_fraction)) >= 1:
         raise InputError(f"data.valid_fraction and data.test_fraction add up to {held_out:g}: keep them below 1")

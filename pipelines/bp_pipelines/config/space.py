@@ -51,6 +51,8 @@ class Space(Section):
     is_default: bool = False  # then the config as it stands, the point {}, is tried first
     portfolio: tuple[Point, ...] = ()  # and then these
     asks_for_a_sweep: bool = False  # by hydra.mode, which a command for one trial must undo
+    seeds: tuple[int, ...] = ()  # if `seed` is swept. It is no axis, since each of its values repeats every setting
+    by_time: "Space | None" = None  # the default space to take instead, if the rows turn out to be in date order
 
     @property
     def first_points(self) -> list[Point]:
@@ -64,6 +66,25 @@ class Space(Section):
     @property
     def size(self) -> int:
         return math.prod(len(axis.values) for axis in self.axes)
+
+    @property
+    def first_seed(self) -> Point:
+        return {"seed": self.seeds[0]} if self.seeds else {}
+
+    @property
+    def has_references(self) -> bool:
+        """Whether some key may follow another."""
+        return "${" in repr((self.bases, self.axes))
+
+    def expressions(self) -> dict[str, str]:
+        """Each swept key's values, in Hydra's grammar."""
+        seeds = {"seed": ",".join(map(str, self.seeds))} if self.seeds else {}
+        return {axis.key: axis.expression() for axis in self.axes} | seeds
+
+    def repeats(self, first_seed: int, count: int) -> list[Point]:
+        """What each of a setting's trials adds to its point."""
+        seeds = self.seeds or (range(first_seed, first_seed + count) if count > 1 else ())
+        return [{"seed": seed} for seed in seeds] or [{}]
 
     def grid(self) -> Iterator[Point]:
         return self._product([axis.values for axis in self.axes])

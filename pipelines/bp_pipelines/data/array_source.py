@@ -15,7 +15,7 @@ from bp_pipelines.data.targets import fit_target, renamed
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import Cells
 
-_FOR_TABLES = ("ignore", "categorical", "numeric", "dates", "split_by_time", "split_by_group", "weight")
+_FOR_TABLES = ("ignore", "categorical", "numeric", "dates", "split_by_group", "weight")
 
 
 def _read(config: Data, files: dict[str, Path]) -> dict[str, Arrays]:
@@ -41,8 +41,8 @@ def target_cells(y: HostArray, source: str, config: Data) -> Cells:
 
 
 def load(config: Data, files: dict[str, Path]) -> Source:
-    for key in (key for key in _FOR_TABLES if getattr(config, key)):
-        raise InputError(f"data.{key} is for tables, and this data is arrays")
+    if keys := [key for key in _FOR_TABLES if getattr(config, key)] + (["split_by_time"] if config.time_column else []):
+        raise InputError(f"data.{keys[0]} is for tables, and this data is arrays")
     if config.target not in (None, "y"):
         raise InputError(f"arrays have no column {config.target}: their target is y, so leave --target out")
     read = _read(config, files)

@@ -10,7 +10,7 @@ from bp import prediction
 from bp.arrays import HostArray
 from bp.engines.compiled import library
 from bp.network import choose_output
-from bp.problem import Dataset, Rows
+from bp.problem import Dataset, Rows, learnt_in_fold
 from bp.tables import Expander, Table, as_table
 from bp.training import Scores, Trainer, initial_state
 from bp_pipelines.data import scoring
@@ -127,26 +127,22 @@ def fit(data: Prepared, decision: Decision) -> Baselines:
         return _fit(data, data.sample("train", 2 * _MOST_ROWS), decision)
 
 
-def _out_of_fold(fitted: Baselines, data: Prepared, rows: Part, decision: Decision) -> dict[str, HostArray]:
-    z = {name: np.full((len(rows.y), fitted.network.widths[-1]), np.nan) for name in fitted.parameters}
+def _out_of_fold(fitted: Baselines, data: Prepared, decision: Decision) -> dict[str, HostArray]:
+    assert data.folds is not None
+    rows, z = data.whole("train"), {}
+    for name in fitted.parameters:
+        z[name] = np.full((data.count("folds"), fitted.network.widths[-1]), np.nan)
     for fold in range(int(data.config.folds)):
-        inside, outside = np.flatnonzero(data.folds == fold), np.flatnonzero(data.folds != fold)
-        found = _fit(data, rows.take(outside), decision).last_z(rows.take(inside))
+        learnt = rows.take(np.flatnonzero(learnt_in_fold(data.folds, fold, data.rolls)))
+        found = _fit(data, learnt, decision).last_z(rows.take(np.flatnonzero(data.folds == fold)))
         for name in found.keys() & z.keys():
-            z[name][inside] = found[name]
+            z[name][data.validated_folds == fold] = found[name]
     return {name: each for name, each in z.items() if np.isfinite(each).all()}
 
 
-def scores(fitted: Baselines, data: Prepared, decision: Decision, always_validated: bool) -> dict[str, Scores]:
-    """On the test rows. Without any, or if asked, also on the validation rows or out of fold."""
-    parts = {"valid_": data.validated} if always_validated or not data.count("test") else {}
-    found: dict[str, Scores] = {}
-    for prefix, part in (parts | {"test_": "test"}).items():
-        if not data.count(part):
-            continue
-        rows = data.whole(part)
-        with np.errstate(all="ignore"):
-            z = _out_of_fold(fitted, data, rows, decision) if part == "train" else fitted.last_z(rows)
-            for name, each in fitted.outcomes(z, rows, decision).items():
-                found[name] = found.get(name, {}) | each.scores(prefix)
-    return found
+def scores(fitted: Baselines, data: Prepared, part: str, decision: Decision) -> dict[str, Scores]:
+    """On the test rows, the validation rows or out of fold."""
+    rows, prefix = data.whole(part), "test_" if part == "test" else "valid_"
+    with np.errstate(all="ignore"):
+        z = _out_of_fold(fitted, data, decision) if part == "folds" else fitted.last_z(rows)
+        return {name: each.scores(prefix) for name, each in fitted.outcomes(z, rows, decision).items()}

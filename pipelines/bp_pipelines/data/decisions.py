@@ -15,17 +15,14 @@ from bp_pipelines.config.schema import READING_KEYS, Data
 from bp_pipelines.errors import Damaged
 from bp_pipelines.storage import Json, seal, unseal, write_atomically
 
-Kind = Literal["reading", "split", "encoder"]
+Kind = Literal["reading", "split", "encoder", "refit"]  # a refit has a split and an encoder of its own
 
 _FILES = ("name", "path", "valid_path", "test_path")
-_COLUMNS = ("target", "task", "rename_labels", "ignore", "categorical", "numeric", "split_by_time", "split_by_group")
+_COLUMNS = ("target", "task", "rename_labels", "ignore", "categorical", "numeric", "split_by_group")
 _READING = (*_FILES, *_COLUMNS, "weight", *READING_KEYS)
-_SPLIT = (*_READING, "valid_fraction", "test_fraction", "seed")
-_DEPENDS_ON = {
-    "reading": _READING,
-    "split": _SPLIT,
-    "encoder": (*_SPLIT, "scale", "scale_target", "bins", "max_categories"),
-}
+_SPLIT = (*_READING, "split_by_time", "valid_fraction", "test_fraction", "seed")
+_ENCODER = (*_SPLIT, "scale", "scale_target", "bins", "max_categories")
+_DEPENDS_ON = {"reading": _READING, "split": _SPLIT, "encoder": _ENCODER, "refit": _ENCODER}
 
 
 def key_of(kind: Kind, config: Data) -> str:
@@ -33,7 +30,7 @@ def key_of(kind: Kind, config: Data) -> str:
     values = {key: value for key in _DEPENDS_ON[kind] if (value := getattr(config, key)) is not None and value != ()}
     values |= {"missing": []} if config.missing == () else {}  # which is not the same as leaving it unset
     values |= {"scale": "none"} if config.scale == "none" else {}  # which keeps row counters
-    values |= {"lookup": True} if kind == "encoder" and config.lookup is True else {}
+    values |= {"lookup": True} if kind in ("encoder", "refit") and config.lookup is True else {}
     values |= {"folds": config.folds} if kind != "reading" and config.folds not in ("auto", 1) else {}
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
 

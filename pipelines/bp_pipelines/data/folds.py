@@ -1,36 +1,14 @@
-"""Cutting the training rows into folds, each of which one network is validated on and the others learn from."""
+"""Cutting the training rows into folds, each of which one network is validated on, and a fold into halves."""
 
 import numpy as np
 
 from bp import randomness
 from bp.arrays import HostArray
-from bp_pipelines.config.defaults import Defaults
-from bp_pipelines.config.schema import Data
-from bp_pipelines.data import split
-from bp_pipelines.data.source import Source
+from bp.problem import ALWAYS_LEARNT
+from bp_pipelines.data.split import Ties
 from bp_pipelines.errors import InputError
 
-_VALID_FRACTION = 0.15
 _STRATA = 10  # of a numeric target
-
-
-def settled(config: Data, source: Source, defaults: Defaults) -> Data:
-    """With no `auto` in `folds` or `valid_fraction`."""
-    count = config.folds
-    if count == "auto":
-        is_free = config.valid_fraction == "auto" and not config.valid_path and not config.split_by_time
-        suits = is_free and source.reading is not None and len(source.main.y) <= defaults.most_rows_for_folds
-        count = defaults.folds if suits and _units(config, source) >= defaults.folds else 1
-    fraction = (_VALID_FRACTION if count == 1 else 0.0) if config.valid_fraction == "auto" else config.valid_fraction
-    if (held_out := (0 if config.valid_path else fraction) + (0 if config.test_path else config.test_fraction)) >= 1:
-        raise InputError(f"data.valid_fraction and data.test_fraction add up to {held_out:g}: keep them below 1")
-    return config.model_copy(update={"folds": count, "valid_fraction": fraction})
-
-
-def _units(config: Data, source: Source) -> int:
-    """The rows, or the groups, that are left for folds once the test rows are taken."""
-    rows = split.rows_of(split.membership(source, config.model_copy(update={"valid_fraction": 0.0})), "train")
-    return len(rows if source.split_keys is None else np.unique(source.split_keys[rows]))
 
 
 def _strata(y: HostArray) -> HostArray:
@@ -61,10 +39,50 @@ def by_group(y: HostArray, groups: HostArray, count: int, seed: int) -> HostArra
     return np.asarray(folds[groups])
 
 
-def assign(source: Source, rows: HostArray, config: Data) -> HostArray:
+def shuffled_groups(groups: HostArray, count: int, seed: int) -> HostArray:
+    """Groups, which are numbered from 0, are dealt out in turn whatever their sizes."""
+    return np.asarray(randomness.permutation(seed, "folds/groups", int(groups.max()) + 1)[groups] % count, np.uint8)
+
+
+def rolling(times: HostArray, count: int, share: float) -> HostArray:
+    """The latest `share` of the rows, as `count` periods of about one size. Each has a time, as do the rows before."""
+    _, places, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    rows_before, period_of_time = np.cumsum(sizes) - sizes, np.full(len(sizes), ALWAYS_LEARNT, np.uint8)
+    start = 0
+    for period in range(count):
+        wanted = len(times) * (1 - share + share * period / count)
+        candidates = np.arange(start + 1, len(sizes) - (count - period) + 1)
+        start = int(candidates[np.abs(rows_before[candidates] - wanted).argmin()])
+        period_of_time[start:] = period
+    return np.asarray(period_of_time[places])
+
+
+def most_folds(rows: int, ties: Ties | None) -> int:
+    if ties is None:
+        return rows
+    return ties.count - 1 if ties.kind == "times" else ties.count
+
+
+def assign(y: HostArray, ties: Ties | None, count: int, seed: int, rolling_share: float) -> HostArray:
     """The fold of each of these training rows."""
-    y, count, groups = source.main.y[rows], int(config.folds), source.split_keys
-    units, what = (len(rows), "rows") if groups is None else (len(np.unique(groups[rows])), "groups")
-    if units < count:
-        raise InputError(f"data.folds={count} needs as many {what} beside the test rows, and there are {units}")
-    return stratified(y, count, config.seed) if groups is None else by_group(y, groups[rows], count, config.seed)
+    if (most := most_folds(len(y), ties)) < count:
+        what = (
+            "rows"
+            if ties is None
+            else {"copies": "different rows", "groups": "groups", "times": "later times"}[ties.kind]
+        )
+        raise InputError(f"data.folds={count} needs as many {what} beside the test rows, and there are {most}")
+    if ties is None:
+        return stratified(y, count, seed)
+    if ties.kind == "copies":
+        return ties.by_first_rows(y, lambda firsts: stratified(firsts, count, seed))
+    return rolling(ties.keys, count, rolling_share) if ties.kind == "times" else by_group(y, ties.keys, count, seed)
+
+
+def halves(y: HostArray, ties: Ties | None, seed: int) -> HostArray:
+    """0 or 1 for each row of one fold. A period is cut in the middle, since rows that are close in time are alike."""
+    if ties is None or (ties.kind != "copies" and ties.count < 2):
+        return stratified(y, 2, seed)
+    if ties.kind == "times":
+        return np.asarray(rolling(ties.keys, 1, 0.5) == 0, np.uint8)
+    return ties.by_first_rows(y, lambda firsts: stratified(firsts, 2, seed))

@@ -8,6 +8,7 @@ import numpy as np
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data import arrays
 from bp_pipelines.data.array_source import target_cells
+from bp_pipelines.data.learnt import LearntRows
 from bp_pipelines.data.source import Part, Source
 from bp_pipelines.data.tables import table_source
 from bp_pipelines.data.tables.frames import Origin
@@ -31,13 +32,16 @@ def _reader_of(target: Target) -> TargetReader:
 class Inherited:
     encoder: Encoder
     reading: Reading
+    learnt: LearntRows | None = None  # None if the run is from before format 5
+    split: str | None = None  # the digest of the split whose held-out rows its networks have not seen
 
     @staticmethod
     def of(encoder: Encoder, stored_reading: Json | None) -> "Inherited":
         """Only the target and the columns that the encoder uses are carried over."""
         stored, inputs = Reading.from_json(stored_reading) if stored_reading else Reading(), encoder.inputs
         columns = {each.name: each.meaning for each in inputs.columns} if isinstance(inputs, TableInputs) else None
-        reading = Reading(columns=columns, is_inherited=True)
+        twins = inputs.twins if isinstance(inputs, TableInputs) else []
+        reading = Reading(columns=columns, is_inherited=True, twins=twins)
         return Inherited(encoder, reading.with_targets(stored.targets or [_reader_of(encoder.target)]))
 
     def fitted(self, source: Source) -> Source:

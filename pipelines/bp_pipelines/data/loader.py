@@ -1,6 +1,7 @@
 """From a data config to prepared data. Whatever a job has already decided is loaded, and not worked out again."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -10,22 +11,26 @@ import numpy as np
 from bp.arrays import HostArray
 from bp_pipelines.config.defaults import DEFAULTS, Defaults
 from bp_pipelines.config.schema import Data, holds_arrays
-from bp_pipelines.data import amounts, array_source, arrays, folds, split
+from bp_pipelines.data import amounts, array_source, arrays, split
 from bp_pipelines.data.decisions import Decisions, key_of
 from bp_pipelines.data.inherited import Inherited
 from bp_pipelines.data.prepared import DataFacts, Files, Prepared
 from bp_pipelines.data.scaling import fit_scaling, have_one_range
 from bp_pipelines.data.source import Source, check_size, existing
+from bp_pipelines.data.split import Split
+from bp_pipelines.data.splitting import Splitter
 from bp_pipelines.data.tables import fitting, table_source
 from bp_pipelines.data.tables.frames import Held
 from bp_pipelines.data.tables.reading import Reading
 from bp_pipelines.data.targets import positive_class
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs, Target
+from bp_pipelines.inference.meaning import loosely
 from bp_pipelines.storage import Json, file_sha256
 
 # Only the latest few stay in memory, so that a sweep over many files or splits needs no more than one over a few.
 _SOURCES_HELD, _PREPARED_HELD = 2, 4
+_FEWEST_NEW_ROWS = 20
 
 
 def data_files(config: Data) -> dict[str, Path]:
@@ -37,12 +42,6 @@ def data_files(config: Data) -> dict[str, Path]:
         path = existing(str(config.path))
         files = arrays.idx_files(path) if path.is_dir() and holds_arrays(config) else {"path": path}
     return files | {key: existing(path) for key in ("valid_path", "test_path") if (path := getattr(config, key))}
-
-
-def _split(config: Data, source: Source) -> Json:
-    membership = split.membership(source, config)
-    training = split.rows_of(membership, "train")
-    return split.to_json(membership, None if config.folds == 1 else folds.assign(source, training, config))
 
 
 def _settled(config: Data, source: Source, rows: HostArray, defaults: Defaults) -> Data:
@@ -86,12 +85,14 @@ def _fit(config: Data, source: Source, rows: HostArray, defaults: Defaults) -> E
         assert source.reading.main
         layout = source.reading.main.layout
         positions = [] if layout.has_header else layout.column_names
+        used, loose = {each.name for each in columns}, {loosely(each.name) for each in columns}
         inputs = TableInputs(
             columns,
             layout.legacy_encoding,
             positions,
             defaults.fewest_looked_up if config.lookup else None,
             next(iter(source.reading.weight), None),
+            [name for name in layout.column_names if name not in used and loosely(name) in loose],
         )
     else:
         raise InputError("no column is left to learn from: each is constant, empty, an identifier or ignored")
@@ -121,17 +122,15 @@ class Loader:
         if config.name == "fashion_mnist":
             config = config.model_copy(update={"path": str(arrays.fashion_folder(config.path))})
         source, files = self.source(config)
-        config = folds.settled(config, source, self._defaults)
-        membership, fold_numbers = split.from_json(
-            self._decisions.once("split", config, lambda: _split(config, source))
-        )
-        if len(membership) != len(source.main.y):
+        splitter = Splitter(source, config, self._defaults).settled()
+        made = Split.from_json(self._decisions.once("split", splitter.config, lambda: self._split(splitter).to_json()))
+        if len(made.membership) != len(source.main.y):
             raise InputError(
-                f"{config.path} was read as {len(membership):,} rows when this was started, and is now read as "
+                f"{config.path} was read as {len(made.membership):,} rows when this was started, and is now read as "
                 f"{len(source.main.y):,}: start it again"
             )
-        config, encoder = self._encoder(config, source, split.rows_of(membership, "train"))
-        y = source.main.y[split.rows_of(membership, "train")]
+        config, encoder = self._encoder(splitter.config, source, made)
+        y = source.main.y[split.rows_of(made.membership, "train")]
         config = config.model_copy(update={"positive": positive_class(source.labels, y, config.positive)})
         name = Path(str(config.path)).name if config.name == "file" else config.name
         if encoder.target.labels != source.labels:
@@ -139,20 +138,43 @@ class Loader:
                 f"the bp that stored this misread {name}: it took the classes for {encoder.target.labels[:8]}, "
                 f"and they are {source.labels[:8]}. Train it anew"
             )
-        data = Prepared(name, config, source, membership, fold_numbers, encoder, files, dtype)
+        inherited = self._inherited
+        data = Prepared(name, config, source, splitter, made, encoder, files, dtype, inherited, self._refit_decisions)
         rows, width = sum(map(data.count, split.PARTS)), encoder.inputs.expansion.cells + max(len(source.labels), 1)
         check_size(rows, width, np.dtype(dtype).itemsize, config, "once encoded,")
         return data
+
+    def _split(self, splitter: Splitter) -> Split:
+        """Rows that the run in model.init_from has learnt are not held out, if enough others can be."""
+        usual, earlier = splitter.split(), self._inherited
+        if earlier is None or earlier.learnt is None or usual.digest() == earlier.split:
+            return usual
+        is_learnt = earlier.learnt.among(earlier.encoder, splitter.source.main)
+        if is_learnt.any() and np.count_nonzero(~is_learnt) >= _FEWEST_NEW_ROWS:
+            with suppress(InputError):  # they may be too few groups or dates for the folds
+                return splitter.split(is_learnt)
+        return usual
+
+    def _refit_decisions(self, config: Data, splitter: Splitter, are_kept: bool) -> tuple[Encoder, Split]:
+        """`config` is the trial's own. The encoder is fitted on all of the splitter's rows."""
+
+        def decide() -> Json:
+            rows = np.arange(len(splitter.source.main.y))
+            encoder = (
+                self._inherited.encoder if self._inherited else _fit(config, splitter.source, rows, self._defaults)
+            )
+            return {"encoder": encoder.to_json(), "split": splitter.split().to_json()}
+
+        decided = self._decisions.once("refit", config, decide) if are_kept else decide()
+        return Encoder.from_json(decided["encoder"]), Split.from_json(decided["split"])
 
     def misread_columns(self, config: Data) -> list[str]:
         """Those whose stored encoding is not what their rows give today, since the bp that fitted it misread them."""
         if self._inherited:
             return []
         data = self.prepare(config, "float32")
-        stored, again = (
-            data.encoder,
-            _fit(data.config, data.source, split.rows_of(data.membership, "train"), self._defaults),
-        )
+        rows = data.split.rows_for_the_encoder(data.rolls)
+        stored, again = data.encoder, _fit(data.config, data.source, rows, self._defaults)
         differing = [stored.target.name] * (stored.target != again.target)
         if isinstance(stored.inputs, TableInputs) and isinstance(again.inputs, TableInputs):
             features = {column.name: column.features for column in again.inputs.columns}
@@ -165,6 +187,8 @@ class Loader:
         """A file is parsed once for all its splits and encodings."""
         key = key_of("reading", config), config.max_gigabytes
         held = self._sources.pop(key, None)
+        if held and config.time_column and config.time_column not in held[0].keys.times:
+            held = None
         while len(self._sources) >= _SOURCES_HELD:
             del self._sources[next(iter(self._sources))]
         self._sources[key] = held or self._read(config)
@@ -194,9 +218,11 @@ class Loader:
             self._decisions.keep("reading", config, source.reading.to_json())
         return source
 
-    def _encoder(self, config: Data, source: Source, rows: HostArray) -> tuple[Data, Encoder]:
-        """Also the config, settled. `rows` are the training rows."""
-        config = config if self._inherited else _settled(config, source, rows, self._defaults)
+    def _encoder(self, config: Data, source: Source, made: Split) -> tuple[Data, Encoder]:
+        """Also the config, settled."""
+        if not self._inherited:
+            config = _settled(config, source, split.rows_of(made.membership, "train"), self._defaults)
+        rows = made.rows_for_the_encoder(rolls=bool(config.time_column))
         stored = self._decisions.once("encoder", config, lambda: self._new_encoder(config, source, rows).to_json())
         return config, Encoder.from_json(stored)
 

@@ -1,18 +1,27 @@
 """Data that is ready to train on: its rows, their split, and an encoder that was fitted on the training part."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from safetensors.numpy import save
 
 from bp.arrays import HostArray
-from bp.problem import Dataset, Rows
+from bp.problem import ALWAYS_LEARNT, Dataset, Rows
 from bp_pipelines.config.schema import Data
-from bp_pipelines.data import split
-from bp_pipelines.data.source import Part, Source
-from bp_pipelines.inference.encoder import Encoder, Target
-from bp_pipelines.storage import document
+from bp_pipelines.data import learnt
+from bp_pipelines.data.inherited import Inherited
+from bp_pipelines.data.learnt import LearntRows
+from bp_pipelines.data.source import Part, Source, SplitKeys
+from bp_pipelines.data.split import PARTS, Split, rows_of
+from bp_pipelines.data.splitting import Splitter
+from bp_pipelines.data.tables.fitting import commonest_first
+from bp_pipelines.data.targets import may_be_counts
+from bp_pipelines.inference.encoder import Encoder, TableInputs, Target
+from bp_pipelines.inference.features import Category
+from bp_pipelines.storage import Json, document
 
 Files = dict[str, tuple[str, str]]  # the path and SHA-256 of each file that was read, by its role
 
@@ -25,14 +34,17 @@ class DataFacts:
     config: Data  # with no `auto` in it, and the bins that the budget allowed
     files: Files
     rows: dict[str, int]  # in each part
+    rows_for_a_network: int  # that it learns from. With folds some have a row less, and with rolling ones many less
     columns: int  # that are used
     width: int  # the network's inputs
     cells: int  # that stand for them in each row
     target: Target
     target_range: tuple[float, float]  # of the training rows, as the network sees it
     validation_set: str  # the same for data whose validation rows, targets and weights are the same
+    scored_rows: dict[str, str]  # a digest of the valid and the test rows, which other columns do not change
     is_table: bool
     class_totals: tuple[float, ...]  # the training rows of each class, by their weights
+    may_be_counts: bool  # whether what was taken for classes may be
 
     @property
     def folds(self) -> int:
@@ -43,11 +55,6 @@ class DataFacts:
         return self.folds > 1 or self.rows["valid"] > 0
 
     @property
-    def rows_for_a_network(self) -> int:
-        """Those that it learns from. With folds, some have a row less."""
-        return self.rows["train"] - (self.rows["train"] // self.folds if self.folds > 1 else 0)
-
-    @property
     def inputs(self) -> dict[str, str]:
         """The SHA-256 of each of the user's files, by its path."""
         return dict(file for role, file in self.files.items() if role != "digits")
@@ -55,30 +62,57 @@ class DataFacts:
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
+    """Beside those in PARTS, a part may be `folds`: the training rows that some fold is validated on."""
+
     name: str
     config: Data
     source: Source
-    membership: HostArray  # for each row of the main file, the number of its part in split.PARTS
-    folds: HostArray | None  # for each training row
+    splitter: Splitter
+    split: Split
     encoder: Encoder
     files: Files
     dtype: str
+    inherited: Inherited | None  # from the run in model.init_from
+    refit_decisions: Callable[[Data, Splitter, bool], tuple[Encoder, Split]]
+
+    @property
+    def folds(self) -> HostArray | None:
+        """The fold of each training row."""
+        return self.split.folds
+
+    @property
+    def rolls(self) -> bool:
+        return self.folds is not None and bool(self.config.time_column)
+
+    @property
+    def holds_out_test_rows(self) -> bool:
+        """Of the main file. A refit learns those, unlike the rows of data.test_path."""
+        return "test" not in self.source.others and self.count("test") > 0
 
     @property
     def validated(self) -> str:
         """The part that validation scores are of."""
-        return "valid" if self.folds is None else "train"
+        return "valid" if self.folds is None else "folds"
+
+    @cached_property
+    def validated_folds(self) -> HostArray:
+        """The fold of each row of that part. A single validation split is fold 0."""
+        if self.folds is None:
+            return np.zeros(self.count("valid"), np.uint8)
+        return np.asarray(self.folds[self.folds != ALWAYS_LEARNT])
 
     @property
     def scored(self) -> str:
-        """The part on which a finished model is shown. With folds, the training rows are scored out of fold."""
-        return next(part for part in ("test", "valid", "train") if self.count(part))
+        """The part on which a finished model is shown."""
+        return next(part for part in ("test", self.validated, "train") if self.count(part))
 
     def locate(self, part: str) -> tuple[Part, HostArray]:
         """The file that holds this part, and which of its rows the part is. A long table is costly to copy."""
         if part in self.source.others:
             return self.source.others[part], np.arange(len(self.source.others[part].y))
-        return self.source.main, split.rows_of(self.membership, part)
+        if part == "folds":
+            return self.source.main, rows_of(self.split.membership, "train")[self.folds != ALWAYS_LEARNT]
+        return self.source.main, rows_of(self.split.membership, part)
 
     def sample(self, part: str, most_rows: int) -> Part:
         file, rows = self.locate(part)
@@ -109,43 +143,110 @@ class Prepared:
         return Rows(x, self.encoder.target.encode(file.y[rows]), self.weights(part))
 
     def dataset(self) -> Dataset:
-        target = self.encoder.target
-        return Dataset(self.rows("train"), self.rows("valid"), len(target.labels), target.units, self.folds)
+        train, valid, target = self.rows("train"), self.rows("valid"), self.encoder.target
+        if self.folds is None:
+            valid = replace(valid, halves=self.split.halves)
+        elif self.split.halves is not None:
+            halves = np.zeros(len(train), np.uint8)
+            halves[self.folds != ALWAYS_LEARNT] = self.split.halves
+            train = replace(train, halves=halves)
+        return Dataset(train, valid, len(target.labels), target.units, self.folds, self.rolls)
 
     def inner_dataset(self, fraction: float) -> Dataset:
         """With some of the training rows as its validation rows."""
         whole = self.dataset()
-        train, valid = split.inner(self.source, split.rows_of(self.membership, "train"), self.config, fraction)
+        train, valid = self.splitter.inner(self.locate("train")[1], fraction)
         return replace(whole, train=whole.train[train], valid=whole.train[valid])
 
-    def facts(self) -> DataFacts:
-        source, target = self.source, self.encoder.target
-        _, file_hash = self.files.get("valid_path") or next(iter(self.files.values()), ("", self.name))
-        validation = hashlib.sha256(repr((file_hash, source.target, source.labels)).encode())
-        validation.update(
-            split.rows_of(self.membership, self.validated).tobytes() + self.targets(self.validated).tobytes()
-        )
-        if (weights := self.weights(self.validated)) is not None:
-            validation.update(weights.tobytes())
-        y = target.encode(self.targets("train"))
-        return DataFacts(
-            self.name,
-            self.config,
-            self.files,
-            {part: self.count(part) for part in split.PARTS},
-            len(self.encoder.inputs.names),
-            self.encoder.inputs.width,
-            self.encoder.inputs.expansion.cells,
-            target,
-            (float(y.min()), float(y.max())),
-            validation.hexdigest()[:16],
-            source.reading is not None,
-            tuple(np.bincount(y, self.weights("train"), len(target.labels)).tolist()) if target.labels else (),
+    def for_a_refit(self, keeps_encoder: bool, with_test_rows: bool = True) -> "Prepared":
+        """Every row but those of data.test_path, as training rows that are split at random."""
+        rows, keys = self.source.with_validation_file(), SplitKeys(groups=self.source.keys.groups)
+        if not with_test_rows:
+            rows = rows.take(np.delete(np.arange(len(rows.y)), self.locate("test")[1]))
+        others = {part: each for part, each in self.source.others.items() if part == "test"}
+        splitter = self.splitter.for_a_refit(replace(self.source, main=rows, others=others, keys=keys))
+        encoder, split = self.refit_decisions(self.config, splitter, with_test_rows)
+        return replace(
+            self,
+            config=splitter.config,
+            source=splitter.source,
+            splitter=splitter,
+            split=split,
+            encoder=self.encoder if keeps_encoder else encoder,
         )
 
     @cached_property
+    def learnt(self) -> LearntRows:
+        """Validation rows count too, since they choose the epoch that is kept."""
+        found = LearntRows.of(self.encoder, self.source.main, self.split.membership != PARTS.index("test"))
+        if "valid" in self.source.others:
+            found |= LearntRows.of(self.encoder, self.source.others["valid"])
+        return found | self.inherited.learnt if self.inherited and self.inherited.learnt else found
+
+    def copies_of_training_rows(self, rows: Part) -> int:
+        main, training = self.locate("train")
+        return int(LearntRows.of(self.encoder, main, training).among(self.encoder, rows).sum())
+
+    def _digest(self, part: str, *facts: object) -> str:
+        """Of the facts, and of the part's places in its file, its targets and its weights."""
+        digest, weights = hashlib.sha256(repr(facts).encode()), self.weights(part)
+        digest.update(self.locate(part)[1].astype(np.int64).tobytes() + self.targets(part).tobytes())
+        digest.update(b"" if weights is None else weights.tobytes())
+        return digest.hexdigest()[:16]
+
+    def facts(self) -> DataFacts:
+        source, target, rows = self.source, self.encoder.target, {part: self.count(part) for part in PARTS}
+        _, file_hash = self.files.get("valid_path") or next(iter(self.files.values()), ("", self.name))
+        scored_rows = {
+            name: self._digest(part, source.labels, self.files.get(f"{name}_path", ("", ""))[1])
+            for name, part in (("valid", self.validated), ("test", "test"))
+            if self.count(part)
+        }
+        is_declared = bool(
+            source.reading and source.reading.main and source.target in source.reading.main.layout.categories
+        )
+        y = target.encode(self.targets("train"))
+        return DataFacts(
+            name=self.name,
+            config=self.config,
+            files=self.files,
+            rows=rows,
+            rows_for_a_network=rows["train"]
+            - (0 if self.folds is None else self.count("folds") // int(self.config.folds)),
+            columns=len(self.encoder.inputs.names),
+            width=self.encoder.inputs.width,
+            cells=self.encoder.inputs.expansion.cells,
+            target=target,
+            target_range=(float(y.min()), float(y.max())),
+            validation_set=self._digest(self.validated, file_hash, source.target, source.labels),
+            scored_rows=scored_rows,
+            is_table=source.reading is not None,
+            class_totals=tuple(np.bincount(y, self.weights("train"), len(target.labels)).tolist())
+            if target.labels
+            else (),
+            may_be_counts=not is_declared and may_be_counts(source.labels, source.main.y),
+        )
+
+    @cached_property
+    def inputs_record(self) -> Json:
+        return self.encoder.inputs_record()
+
+    @cached_property
+    def inputs_record_of_format_4(self) -> Json:
+        """What a file that was exported from this data in formats 1 to 4 holds."""
+        inputs, train, rare_levels = self.encoder.inputs, self.whole("train"), {}
+        for column in inputs.columns if isinstance(inputs, TableInputs) else ():
+            if isinstance(category := column.features[0], Category):
+                levels, _ = commonest_first(train.x.by_name[column.name])
+                rare_levels[column.name] = levels[len(category.levels) :][:10_000]
+        return self.encoder.inputs_record(rare_levels)
+
+    @cached_property
     def documents(self) -> dict[str, bytes]:
-        """The files in which a run stores what was decided about its data."""
-        reading = self.source.reading
-        data = {"reading": reading and reading.to_json(), "split": split.to_json(self.membership, self.folds)}
-        return {"encoder.json": document(self.encoder.to_json()), "data.json": document(data)}
+        """The files in which a run stores what was decided about its data, and which rows it has learnt."""
+        reading = self.source.reading and self.source.reading.for_the_store(set(self.encoder.inputs.names))
+        return {
+            "encoder.json": document(self.encoder.to_json()),
+            "data.json": document({"reading": reading and reading.to_json(), "split": self.split.to_json()}),
+            learnt.FILE_NAME: save({learnt.TENSOR: self.learnt.to_tensor()}),
+        }

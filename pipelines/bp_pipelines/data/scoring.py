@@ -28,9 +28,12 @@ class Outcomes:
     answers: HostArray  # class probabilities, or numbers in the target's units
     likeliest: HostArray  # each row's class, if there are classes
     losses: HostArray
+    called: HostArray | None = None  # each row's class, by a threshold that other rows chose
 
     @property
     def predicted(self) -> HostArray:
+        if self.called is not None:
+            return self.called
         return self.decision.classes(self.answers, self.likeliest) if self.target.labels else self.answers
 
     @property
@@ -55,11 +58,23 @@ class Outcomes:
     def thresholds(self, label: int) -> detection.Thresholds:
         return detection.Thresholds.of(self.answers[:, label], self.actual == label, self.weights)
 
-    def with_threshold(self, given: float | str | None) -> "Outcomes":
-        """It is a probability, or the name of the score that it is to be best for on these rows."""
-        if isinstance(given, str):
-            given = self.thresholds(self.decision.positive or 0).best(given)
-        return replace(self, decision=replace(self.decision, threshold=given))
+    def take(self, rows: HostArray) -> "Outcomes":
+        arrays = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **arrays)  # type: ignore[arg-type]
+
+    def with_threshold(self, given: float | str | None, halves: HostArray | None = None) -> "Outcomes":
+        """It is a probability, or the name of the score that it is to be best for on these rows.
+
+        Given `halves`, each half of the rows is scored at the threshold that is best on the other.
+        """
+        if not isinstance(given, str):
+            return replace(self, decision=replace(self.decision, threshold=given))
+        chosen = self.with_threshold(self.thresholds(self.decision.positive or 0).best(given))
+        if halves is None or halves.min() == halves.max():
+            return chosen
+        by_first, by_second = (self.take(halves == half).with_threshold(given).decision for half in (0, 1))
+        classes = [each.classes(self.answers, self.likeliest) for each in (by_second, by_first)]
+        return replace(chosen, called=np.where(halves == 0, *classes))
 
     def residuals(self) -> Residuals:
         return Residuals() if self.target.labels else Residuals.of(self.target, self.actual, self.answers, self.weights)

@@ -4,15 +4,17 @@ Runs of format 1 did not store their split, and are split again by this code. It
 """
 
 import base64
+import hashlib
 import zlib
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from bp import randomness
 from bp.arrays import HostArray
-from bp_pipelines.config.schema import Data
-from bp_pipelines.data.source import Part, Source
+from bp.problem import ALWAYS_LEARNT
 from bp_pipelines.errors import InputError
 from bp_pipelines.storage import Json
 
@@ -68,38 +70,65 @@ def by_group(groups: HostArray, valid: float, test: float, seed: int) -> tuple[H
     return _in_whole_blocks(places[groups], valid, test, "data.split_by_group")
 
 
-def membership(source: Source, config: Data) -> HostArray:
-    """For each row of the main file, the number of its part in PARTS. A part with a file of its own gets none."""
-    y, keys = source.main.y, source.split_keys
-    valid = 0 if "valid" in source.others else float(config.valid_fraction)
-    test = 0 if "test" in source.others else config.test_fraction
-    if keys is None:
-        parts = stratified(y if y.ndim == 1 else np.zeros(len(y)), valid, test, config.seed)
+@dataclass(frozen=True)
+class Ties:
+    """Rows that have the same key stay together."""
+
+    kind: Literal["copies", "groups", "times"]
+    keys: HostArray
+
+    def __getitem__(self, rows: HostArray) -> "Ties":
+        return Ties(self.kind, self.keys[rows])
+
+    @property
+    def count(self) -> int:
+        return len(np.unique(self.keys))
+
+    def by_first_rows(self, y: HostArray, assign: Callable[[HostArray], HostArray]) -> HostArray:
+        """`assign` is given the target of each key's first row. The other rows get what it says of that one."""
+        _, firsts, places = np.unique(self.keys, return_index=True, return_inverse=True)
+        return np.asarray(assign(y[firsts])[places])
+
+
+def membership(y: HostArray, ties: Ties | None, valid: float, test: float, seed: int) -> HostArray:
+    """For each row, the number of its part in PARTS."""
+    if ties is None:
+        parts = stratified(y if y.ndim == 1 else np.zeros(len(y)), valid, test, seed)
+    elif ties.kind == "copies":
+        return ties.by_first_rows(y, lambda firsts: membership(firsts, None, valid, test, seed))
     else:
-        parts = by_time(keys, valid, test) if config.split_by_time else by_group(keys, valid, test, config.seed)
+        parts = by_time(ties.keys, valid, test) if ties.kind == "times" else by_group(ties.keys, valid, test, seed)
     numbers = np.empty(len(y), np.uint8)
     for number, rows in enumerate(parts):
         numbers[rows] = number
     return numbers
 
 
-def inner(source: Source, rows: HostArray, config: Data, fraction: float) -> tuple[HostArray, HostArray]:
-    """Places among these training rows, to learn from and to validate on. Times and groups are kept apart."""
-    keys = None if source.split_keys is None or len(np.unique(source.split_keys[rows])) < 2 else source.split_keys[rows]
-    alone = replace(source, main=Part(None, source.main.y[rows]), others={}, split_keys=keys)
-    numbers = membership(alone, config.model_copy(update={"valid_fraction": fraction, "test_fraction": 0}))
-    return rows_of(numbers, "train"), rows_of(numbers, "valid")
-
-
 def rows_of(membership: HostArray, part: str) -> HostArray:
     return np.flatnonzero(membership == PARTS.index(part))
 
 
-def to_json(membership: HostArray, folds: HostArray | None) -> Json:
-    arrays = {"membership": membership} | ({} if folds is None else {"folds": folds})
-    return {name: base64.b64encode(zlib.compress(each.tobytes())).decode() for name, each in arrays.items()}
+@dataclass(frozen=True)
+class Split:
+    membership: HostArray  # for each row of the main file, the number of its part in PARTS
+    folds: HostArray | None = None  # for each training row
+    halves: HostArray | None = None  # for each row that is validated
 
+    def to_json(self) -> Json:
+        arrays = {name: each for name, each in vars(self).items() if each is not None}
+        return {name: base64.b64encode(zlib.compress(each.tobytes())).decode() for name, each in arrays.items()}
 
-def from_json(stored: Json) -> tuple[HostArray, HostArray | None]:
-    arrays = {name: np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8) for name, text in stored.items()}
-    return arrays["membership"], arrays.get("folds")
+    @staticmethod
+    def from_json(stored: Json) -> "Split":
+        unpacked = {name: zlib.decompress(base64.b64decode(text)) for name, text in stored.items()}
+        return Split(**{name: np.frombuffer(content, np.uint8) for name, content in unpacked.items()})
+
+    def rows_for_the_encoder(self, rolls: bool) -> HostArray:
+        """The training rows. If the folds roll, only those before the first, since no network may see its future."""
+        training = rows_of(self.membership, "train")
+        return training[self.folds == ALWAYS_LEARNT] if rolls and self.folds is not None else training
+
+    def digest(self) -> str:
+        """Of its parts and folds."""
+        folds = b"" if self.folds is None else self.folds.tobytes()
+        return hashlib.sha256(self.membership.tobytes() + folds).hexdigest()[:16]

@@ -20,6 +20,7 @@ from bp_pipelines.storage import Json
 
 MAX_AUTO_CLASSES = 20
 MAX_CLASSES = 10_000
+_FEWEST_COUNTS, _SMALL_SHARE = 4, 0.02
 
 
 def _renaming(wrong: str, right: str) -> str:
@@ -78,7 +79,7 @@ class TargetReader:
 
 def _text_meaning(cells: Cells, config: Data) -> Meaning:
     """Only empty cells and data.missing are gaps, unless the labels are a pair such as yes and no."""
-    base = Meaning("category", config.missing or ())
+    base = Meaning("category", config.missing or (), plain_spaces=True)
     words = guessing.words_for_gaps(cells, base)
     others = {text.lower() for text in cells.distinct.text[:100].to_pylist() if text not in base.missing}
     if config.missing is None and others in guessing.BOOLEAN_PAIRS:
@@ -141,6 +142,19 @@ def fit_targets(each_column: list[Cells], config: Data, marks: FileMarks) -> lis
     for reader in (reader for reader in readers if reader.labels):
         raise InputError(f"the target {reader.name} holds classes. {advice}")
     return readers
+
+
+def may_be_counts(labels: list[str], y: HostArray) -> bool:
+    """Whether these classes are whole numbers that run from 0 and grow ever rarer, from the commonest on."""
+    values = pd.to_numeric(pd.Series(labels, dtype=str), "coerce").to_numpy()
+    if len(labels) < _FEWEST_COUNTS or values[:3].tolist() != [0, 1, 2] or np.isnan(values).any():
+        return False
+    rows = np.bincount(y, minlength=len(labels))
+    tail = rows[rows.argmax() :]
+    thins_out = ((tail[2:] < tail[1:-1]) | (tail[2:] <= _SMALL_SHARE * len(y))).all()  # the rarest may rise by chance
+    if rows.argmax() == 0:  # equal classes may also happen to fall, but not by much
+        return bool(thins_out and (tail[0] - tail[-1]) ** 2 > 9 * (tail[0] + tail[-1]))
+    return bool(thins_out and len(tail) >= _FEWEST_COUNTS and 10 * tail[-1] < tail[0])
 
 
 def positive_class(labels: list[str], y: HostArray, given: str | None) -> str | None:

@@ -46,21 +46,6 @@ def floats(values: pa.Array) -> HostArray:
     return np.asarray(as_floats.to_numpy(zero_copy_only=False))
 
 
-def from_pandas(column: pd.Series) -> pa.Array:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return from_pandas(column.cat.categories.to_series()).take(pa.array(column.cat.codes, mask=column.isna()))
-    if (
-        column.dtype == object
-        or column.dtype.kind == "c"
-        or isinstance(column.dtype, pd.PeriodDtype | pd.IntervalDtype)
-    ):
-        return pa.array([as_text(value) for value in column], pa.large_string())
-    if isinstance(column.dtype, np.dtype | pd.SparseDtype):
-        return pa.array(column.to_numpy(), from_pandas=True)
-    values = pa.array(column.array, from_pandas=True)
-    return values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
-
-
 @dataclass(frozen=True)
 class Distinct:
     """A column as its distinct cells, in order of appearance. Most of the work on text is done once for each."""

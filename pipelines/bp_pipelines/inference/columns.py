@@ -1,6 +1,7 @@
 """Reading cells by their column's meaning. Training, `bp predict` and a served model all come through here."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,8 +50,23 @@ class Columns:
         return Columns({name: values[rows] for name, values in self.by_name.items()}, length)
 
 
-def find_columns(names: Iterable[str], available: Sequence[Any], source: str) -> dict[str, int]:
-    """Each name's place. It is matched exactly, or else but for case and spacing."""
+def joined(first: Values, second: Values, meaning: Meaning) -> Values:
+    """One column's values in two files, one below the other."""
+    if not isinstance(first, Levels) or not isinstance(second, Levels):
+        return np.concatenate([np.asarray(first), np.asarray(second)])
+    names = {meaning.level_key(name): name for name in (*second.names, *first.names)}
+    places = {key: place for place, key in enumerate(names)}
+    codes = [np.array([places[meaning.level_key(name)] for name in each.names])[each.codes] for each in (first, second)]
+    return Levels(np.concatenate(codes), list(names.values()))
+
+
+def find_columns(
+    names: Iterable[str], available: Sequence[Any], source: str, others: Collection[str] = ()
+) -> dict[str, int]:
+    """Each name's place. It is matched exactly, or else but for case and spacing.
+
+    A loose match is not taken if it could as well be another column: one of these `names`, or one of the `others`.
+    """
     exact: dict[Any, list[int]] = {}
     for place, each in enumerate(available):
         exact.setdefault(each, []).append(place)
@@ -59,7 +75,9 @@ def find_columns(names: Iterable[str], available: Sequence[Any], source: str) ->
         alike: dict[str, list[int]] = {}
         for place, each in enumerate(available):
             alike.setdefault(loosely(each), []).append(place)
-        found = {name: places or alike.get(loosely(name)) for name, places in found.items()}
+        claims = Counter(map(loosely, {*found, *others}))
+        for name in (name for name, places in found.items() if not places and claims[loosely(name)] == 1):
+            found[name] = alike.get(loosely(name))
     if absent := [name for name, places in found.items() if not places]:
         near = suggest(absent[0], [str(each) for each in available if each not in found])
         listed = ", ".join(absent[:8]) + (", ..." if len(absent) > 8 else "")

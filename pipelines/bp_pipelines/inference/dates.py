@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -23,8 +24,9 @@ _CLOCK = (
     r"(?P<hour>[01]?[0-9]|2[0-3])[:.](?P<minute>[0-5][0-9])(?:[:.](?P<second>[0-5][0-9](?:\.[0-9]+)?))?"
     r"[ \x{202f}]?(?P<half>[AaPp]\.?[Mm]\.?)?"
 )
-_ZONE = r" ?(?:Z|UTC|GMT|(?P<sign>[+-])(?P<zone_hour>[0-9]{2})(?::?(?P<zone_minute>[0-9]{2}))?)?"
+_ZONE = r" ?(?P<zone>Z|UTC|GMT|(?P<sign>[+-])(?P<zone_hour>[0-9]{2})(?::?(?P<zone_minute>[0-9]{2}))?)?"
 _MOMENT = rf"^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?(?P<date>[^:]*?)(?:(?:[T :]+|, ){_CLOCK}{_ZONE})?$"
+_NAMES_A_ZONE = rf"[T :,]{_CLOCK} ?(?:Z|UTC|GMT|[+-][0-9:]{{2,5}})$"
 _YEAR, _SMALL, _NAME = r"(?P<y>\d{4}|\d\d)", r"\d\d?", r"(?P<m>[A-Za-z]{3,9})\.?"
 _PLAIN_DATES = [
     rf"(?P<y>\d{{4}})[-/.年] ?(?P<m>{_SMALL})[-/.月] ?(?P<d>{_SMALL})[日.]?",
@@ -64,12 +66,15 @@ class _Fields:
     def number(self, name: str) -> HostArray:
         return floats(pc.if_else(pa.array(self.has(name)), self.text(name), "0"))
 
+    def zone_minutes(self) -> HostArray:
+        minutes = 60 * self.number("zone_hour") + self.number("zone_minute")
+        return np.asarray(np.where(matches(self.text("sign"), "-"), -minutes, minutes))
+
     def seconds(self) -> HostArray:
         """Since midnight in UTC."""
-        hour, zone = self.number("hour"), 60 * self.number("zone_hour") + self.number("zone_minute")
+        hour = self.number("hour")
         hour = np.where(self.has("half"), hour % 12 + 12 * matches(self.text("half"), "[Pp]"), hour)
-        minutes = 60 * hour + self.number("minute") - np.where(matches(self.text("sign"), "-"), -zone, zone)
-        return np.asarray(60 * minutes + self.number("second"))
+        return np.asarray(60 * (60 * hour + self.number("minute") - self.zone_minutes()) + self.number("second"))
 
 
 def _full_year(year: int, earliest: int) -> int:
@@ -133,6 +138,29 @@ def order_question(orders: list[str], column: str) -> str:
     return "may be day or month first: set data.day_first=true or false"
 
 
+def with_zone(text: pa.Array, meaning: Meaning) -> Meaning:
+    """The meaning, with what these training cells show of their clock."""
+    fields = _Fields(text, _MOMENT)
+    if meaning.format or not fields.has("hour").any():
+        return meaning
+    zones = np.unique(fields.zone_minutes()[fields.has("zone")])
+    return replace(meaning, has_zone=len(zones) > 0, zone_minutes=int(zones[0]) if len(zones) == 1 else None)
+
+
+def _on_trainings_clock(days: HostArray, cells: Cells, meaning: Meaning) -> HostArray:
+    """A time without a zone is in the one zone that training had. Any other mixture of clocks is an error."""
+    names_zone = matches(cells.distinct.text, _NAMES_A_ZONE)
+    if not meaning.has_zone:
+        problem = "names its time zone, unlike training's times.\nWrite it on their clock, without the zone"
+        cells.refuse_distinct(names_zone, problem)
+        return days
+    if meaning.zone_minutes is None:
+        problem = "has no time zone, and other times of this column have several.\nAdd its zone, as in 16:00-05:00"
+        cells.refuse_distinct(~names_zone & ~np.isnan(days), problem)
+        return days
+    return np.where(names_zone, days, days - meaning.zone_minutes / 1440)
+
+
 def read_dates(cells: Cells, meaning: Meaning) -> HostArray:
     ways = every_way(cells.distinct.text, meaning)
     if meaning.order:
@@ -144,6 +172,8 @@ def read_dates(cells: Cells, meaning: Meaning) -> HostArray:
         is_doubtful = days < np.fmax.reduce(list(ways.values()))
         possible = [order for order in ORDERS if not np.isnan(ways[order][is_doubtful][:1]).any()]
         cells.refuse_distinct(is_doubtful, order_question(possible, cells.name))
+    if meaning.has_zone is not None:
+        days = _on_trainings_clock(days, cells, meaning)
     return np.asarray(days[cells.distinct.codes])
 
 

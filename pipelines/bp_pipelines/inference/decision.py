@@ -1,13 +1,15 @@
 """What a model's answers are turned into: a class by a threshold, or an interval around a number."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from bp.arrays import HostArray
 from bp.problem import loss_weights
 from bp_pipelines.errors import InputError
-from bp_pipelines.inference.encoder import Target
+from bp_pipelines.inference.columns import Columns, Levels
+from bp_pipelines.inference.encoder import TableInputs, Target
 
 _LEVELS = sorted([number / 100 for number in range(1, 100)] + [0.975, 0.995, 0.998, 0.999])
 
@@ -58,7 +60,36 @@ class Residuals:
         if level > self.levels[-1]:
             raise InputError(f"this model's validation rows allow an interval of at most {self.levels[-1]:g}")
 
-    def interval(self, target: Target, predicted: HostArray, level: float) -> tuple[HostArray, HostArray]:
-        self.check(level)
-        size, centre = np.array([np.interp(level, self.levels, each) for each in self.sizes]), target.encode(predicted)
-        return target.decode(centre - size), target.decode(centre + size)
+    def scaled(self, factors: HostArray) -> "Residuals":
+        """There is a factor for each output."""
+        return Residuals(self.levels, [(np.array(each) * factors[at]).tolist() for at, each in enumerate(self.sizes)])
+
+    def size(self, level: float) -> HostArray:
+        """For each output."""
+        return np.array([np.interp(level, self.levels, each) for each in self.sizes])
+
+
+@dataclass(frozen=True)
+class UnseenIds:
+    """A column of ids that repeat, such as a patient's, and how far off the model is for one that it has not learnt."""
+
+    column: str
+    residuals: Residuals
+    known: list[float] = field(default_factory=list)  # the ids that repeat in training, if it is a column of numbers
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "UnseenIds":
+        return UnseenIds(stored["column"], Residuals(**stored["residuals"]), stored["known"])
+
+    def among(self, rows: Columns, inputs: TableInputs) -> HostArray:
+        """Whether each row's id is unseen. If the column is no input, any of them may be."""
+        column = next((each for each in inputs.columns if each.name == self.column), None)
+        if column is None:
+            return np.ones(len(rows), bool)
+        values = rows.by_name[self.column]
+        if not isinstance(values, Levels):
+            return ~np.isin(values, self.known)
+        places = column.known_levels.places(values.names)
+        return np.array([place < 0 or not name for place, name in zip(places, values.names, strict=True)], bool)[
+            values.codes
+        ]

@@ -15,7 +15,7 @@ from bp.tables import Expansion, Inputs
 from bp.units import Units, from_logarithms
 from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.columns import Columns, read_floats
-from bp_pipelines.inference.features import Column, Number
+from bp_pipelines.inference.features import Category, Column, Number
 from bp_pipelines.inference.meaning import Meaning
 from bp_pipelines.inference.table_coder import TableCoder
 
@@ -29,6 +29,8 @@ class TableInputs:
     positions: list[str] = field(default_factory=list)  # every column's name, if the file had no header
     fewest_looked_up: int | None = None  # a feature with fewer ramps or levels is expanded; with None, all are
     weight: str | None = None  # the column of row weights, which a file to predict may lack
+    # The training file's other columns whose names differ from one of these only in case or spacing.
+    twins: list[str] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:
@@ -68,10 +70,8 @@ class TableInputs:
         return {name: value for name, value in vars(self).items() if name != "_coder"}  # which holds a module
 
     def to_json(self) -> dict[str, Any]:
-        columns = [column.to_json() for column in self.columns]
-        return {"columns": columns, "weight": self.weight} | {
-            name: getattr(self, name) for name in ("encoding", "positions", "fewest_looked_up")
-        }
+        plain = ("weight", "encoding", "positions", "fewest_looked_up", "twins")
+        return {"columns": [each.to_json() for each in self.columns]} | {name: getattr(self, name) for name in plain}
 
 
 @dataclass(frozen=True)
@@ -163,12 +163,21 @@ class Encoder:
     inputs: ArrayInputs | TableInputs
     target: Target
 
-    @cached_property
-    def inputs_record(self) -> dict[str, Any]:
-        """The columns in order, and a hash of how each becomes the network's inputs."""
+    def inputs_record(self, rare_levels: Mapping[str, list[str]] | None = None) -> dict[str, Any]:
+        """The columns in order, and a hash of how each becomes the network's inputs.
+
+        Formats 1 to 4 also hashed each category's rare levels. Given those, this is the record that they made.
+        """
+
+        def hashed(column: Column, feature: Number | Category) -> dict[str, Any]:
+            if isinstance(feature, Number):
+                return vars(feature)
+            rare = [] if rare_levels is None else rare_levels[column.name]
+            return {"levels": feature.levels, "has_rest": feature.has_rest, "rare": rare}
+
         encoding: Any = self.inputs.to_json()
         if isinstance(self.inputs, TableInputs):
-            encoding = [(column["name"], column["features"]) for column in encoding["columns"]]
+            encoding = [(c.name, [hashed(c, feature) for feature in c.features]) for c in self.inputs.columns]
         digest = hashlib.sha256(json.dumps(encoding).encode()).hexdigest()[:16]
         return {"columns": self.inputs.names, "encoding": digest}
 

@@ -1,7 +1,7 @@
 """The fitted encoding of one column, as it is stored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -43,7 +43,8 @@ class Category:
 
     levels: list[str]
     has_rest: bool
-    rare: list[str]  # so that they are not reported as unseen; a long list is cut
+    # The share of the training rows that had one of the rest. Those levels are often private, so none is kept.
+    rare_share: float = field(default=0.0, compare=False)
 
     @property
     def width(self) -> int:
@@ -60,14 +61,14 @@ class Column:
     def known_levels(self) -> KnownLevels:
         (category,) = self.features
         assert isinstance(category, Category)
-        return KnownLevels([*category.levels, *category.rare], self.meaning)
+        return KnownLevels(category.levels, self.meaning)
 
     def codes_of(self, levels: Sequence[str]) -> HostArray:
         """Each common level has its own code. The next one is for all the rare and the unseen."""
         (category,) = self.features
         assert isinstance(category, Category)
         rest = len(category.levels)
-        return np.array([code if 0 <= code < rest else rest for code in self.known_levels.places(levels)], np.int64)
+        return np.array([rest if code < 0 else code for code in self.known_levels.places(levels)], np.int64)
 
     def read(self, cells: Cells, meaning: Meaning | None = None) -> Values:
         """`meaning` is for a file in another dialect than the training file's."""
@@ -83,4 +84,6 @@ class Column:
     def from_json(stored: dict[str, Any]) -> "Column":
         meaning = Meaning.from_json(stored["meaning"])
         kind: Any = Category if meaning.kind == "category" else Number
-        return Column(stored["name"], meaning, [kind(**feature) for feature in stored["features"]])
+        # Formats 1 to 4 listed a category's rare levels.
+        features = [{name: value for name, value in each.items() if name != "rare"} for each in stored["features"]]
+        return Column(stored["name"], meaning, [kind(**feature) for feature in features])

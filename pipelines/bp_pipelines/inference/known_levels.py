@@ -37,7 +37,7 @@ class KnownLevels:
         return dict(found)
 
     def places(self, names: Sequence[str]) -> list[int]:
-        """-1 for a level that training did not see."""
+        """-1 for a level that is not among the known ones."""
         return [self._codes.get(self._meaning.level_key(name), -1) for name in names]
 
     def read(self, cells: Cells) -> Levels:

@@ -12,6 +12,11 @@ MISSING = frozenset(
     {"", "?", "-", "--", "\u2014", ".", "NaN", "NaT"}
     | {spelling for word in _MISSING_WORDS for spelling in (word, word.upper(), word.title())}
 )
+_PLAIN_SPACES = (
+    dict.fromkeys([0xA0, 0x1680, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
+    | dict.fromkeys([0xAD, 0x200B, 0x2060, 0xFEFF], "")  # which have no width
+    | {0x0D: "\n"}
+)
 
 
 def loosely(name: object) -> str:
@@ -33,11 +38,14 @@ class Meaning:
     unit: str = ""  # which may follow the number
     currency: str = ""
     has_multipliers: bool = False  # K for thousands and M for millions
+    counts_ticks: bool = False  # format 1 took a column of time spans for a count of their smallest unit
 
     # A date.
     order: str | None = None  # dmy, mdy or ymd; None if training had no date that needed one
     earliest_year: int = 1940  # a year of two digits is this one or within 99 years after it
     format: str | None = None
+    has_zone: bool | None = None  # whether its times name their zone; None if training showed no time
+    zone_minutes: int | None = None  # ahead of UTC, if all of them name the same
 
     # A time or a duration.
     counts_minutes: bool = False  # whether 45:30 is minutes and seconds, and not hours and minutes
@@ -45,10 +53,10 @@ class Meaning:
     # A category. `text` keeps levels as they are written. `numbers` takes 1 and 1.0 for one level. `loose` is how
     # format 1 read every category: it also ignores case and a final full stop.
     levels: str = "text"
+    plain_spaces: bool = False  # whether all kinds of space are one, as are all line ends. Formats 1 to 4 lack this
 
-    # A dropped column.
+    # A dropped column. Meanings are stored, so this never quotes a cell.
     reason: str = ""
-    sample: str = ""
 
     @cached_property
     def missing(self) -> frozenset[str]:
@@ -57,6 +65,8 @@ class Meaning:
     def level_key(self, level: str) -> str:
         """The same for two spellings of one level. The two ways of composing an accent always are one."""
         level = unicodedata.normalize("NFC", level)
+        if self.plain_spaces and not level.isprintable():
+            level = level.replace("\r\n", "\n").translate(_PLAIN_SPACES)
         if self.levels != "text":
             level = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", level)
         return loosely(level).removesuffix(".") if self.levels == "loose" and len(level) > 2 else level
@@ -69,6 +79,7 @@ class Meaning:
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Meaning":
         values: dict[str, Any] = {name: tuple(each) if type(each) is list else each for name, each in stored.items()}
+        values.pop("sample", None)  # a cell of a dropped column, which formats 2 to 4 held
         return Meaning(**values)
 
 

@@ -150,7 +150,7 @@ def from_both_ways(cells: Cells, ways: dict[str, HostArray], meaning: Meaning) -
 
 
 def read_numbers(cells: Cells, meaning: Meaning) -> HostArray:
-    if pa.types.is_duration(cells.values.type):  # which format 1 took for a plain count
+    if meaning.counts_ticks and pa.types.is_duration(cells.values.type):
         return floats(cells.values.cast(pa.int64()))
     values = cells.typed_numbers()
     if values is None and meaning.decimal and is_text(cells.values):

@@ -16,10 +16,11 @@ from bp.arrays import HostArray
 from bp.network import Network
 from bp.weights import by_member, flatten, sha256
 from bp_pipelines.errors import InputError
-from bp_pipelines.inference.cells import Cells, from_pandas
+from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.columns import find_columns
-from bp_pipelines.inference.decision import Decision, Residuals
+from bp_pipelines.inference.decision import Decision, Residuals, UnseenIds
 from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs, Target
+from bp_pipelines.inference.frames import as_pandas, values_of
 from bp_pipelines.inference.meaning import loosely
 from bp_pipelines.inference.members import Mean, Member
 from bp_pipelines.inference.notices import Notices
@@ -49,6 +50,7 @@ class Predictor:
     members: Sequence[Member]
     decision: Decision = field(default_factory=Decision)
     residuals: Residuals = field(default_factory=Residuals)
+    unseen_ids: UnseenIds | None = None
 
     def __repr__(self) -> str:
         positive, threshold = self.decision.positive, self.decision.threshold
@@ -58,7 +60,7 @@ class Predictor:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self.members, self.decision, self.residuals)  # without what it has cached
+        return Predictor, (self.members, self.decision, self.residuals, self.unseen_ids)  # without what it has cached
 
     @staticmethod
     def load(document: Callable[[str], Json], read: Callable[[str], bytes]) -> "Predictor":
@@ -72,7 +74,9 @@ class Predictor:
             members.append(
                 Member(stored["weight"], encoder(stored["encoder_file"]), network, parameters, stored["dtype"])
             )
-        return Predictor(members, Decision(**model.get("decision", {})), Residuals(**model.get("residuals", {})))
+        decision, residuals = Decision(**model.get("decision", {})), Residuals(**model.get("residuals", {}))
+        unseen_ids = UnseenIds.from_json(stored) if (stored := model.get("unseen_ids")) else None
+        return Predictor(members, decision, residuals, unseen_ids)
 
     @property
     def target(self) -> Target:
@@ -90,20 +94,19 @@ class Predictor:
     def predict(self, rows: Any, interval: float | None = None) -> pd.DataFrame:
         """A `prediction` for each row, and for classes a `probability_<label>` for each.
 
-        `rows` is a data frame of raw values, whose columns are matched by name, or for a model of arrays an array.
+        `rows` is a data frame of raw values, from pandas, Polars or Arrow, whose columns are matched by name. For a
+        model of arrays it may be an array.
         An `interval` such as 0.9 adds `lower` and `upper` to a regression.
         """
-        if isinstance(rows, np.ndarray) and rows.ndim > 2:
-            rows = rows.reshape(len(rows), -1)
-        frame, source = pd.DataFrame(rows), "the input"
-        places = self.places(
-            None if isinstance(frame.columns, pd.RangeIndex) else frame.columns.tolist(), frame.shape[1], source
-        )
-        columns = [column for _, column in frame.items()]
-        cells = {name: Cells(from_pandas(columns[at]), name, source, frame.index) for name, at in places.items()}
+        if (frame := as_pandas(rows)) is None:
+            is_images = isinstance(rows, np.ndarray) and rows.ndim > 2
+            frame = pd.DataFrame(rows.reshape(len(rows), -1) if is_images else rows)
+        header, source = None if isinstance(frame.columns, pd.RangeIndex) else frame.columns.tolist(), "the input"
+        places, columns = self.places(header, frame.shape[1], source), [column for _, column in frame.items()]
+        cells = {name: Cells(values_of(columns[at]), name, source, frame.index) for name, at in places.items()}
         parsed, notices = self.inputs.read(cells), self.new_notices()
         notices.look_at(parsed)
-        for line in notices.lines():
+        for line in notices.lines(from_a_frame=True):
             warnings.warn(line, stacklevel=2)
         return self.predict_parsed(parsed, self._typed_labels, frame.index, interval)
 
@@ -115,10 +118,22 @@ class Predictor:
             raise InputError("this run is from before bp 0.4 and has no positive class: bp reproduce gives it one")
         return replace(self, decision=replace(self.decision, threshold=threshold))
 
-    def check_interval(self, level: float) -> None:
+    def with_members(self, members: Sequence[Member]) -> "Predictor":
+        """Its intervals stay as wide as they are, even if these members scale the target differently."""
+        factors = np.array(self.target.scale) / np.array(members[0].encoder.target.scale)
+        unseen = self.unseen_ids and replace(self.unseen_ids, residuals=self.unseen_ids.residuals.scaled(factors))
+        return replace(self, members=members, residuals=self.residuals.scaled(factors), unseen_ids=unseen)
+
+    def interval(self, parsed: Any, predicted: HostArray, level: float) -> tuple[HostArray, HostArray]:
+        """The lower and upper bounds of these rows' predictions. A row with an unseen id gets the wider ones."""
         if self.target.labels:
             raise InputError("an interval is for a regression, and this model predicts classes")
         self.residuals.check(level)
+        size, centre, unseen = self.residuals.size(level), self.target.encode(predicted), self.unseen_ids
+        if unseen and unseen.residuals.levels and isinstance(self.inputs, TableInputs):
+            wider = np.maximum(size, unseen.residuals.size(level))
+            size = np.where(unseen.among(parsed, self.inputs)[:, None], wider, size)
+        return self.target.decode(centre - size), self.target.decode(centre + size)
 
     def new_notices(self) -> Notices:
         return Notices(self.inputs.columns if isinstance(self.inputs, TableInputs) else [])
@@ -136,7 +151,8 @@ class Predictor:
             header = [name for name in inputs.positions if name not in absent]
             if width != len(header):
                 raise InputError(f"{source} has {width} columns, and the training file had {len(inputs.positions)}")
-        return find_columns(names, range(width) if header is None else header, source)
+        twins = inputs.twins if isinstance(inputs, TableInputs) else ()
+        return find_columns(names, range(width) if header is None else header, source, twins)
 
     @cached_property
     def _mean(self) -> Mean:
@@ -168,9 +184,6 @@ class Predictor:
         frame = pd.DataFrame(dict(enumerate(columns)), index, copy=False)
         frame.columns = self._output_names.copy()
         if interval is not None:
-            self.check_interval(interval)
-            for word, bounds in zip(
-                ("lower", "upper"), self.residuals.interval(self.target, mean, interval), strict=True
-            ):
+            for word, bounds in zip(("lower", "upper"), self.interval(parsed, mean, interval), strict=True):
                 frame[self._for_each_output(word)] = bounds
         return frame

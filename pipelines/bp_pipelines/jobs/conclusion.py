@@ -5,8 +5,12 @@ from dataclasses import replace
 
 from bp.training import Scores
 from bp_pipelines.data import baselines, importance, scoring
+from bp_pipelines.data.baselines import Baselines
+from bp_pipelines.data.prepared import Prepared
+from bp_pipelines.inference.decision import Decision
 from bp_pipelines.inference.predictor import Predictor
-from bp_pipelines.jobs import ensembling, naming, staging
+from bp_pipelines.jobs import ensembling, naming, refit, staging
+from bp_pipelines.jobs.completing import Completer
 from bp_pipelines.jobs.observer import Illustrator
 from bp_pipelines.jobs.trials import Trials
 from bp_pipelines.records import events
@@ -15,9 +19,24 @@ from bp_pipelines.records.results import Conclusion, Ranking, RunResult, Status,
 from bp_pipelines.records.serial import to_json
 from bp_pipelines.records.stored import SweepRecord
 from bp_pipelines.search import ranking
-from bp_pipelines.storage import document
+from bp_pipelines.storage import Json, document
 from bp_pipelines.tracking import links
 from bp_pipelines.tracking.receipts import Receipts
+
+
+def _baselines(
+    data: Prepared, everything: Prepared | None, decision: Decision, is_sweep: bool
+) -> tuple[Baselines, Json]:
+    """Those that go with the model, and their scores. `everything` is what it was refitted on, if it was."""
+    held_out = baselines.fit(data, decision)
+    kept, found = baselines.fit(everything, decision) if everything else held_out, dict[str, Scores]()
+    # A sweep's other trials have only validation scores to set beside them.
+    parts = [data.validated, "test"] if is_sweep or not data.count("test") else ["test"]
+    for part in filter(data.count, parts):
+        fitted = kept if part == "test" and part in data.source.others else held_out
+        for name, scores in baselines.scores(fitted, data, part, decision).items():
+            found[name] = found.get(name, {}) | scores
+    return kept, found
 
 
 def _score_winner(job: Job, trials: Trials, result: RunResult, illustrator: Illustrator) -> None:
@@ -25,21 +44,27 @@ def _score_winner(job: Job, trials: Trials, result: RunResult, illustrator: Illu
     # This comes first, so that the sender logs the model while it is being scored.
     job.log(events.WinnerChosen(number, job.history.trials[number].files))
     trial, stored = trials[number], job.stored_trial(number)
-    data, model, scores = trials.data_of(trial), Predictor.load(stored.document, stored.read), Scores()
-    rows, part = data.whole(data.scored), data.scored
-    if part == "train" and data.folds is not None:
-        outcomes = scoring.of_z(trial.plan.network, staging.valid_z(job, number), rows, model.target, model.decision)
-        part = "out-of-fold"
+    data, model = trials.data_of(trial), Predictor.load(stored.document, stored.read)
+    rows, part, network = data.whole(data.scored), data.scored, trial.plan.network
+    were_learnt = part in ("folds", "train") or (result.refitted and (part == "valid" or data.holds_out_test_rows))
+    if part == data.validated:
+        outcomes = scoring.of_z(network, staging.valid_z(job, number), rows, trial.data.target, model.decision)
+    elif part == "test" and were_learnt:
+        answers = staging.held_out_answers(job, number, "test")
+        outcomes = scoring.of_answers(network, answers, rows, trial.data.target, model.decision)
     else:
         outcomes = scoring.of_model(model, rows)
-    if part in ("test", "train"):
-        scores = {name: value for name, value in outcomes.scores(f"{part}_").items() if name not in result.metrics}
-    fitted = baselines.fit(data, model.decision)
-    # A sweep's other trials have only validation scores to set beside them.
-    their_scores = baselines.scores(fitted, data, model.decision, always_validated=job.is_sweep)
+    scores = {} if part == data.validated else outcomes.scores(f"{part}_")
+    scores = {name: value for name, value in scores.items() if name not in result.metrics}
+    everything = refit.data_of(trial, data) if result.refitted else None
+    fitted, their_scores = _baselines(data, everything, model.decision, job.is_sweep)
     is_explained = trial.data.is_table and importance.is_cheap(model, len(rows.y)) and math.isfinite(outcomes.loss())
-    importances = importance.measure(model, rows) if is_explained else None
-    files = illustrator.winner_files(job.curves({number})[number], result.best_epoch, outcomes, part, importances)
+    curve, shown = job.curves({number})[number], "out-of-fold" if part == "folds" else part
+    files = illustrator.winner_files(curve, result.best_epoch, outcomes, shown)
+    if is_explained:
+        files |= illustrator.importance_files(
+            importance.measure(model, rows), f"{'learnt' if were_learnt else part} rows"
+        )
     files |= {"baselines.json": document(their_scores), baselines.FILE_NAME: fitted.save()}
     job.log(
         events.WinnerScored(number, result.varied, scores, their_scores, staging.stage(job.folder.winner_files, files))
@@ -67,6 +92,11 @@ def _why_it_differs(trials: Trials) -> str | None:
     )
 
 
+def _why_none_won(results: dict[int, RunResult]) -> str:
+    some_did = any(each.status == Status.FINISHED for each in results.values())
+    return "no setting finished on all of its seeds" if some_did else "no trial finished"
+
+
 def _stage_sweep(job: Job, conclusion: Conclusion, illustrator: Illustrator) -> dict[str, int]:
     history, outline = job.history, job.header.outline
     assert outline
@@ -78,12 +108,19 @@ def _stage_sweep(job: Job, conclusion: Conclusion, illustrator: Illustrator) -> 
     return staging.stage(job.folder.sweep_files, files | {"sweep.json": document(to_json(record))})
 
 
-def conclude(job: Job, trials: Trials, rankings: list[Ranking], fault: str | None, illustrator: Illustrator) -> None:
+def conclude(
+    job: Job, trials: Trials, completer: Completer, rankings: list[Ranking], fault: str | None, illustrator: Illustrator
+) -> None:
     """`fault` is why a sweep was stopped early, if it was."""
-    results, best = job.history.results(), ranking.winner(rankings)
+    best, choice = ranking.winner(rankings), None
     wants_ensemble = job.is_sweep and job.spec.sweep.ensemble is not False and job.spec.defaults.ensemble_candidates
     if wants_ensemble and best is not None and trials[best].data.is_validated and not job.history.ensemble:
-        job.log(ensembling.build(job, trials, rankings[0]))
+        choice = ensembling.choose(job, trials, rankings[0])
+    if best is not None and (choice or not job.history.winner):
+        completer.complete({best, *(choice.shares if choice else ())})
+    if choice:
+        job.log(ensembling.build(job, trials, choice))
+    results = job.history.results()
     if best is not None and not job.history.winner:
         _score_winner(job, trials, results[best], illustrator)
     identical, winner = _is_identical(job, best), job.history.winners_result()
@@ -99,7 +136,7 @@ def conclude(job: Job, trials: Trials, rankings: list[Ranking], fault: str | Non
         rankings,
         command=None if best is None else naming.command(job.spec, trials.point(best)),
         identical=identical,
-        error=fault or (None if any_finished else "no trial finished"),
+        error=fault or (None if any_finished else _why_none_won(results)),
         ensemble=ensemble.shares if ensemble else [],
         ensemble_metrics=ensemble.metrics if ensemble else {},
         ensemble_threshold=ensemble.threshold if ensemble else None,

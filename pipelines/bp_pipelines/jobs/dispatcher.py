@@ -3,20 +3,22 @@
 import heapq
 import shutil
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from bp import randomness
+from bp.problem import Dataset
 from bp.training import divergence_message
 from bp_pipelines.cluster.executor import Executor
 from bp_pipelines.cluster.work import Report, Task
 from bp_pipelines.config.schema import Data
-from bp_pipelines.jobs import judging, staging
+from bp_pipelines.jobs import judging, length, staging
 from bp_pipelines.jobs.folds import Folds
-from bp_pipelines.jobs.length import Probes, with_best_length
 from bp_pipelines.jobs.observer import Observer
 from bp_pipelines.jobs.planning import Trial
+from bp_pipelines.jobs.side_networks import SideNetworks
 from bp_pipelines.jobs.trials import Trials
 from bp_pipelines.records import events
 from bp_pipelines.records.checkpoints import Checkpoint
@@ -61,14 +63,14 @@ class Dispatcher:
         self._splits: dict[str, int] = {}  # numbered as they come
         self._ready: deque[tuple[int, int]] = deque()  # the folds of active trials that have not been submitted
         self._active: dict[int, _Active] = {}
-        self._probes: dict[int, tuple[Probes, _Goal]] = {}
+        self._beside: dict[int, tuple[SideNetworks, Callable[[], None]]] = {}  # by trial, with what is to follow
         self._arrived: deque[int] = deque()
         self._begun: set[tuple[int, int]] = set()  # (trial, fold), as are the deaths' keys
         self._deaths: Counter[tuple[int, int]] = Counter()
         self._failures: list[str] = []
         self._anything_ran = any(trial.epochs or trial.paused for trial in job.history.trials.values())
         self._shared_split: str | None = None
-        self._shared: dict[tuple[Data, str, bool], Any] = {}  # encodings of that split; the latest used is last
+        self._shared: dict[tuple[Data, str, str], Any] = {}  # encodings of that split; the latest used is last
 
     def record(self, event: events.Event) -> None:
         self._job.log(event)
@@ -76,7 +78,7 @@ class Dispatcher:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._waiting or self._active or self._probes)
+        return bool(self._waiting or self._active or self._beside)
 
     @property
     def lacks_work(self) -> bool:
@@ -100,6 +102,11 @@ class Dispatcher:
         else:
             self._begin(_Goal(number, rung, prunes=True))
 
+    def train_beside(self, number: int, networks: SideNetworks, then: Callable[[], None]) -> None:
+        """The trial must not be training anything else. `then` is called once these have all ended."""
+        self._beside[number] = networks, then
+        self._ready.extend((number, each) for each in range(len(networks.networks)))
+
     def arrivals(self) -> Iterator[int]:
         """The trials that have come as far as they were asked to, or have ended on the way."""
         while self._arrived:
@@ -120,8 +127,8 @@ class Dispatcher:
         """Fills the executor, and waits a moment for its reports."""
         self.fill()
         for report in self._executor.reports() if not self._arrived else ():
-            if report.trial in self._probes:
-                self._handle_probe(report)
+            if report.trial in self._beside:
+                self._handle_side_network(report)
             else:
                 self._handle(report)
             if report.done and self._failures and not self._anything_ran:
@@ -135,8 +142,8 @@ class Dispatcher:
     def _begin(self, goal: _Goal) -> None:
         number, trial = goal.trial, self._trials[goal.trial]
         if trial.probes:
-            self._probes[number] = Probes(trial, self._job.folder.checkpoints(number)), goal
-            self._ready.extend((number, probe) for probe in range(len(trial.probes)))
+            probes = length.probes(trial, self._trials.data_of(trial))
+            self.train_beside(number, probes, partial(self._take_best_length, goal, trial, probes))
             return
         active = self._active[number] = self._from_checkpoints(goal, trial)
         self._ready.extend((number, fold) for fold in sorted(active.outstanding))
@@ -164,24 +171,26 @@ class Dispatcher:
 
     def _submit(self, number: int, fold: int) -> None:
         seconds = self._job.header.cluster.checkpoint_seconds
-        if number in self._probes:
-            probes, _ = self._probes[number]
-            trial, task = probes.trial, probes.task(number, fold, seconds)
+        if number in self._beside:
+            (networks, _), trial = self._beside[number], self._trials[number]
+            task = networks.task(number, fold, self._job.folder.checkpoints(number), seconds)
+            data = self._share_data(number, trial, networks.name, networks.dataset)
         else:
             active = self._active[number]
             trial = active.folds.trial
             task = Task(number, fold, trial.plan, active.folds.starting_state(fold), active.until, seconds)
-        self._executor.submit(task, self._share_data(number, trial))
+            data = self._share_data(number, trial, "folds", lambda: self._trials.data_of(trial).dataset())
+        self._executor.submit(task, data)
 
-    def _share_data(self, number: int, trial: Trial) -> Any:
+    def _share_data(self, number: int, trial: Trial, purpose: str, dataset: Callable[[], Dataset]) -> Any:
         """Data that is dropped here lives on for as long as a task uses it."""
         if self._trials.split(number) != self._shared_split:
             self._shared_split, self._shared = self._trials.split(number), {}
-        key = trial.config.data, trial.plan.dtype, bool(trial.probes)
+        key = trial.config.data, trial.plan.dtype, f"{purpose}, from given weights" if trial.start else purpose
         handle = self._shared.pop(key, None)
         if len(self._shared) >= _ENCODINGS_HELD:
             del self._shared[next(iter(self._shared))]
-        self._shared[key] = self._executor.share(self._trials.dataset_of(trial)) if handle is None else handle
+        self._shared[key] = self._executor.share(dataset()) if handle is None else handle
         return self._shared[key]
 
     def _handle(self, report: Report) -> None:
@@ -230,21 +239,23 @@ class Dispatcher:
         self._submit(*task)
         return True
 
-    def _handle_probe(self, report: Report) -> None:
-        number, (probes, goal) = report.trial, self._probes[report.trial]
+    def _handle_side_network(self, report: Report) -> None:
+        number, (networks, then) = report.trial, self._beside[report.trial]
         if report.curve:
-            self._observer.see_probe(
-                report.first_epoch + len(report.curve) - 1, probes.trial.probes[report.fold].epochs
-            )
+            network = networks.networks[report.fold]
+            epoch = report.first_epoch + len(report.curve) - 1
+            self._observer.see_side_network(networks.doing, epoch, network.until or network.plan.epochs)
         if report.state:
             del self._deaths[number, report.fold]
         if self._is_tried_again(report):
             return
-        probes.add(report)
-        if not probes.have_ended:
-            return
-        del self._probes[number]
-        trial = with_best_length(probes.trial, probes.costs)
+        networks.add(report, self._job.folder.checkpoints(number))
+        if networks.have_ended:
+            del self._beside[number]
+            then()
+
+    def _take_best_length(self, goal: _Goal, probed: Trial, probes: SideNetworks) -> None:
+        number, trial = goal.trial, length.with_best_length(probed, probes)
         self.record(self._trials.started(number, trial))
         if probes.error:
             self._failures.append(probes.error)

@@ -1,8 +1,8 @@
 """Driving a job from its folder to its result in MLflow."""
 
 import errno
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from bp_pipelines.cluster.demand import Demand
 from bp_pipelines.cluster.executor import Executor
@@ -11,6 +11,7 @@ from bp_pipelines.data.decisions import key_of
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.errors import JobError, brief, interrupts_unwrapped
 from bp_pipelines.jobs import inputs
+from bp_pipelines.jobs.completing import Completer, OpenExecutor
 from bp_pipelines.jobs.conclusion import conclude, outcome
 from bp_pipelines.jobs.dispatcher import SharedFault
 from bp_pipelines.jobs.naming import data_name
@@ -27,7 +28,6 @@ from bp_pipelines.storage import checksums
 from bp_pipelines.tracking.tracker import Tracker
 
 _MARKING_SECONDS = 4.0
-OpenExecutor = Callable[[Demand], AbstractContextManager[Executor]]
 
 
 def work(job: Job, executor_for: OpenExecutor, observer: Observer, illustrator: Illustrator) -> None:
@@ -40,9 +40,12 @@ def work(job: Job, executor_for: OpenExecutor, observer: Observer, illustrator: 
     def announce(data: Prepared) -> None:
         summary = illustrator.summarise(data, data_name(data.config, job.spec.space.folder))
         summaries[key_of("reading", data.config)] = summary
-        observer.see_data(summary, data.encoder.inputs.width)
+        observer.see_data(illustrator.with_examples(summary, data), data.encoder.inputs.width)
 
     planner = Planner.of_job(job.spec, job.folder, announce)
+    by_time = None if job.history.has_begun or job.spec.original else job.spec.space.by_time
+    if by_time and planner.trial(by_time.config({})).config.data.split_by_time:
+        job.take_space(by_time)
     surveyed = survey(job.spec, planner)
     if outline:
         inputs.check_starting_weights(job, outline)
@@ -62,7 +65,8 @@ def work(job: Job, executor_for: OpenExecutor, observer: Observer, illustrator: 
                 rankings, fault = scheduler.run(), None
             except SharedFault as shared:
                 rankings, fault = [], str(shared)
-    conclude(job, scheduler.trials, rankings, fault, illustrator)
+    completer = Completer(job, scheduler.trials, executor_for, surveyed.demand, observer)
+    conclude(job, scheduler.trials, completer, rankings, fault, illustrator)
 
 
 def _once_the_store_is_open(job: Job, tracker: Tracker, observer: Observer) -> OpenExecutor:

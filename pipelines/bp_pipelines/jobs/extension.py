@@ -9,8 +9,8 @@ from bp_pipelines.records import events
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.spec import Earlier, Outline, Spec, provenance
 from bp_pipelines.records.stored import SweepRecord
-from bp_pipelines.storage import checksums
-from bp_pipelines.tracking.catalog import Catalog, Run, is_sweep, own_tags
+from bp_pipelines.storage import Json, checksums
+from bp_pipelines.tracking.catalog import Catalog, Run, is_sweep, own_tags, scored_rows
 
 
 def _spec(stored: SweepRecord, changes: Sweep) -> Spec:
@@ -42,7 +42,8 @@ def _retell(job: Job, catalog: Catalog, stored: SweepRecord, runs: dict[int, Run
         number, folder = result.trial, job.folder.trial_files(result.trial)
         catalog.download_all(runs[number], folder)
         title, command = str(runs[number].info.run_name), runs[number].data.tags.get("bp.command")
-        job.log(events.TrialStarted(number, config, title, {}, reading=key_of("reading", config.data), command=command))
+        facts: Json = {"reading": key_of("reading", config.data), "scored_rows": scored_rows(runs[number])}
+        job.log(events.TrialStarted(number, config, title, {}, command=command, **facts))
         if curve := catalog.curve(runs[number]):
             job.log(events.EpochsTrained(number, 1, curve))
         job.log(events.TrialEnded(number, result, checksums(folder)))

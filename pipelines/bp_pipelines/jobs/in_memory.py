@@ -1,14 +1,16 @@
 """One run from a table in memory to its model, with no job folder, Ray or MLflow. It has the bits that a job's has."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from bp import DivergedError
-from bp.problem import Dataset, Plan
 from bp.training import Scores, divergence_message
-from bp_pipelines.cluster.work import Report, Task, perform
+from bp_pipelines.cluster.work import Report, perform
 from bp_pipelines.config.defaults import DEFAULTS
 from bp_pipelines.config.schema import RunConfig
 from bp_pipelines.data import scoring
@@ -17,9 +19,12 @@ from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.tables.frames import Held
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.predictor import Predictor
-from bp_pipelines.jobs import judging, length
-from bp_pipelines.jobs.planning import Planner, Trial
+from bp_pipelines.jobs import judging, length, unseen_ids
+from bp_pipelines.jobs.completion import Completion
+from bp_pipelines.jobs.planning import Planner
+from bp_pipelines.jobs.side_networks import SideNetwork, SideNetworks
 from bp_pipelines.records.checkpoints import Checkpoint
+from bp_pipelines.records.results import RunResult, Status
 
 
 @dataclass(frozen=True)
@@ -30,32 +35,54 @@ class Trained:
     curves: list[list[Scores]]  # of each fold
 
 
-def _perform_all(plans: Sequence[Plan], trial: Trial, data: Dataset, threads: int) -> list[Report]:
-    """Each one's last report, with its whole curve."""
+def _train_all(networks: SideNetworks, threads: int) -> SideNetworks:
+    """Each one's last report gets its whole curve."""
+    data = networks.dataset()
 
     def to_its_end(number: int) -> Report:
-        start = trial.first_state(0 if trial.probes else number)
-        reports = list(perform(Task(0, number, plans[number], start, None, math.inf), data, None, 1))
+        reports = list(perform(networks.task(0, number, None, math.inf), data, None, 1))
         return replace(reports[-1], curve=[scores for each in reports for scores in each.curve])
 
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(to_its_end, range(len(plans))))
+        networks.ended.update(enumerate(pool.map(to_its_end, range(len(networks.networks)))))
+    return networks
 
 
-def train(config: RunConfig, table: Held, threads: int, announce: Callable[[Prepared], None]) -> Trained:
-    """Its folds are trained on up to this many threads."""
+def train(
+    config: RunConfig,
+    table: Held,
+    threads: int,
+    announce: Callable[[Prepared], None],
+    while_reading: AbstractContextManager[object],
+) -> Trained:
+    """Its networks are trained on up to this many threads."""
     if config.model.init_from or config.data.valid_path or config.data.test_path:
         raise InputError("model.init_from, data.valid_path and data.test_path need bp_pipelines.train")
     planner = Planner(DEFAULTS, Loader(held=table), announce)
-    trial = planner.trial(config)
+    with while_reading:
+        data = planner.data_of(trial := planner.trial(config))
     if trial.probes:
-        probed = _perform_all(trial.probes, trial, planner.dataset_of(trial), threads)
-        trial = length.with_best_length(trial, {each.fold: length.final_cost(trial, each) for each in probed})
-    reports = _perform_all([trial.plan] * trial.data.folds, trial, planner.dataset_of(trial), threads)
-    data, folds = planner.data_of(trial), [Checkpoint(r.state, r.curve, r.validation) for r in reports if r.state]
-    for progress in (each.state.progress for each in folds if each.state.progress.stopped_by == "diverged"):
-        raise DivergedError(divergence_message(trial.plan, progress.epoch))
-    outcomes = judging.validated(folds, trial, data)
+        trial = length.with_best_length(trial, _train_all(length.probes(trial, data), threads))
+    each_fold = [SideNetwork(trial.plan, trial.first_state(fold)) for fold in range(trial.data.folds)]
+    trained = _train_all(SideNetworks("fold", "training", each_fold, data.dataset), threads)
+    if (epoch := trained.diverged_in) is not None:
+        raise DivergedError(divergence_message(trial.plan, epoch))
+    folds = [Checkpoint(each.state, each.curve, each.validation) for each in trained.ended.values() if each.state]
+    outcomes, validation = judging.validated(folds, trial, data), judging.out_of_fold(folds, data)
     model = judging.model(folds, trial, data, outcomes)
-    test = scoring.of_model(model, data.whole("test")).scores("test_") if data.count("test") else {}
-    return Trained(model, trial.config, judging.scores(folds, outcomes) | test, [each.curve for each in folds])
+    result = RunResult(Status.FINISHED, **judging.facts(folds, data, outcomes))
+    completion = Completion(trial, data, unseen_ids.Check(data), result)
+    for networks in completion.side_networks:
+        _train_all(networks, threads)
+    done = completion.finish(model, lambda: validation.z.astype(np.float64) if validation else np.empty(0))
+    if done.result.error:
+        raise DivergedError(done.result.error)
+    metrics = done.result.metrics
+    if "test" in done.answers:
+        how = trial.data.target, model.decision
+        metrics |= scoring.of_answers(trial.plan.network, done.answers["test"], data.truth("test"), *how).scores(
+            "test_"
+        )
+    elif data.count("test"):
+        metrics |= scoring.of_model(model, data.whole("test")).scores("test_")
+    return Trained(done.model, trial.config, metrics, [each.curve for each in folds])

@@ -14,7 +14,7 @@ from bp_pipelines.jobs.planning import Planner
 from bp_pipelines.records import checkpoints
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.spec import Outline
-from bp_pipelines.records.stored import StoredRun
+from bp_pipelines.records.stored import FOLDS_ENCODER, StoredRun
 from bp_pipelines.storage import checksums, file_sha256
 
 
@@ -36,7 +36,11 @@ def check_starting_weights(job: Job, outline: Outline) -> None:
 
 
 def adopt_decisions(decisions: Decisions, config: Data, run: StoredRun) -> None:
-    if run.has_encoder:
+    if run.record.result.refitted:
+        data = run.document("data.json")
+        decisions.adopt(config, data, run.document(FOLDS_ENCODER))
+        decisions.keep("refit", config, {"encoder": run.document("encoder.json"), "split": data["refit_split"]})
+    elif run.has_encoder:
         decisions.adopt(config, run.document("data.json"), run.document("encoder.json"))
 
 

@@ -6,16 +6,22 @@ one long probe says little of how a run ends once its learning rate has fallen.
 """
 
 import math
-from collections.abc import Mapping
-from pathlib import Path
+from functools import partial
 
-from bp_pipelines.cluster.work import Report, Task
+from bp_pipelines.cluster.work import Report
+from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.jobs.planning import Trial
-from bp_pipelines.records import checkpoints
-from bp_pipelines.records.checkpoints import Checkpoint
+from bp_pipelines.jobs.side_networks import SideNetwork, SideNetworks
 
 
-def final_cost(trial: Trial, last: Report) -> float:
+def probes(trial: Trial, data: Prepared) -> SideNetworks:
+    """Only their outcome goes into the journal, as the epochs of the trial's config."""
+    networks = [SideNetwork(plan, trial.first_state(0)) for plan in trial.probes]
+    dataset = partial(data.inner_dataset, data.splitter.defaults.inner_fraction)
+    return SideNetworks("probe", "trying a length on an inner split", networks, dataset)
+
+
+def _final_cost(trial: Trial, last: Report) -> float:
     """Of a probe's last epoch. Lower is better."""
     if not last.state or last.state.progress.stopped_by == "diverged":
         return math.inf
@@ -23,31 +29,7 @@ def final_cost(trial: Trial, last: Report) -> float:
     return -scores["valid_accuracy"] if trial.plan.network.loss == "perceptron" else scores["valid_loss"]
 
 
-def with_best_length(trial: Trial, costs: Mapping[int, float]) -> Trial:
-    """`costs` are by the probes' numbers. Of two that tie, the shorter is taken."""
-    return trial.with_epochs(trial.probes[min(sorted(costs), key=costs.__getitem__)].epochs)
-
-
-class Probes:
-    """One trial's, while they run. Only their outcome goes into the journal, as the epochs of the trial's config."""
-
-    def __init__(self, trial: Trial, folder: Path) -> None:
-        self.trial, self._folders = trial, [folder / f"probe{number}" for number in range(len(trial.probes))]
-        found = map(checkpoints.latest, self._folders)
-        self._states = [each.state if each else trial.first_state(0) for each in found]
-        self.costs: dict[int, float] = {}
-        self.error: str | None = None
-
-    def task(self, trial_number: int, number: int, checkpoint_seconds: float) -> Task:
-        return Task(trial_number, number, self.trial.probes[number], self._states[number], None, checkpoint_seconds)
-
-    def add(self, report: Report) -> None:
-        if report.done:
-            self.costs[report.fold], self.error = final_cost(self.trial, report), self.error or report.error
-        elif report.state:
-            self._states[report.fold] = report.state
-            checkpoints.write(self._folders[report.fold], Checkpoint(report.state))
-
-    @property
-    def have_ended(self) -> bool:
-        return len(self.costs) == len(self.trial.probes)
+def with_best_length(trial: Trial, ended: SideNetworks) -> Trial:
+    """Of two probes that tie, the shorter is taken."""
+    best = min(sorted(ended.ended), key=lambda number: _final_cost(trial, ended.ended[number]))
+    return trial.with_epochs(trial.probes[best].epochs)

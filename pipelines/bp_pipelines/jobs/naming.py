@@ -8,7 +8,7 @@ from bp_pipelines.config.overrides import render
 from bp_pipelines.config.schema import Data
 from bp_pipelines.config.space import Point
 from bp_pipelines.data.prepared import DataFacts
-from bp_pipelines.data.tables.frames import is_kept_frame
+from bp_pipelines.data.tables.frames import cells_digest
 from bp_pipelines.records.spec import Spec
 
 _ANY_TABLES_NAME = re.compile(r"(train(ing)?|data(set)?|table|rows|input)([_-]?(data|set))?(\..*)?", re.I)
@@ -19,8 +19,8 @@ def data_name(data: Data, working_folder: str) -> str:
     if data.name != "file":
         return data.name
     path = Path(str(data.path))
-    if is_kept_frame(str(path)):
-        return f"data frame {path.stem[6:12]}"
+    if digest := cells_digest(str(path)):
+        return f"data frame {digest[:6]}"
     is_clear = path.parent == Path(working_folder) and not _ANY_TABLES_NAME.fullmatch(path.name)
     return path.name if is_clear else f"{path.parent.name}/{path.name}"
 

@@ -29,8 +29,8 @@ class Observer(Protocol):
     def see_epochs(self, trial: int, fold: int, first_epoch: int, curve: list[Scores]) -> None:
         """One network's progress. Events tell only of the mean of a trial's folds."""
 
-    def see_probe(self, epoch: int, epochs: int) -> None:
-        """The progress of a network on an inner split, which finds how long its trial is to train."""
+    def see_side_network(self, doing: str, epoch: int, epochs: int) -> None:
+        """The progress of a network that is none of a trial's folds."""
 
 
 class Illustrator(Protocol):
@@ -41,9 +41,12 @@ class Illustrator(Protocol):
 
     def summarise(self, data: Prepared, name: str) -> DataSummary: ...
 
-    def winner_files(
-        self, curve: list[Scores], kept_epoch: int, outcomes: Outcomes, part: str, importances: Importances | None
-    ) -> dict[str, bytes]: ...
+    def with_examples(self, summary: DataSummary, data: Prepared) -> DataSummary:
+        """It then quotes cells that must not be stored."""
+
+    def winner_files(self, curve: list[Scores], kept_epoch: int, outcomes: Outcomes, part: str) -> dict[str, bytes]: ...
+
+    def importance_files(self, found: Importances, rows: str) -> dict[str, bytes]: ...
 
     def sweep_files(
         self, sweep: SweepResult, curves_of: Callable[[Collection[int]], dict[int, list[Scores]]]

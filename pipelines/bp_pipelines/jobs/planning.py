@@ -1,6 +1,7 @@
 """A config and its data, settled into a trial: no `auto` is left, and all that can be wrong has been checked."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -10,7 +11,7 @@ from bp import weights
 from bp.arrays import HostArray
 from bp.network import Network, class_units
 from bp.optimizers import Optimizer
-from bp.problem import Dataset, Plan
+from bp.problem import Plan
 from bp.training import State, initial_state
 from bp_pipelines.config.defaults import Defaults
 from bp_pipelines.config.schema import Data, RunConfig
@@ -64,7 +65,6 @@ class Planner:
         self._defaults, self._loader, self._announce, self._moved = defaults, loader, announce, moved or {}
         self._earlier_run = earlier_run
         self._start_in = lru_cache(4)(lambda path: Start.read(place_of_weights(path), path))
-        self._inputs = lru_cache(4)(lambda data, dtype: loader.prepare(data, dtype).encoder.inputs_record)
         self._announced: set[str] = set()
 
     @staticmethod
@@ -85,6 +85,8 @@ class Planner:
     def trial(self, config: RunConfig) -> Trial:
         asked, dtype = with_moved_paths(settle_target_scaling(config), self._moved), config.train.dtype
         data = self._loader.facts(asked, dtype)
+        if data.may_be_counts and asked.task == "auto" and self._defaults.asks_about_counts and not self._earlier_run:
+            data = self._loader.facts(asked := asked.model_copy(update={"task": _task_for_counts(config, data)}), dtype)
         if (bins := self._bins_for_rare_classes(config, data)) is not None:
             data = self._loader.facts(asked := asked.model_copy(update={"bins": bins}), dtype)
         if (reading := key_of("reading", data.config)) not in self._announced:
@@ -108,11 +110,6 @@ class Planner:
     def data_of(self, trial: Trial) -> Prepared:
         return self._loader.prepare(trial.config.data, trial.plan.dtype)
 
-    def dataset_of(self, trial: Trial) -> Dataset:
-        """What it is to train on next."""
-        data = self.data_of(trial)
-        return data.inner_dataset(self._defaults.inner_fraction) if trial.probes else data.dataset()
-
     def misread_columns(self, trial: Trial) -> list[str]:
         return self._loader.misread_columns(trial.config.data)
 
@@ -133,10 +130,23 @@ class Planner:
         if self._earlier_run or not config.model.init_weights:
             return self._earlier_run.members if self._earlier_run else []
         start = self._start_in(config.model.init_weights)
+        start.check_inputs(self._loader.prepare(config.data, config.train.dtype))
         if (count := len(start.members)) > 1 and count != data.folds:
             raise InputError(f"model.init_weights holds {count} networks, so it needs data.folds={count}")
-        start.check_inputs(self._inputs(config.data, config.train.dtype))
         return start.members
+
+
+def _task_for_counts(config: RunConfig, data: DataFacts) -> str:
+    """Taken for classes, counts are predicted to be the commonest one in nearly every row. So bp does not guess."""
+    model = config.model
+    if model.loss in ("cross_entropy", "perceptron") or model.output not in ("auto", "identity"):
+        return "classification"
+    if model.loss != "auto":
+        return "regression"
+    raise InputError(
+        f"the target {data.target.name} holds {', '.join(data.target.labels[:4])} and so on, ever more rarely, which "
+        "may be counts or classes.\nFor counts, add data.task=regression; for classes, data.task=classification"
+    )
 
 
 def _check_threshold(config: RunConfig, data: DataFacts) -> None:
@@ -152,11 +162,14 @@ def _class_weight(config: RunConfig, data: DataFacts) -> str | tuple[float, ...]
     if given is not None and not labels:
         raise InputError("train.class_weight needs classes, and the target is a number")
     if isinstance(given, dict):
-        for label in given.keys() - labels:
-            raise InputError(f"train.class_weight names {label}, which is not a class: {suggest(label, labels)}")
-        return tuple(given.get(label, 1.0) for label in labels)
+        if strangers := sorted(given.keys() - labels):
+            hint = suggest(strangers[0], labels)
+            raise InputError(f"train.class_weight names {strangers[0]}, which is not a class: {hint}")
+        given = tuple(given.get(label, 1.0) for label in labels)
     if isinstance(given, tuple) and len(given) != len(labels):
         raise InputError(f"train.class_weight has {len(given)} weights for {len(labels)} classes: {', '.join(labels)}")
+    if isinstance(given, tuple) and not any(map(operator.mul, given, data.class_totals)):
+        raise InputError("train.class_weight is 0 for every class of the training rows")
     return given
 
 

@@ -7,7 +7,7 @@ from bp_pipelines.config.overrides import escaped
 from bp_pipelines.config.schema import Data, RunConfig, Sweep
 from bp_pipelines.config.space import Space
 from bp_pipelines.data.decisions import Decisions
-from bp_pipelines.data.tables.frames import is_kept_frame
+from bp_pipelines.data.tables.frames import cells_digest
 from bp_pipelines.errors import InputError
 from bp_pipelines.jobs import starting
 from bp_pipelines.jobs.inputs import adopt_decisions, check_unchanged
@@ -25,7 +25,8 @@ def adopt(folder: JobFolder, catalog: Catalog, runs: list[tuple[RunConfig, Run]]
     for start, run in {config.model.init_from or config.model.init_weights: run for config, run in runs}.items():
         if start:
             write_atomically(folder.copy_of_weights(start), catalog.download(run, starting.FILE_NAME))
-    for data, run in {config.data: run for config, run in runs}.items():
+    # Of the runs on one kind of data, only those that were refitted have the refit's encoder.
+    for (data, _), run in {(config.data, "bp.refitted" in run.data.tags): run for config, run in runs}.items():
         adopt_decisions(Decisions(folder.decisions), with_moved_paths(data, moved), catalog.stored_run(run))
 
 
@@ -67,7 +68,7 @@ def _moved(path: str, moves: dict[str, str]) -> str:
 
 def _of_frames_given_again(moves: dict[str, str]) -> dict[str, str]:
     """A kept frame is named for its content, while its bytes also depend on the release of the Parquet library."""
-    again = [new for old, new in moves.items() if is_kept_frame(old) and Path(old).name == Path(new).name]
+    again = [new for old, new in moves.items() if cells_digest(old) and cells_digest(old) == cells_digest(new)]
     return {path: file_sha256(Path(path)) for path in again if path not in moves and Path(path).exists()}
 
 
@@ -108,6 +109,7 @@ def rebuild(catalog: Catalog, name: str, given: Data) -> Reproduction:
         waves=stored.waves,
         cuts=stored.cuts,
         ensemble=stored.conclusion.ensemble,
+        completed=[number for number, result in zip(numbers, stored.trials, strict=True) if result.is_completed],
         pruned_at=(len(stored.trials[0].folds) or stored.trials[0].epochs) if status_of(run) == Status.PRUNED else None,
     )
     moved = moves | {old: moves.get(new, new) for old, new in stored.spec.moved.items()}

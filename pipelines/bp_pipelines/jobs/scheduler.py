@@ -50,7 +50,7 @@ class Scheduler:
         self._pruned_at = dict(job.spec.earlier.pruned_at)  # the rung, by each setting's first trial
         self._limits = {number: rungs for cut in self._waves.cuts.values() for number, rungs in cut.limits().items()}
         self._limits |= dict.fromkeys(job.spec.earlier.cancelled, 0)
-        self._budget, self._has_model = Budget(job), False
+        self._budget, self._has_model = Budget(job, survey.completes), False
 
     def run(self) -> list[Ranking]:
         if self._spec.original and self._spec.original.pruned_at:

@@ -5,7 +5,7 @@ metadata, and the start that it makes of a run has that run's whole encoder ther
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -13,7 +13,11 @@ from safetensors.numpy import load, save
 
 from bp import weights
 from bp.arrays import HostArray
+from bp_pipelines.data import learnt
 from bp_pipelines.data.inherited import Inherited
+from bp_pipelines.data.learnt import LearntRows
+from bp_pipelines.data.prepared import Prepared
+from bp_pipelines.data.split import Split
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.encoder import Encoder
 from bp_pipelines.records.stored import StoredRun
@@ -27,19 +31,26 @@ def with_metadata(tensors: dict[str, HostArray], facts: Json) -> bytes:
 
 
 def exported(run: StoredRun, run_id: str) -> bytes:
-    facts = {"inputs": Encoder.from_json(run.document("encoder.json")).inputs_record, "run_id": run_id}
+    facts = {"inputs": Encoder.from_json(run.document("encoder.json")).inputs_record(), "run_id": run_id}
     return with_metadata(load(run.read("weights.safetensors")), facts)
 
 
 def start_of_run(run: StoredRun) -> bytes:
-    earlier = {"encoder": run.document("encoder.json"), "reading": run.document("data.json")["reading"]}
-    return with_metadata(load(run.read("weights.safetensors")), earlier)
+    """Its weights, how it read and encoded its rows, and which rows it has learnt."""
+    data, tensors = run.document("data.json"), load(run.read("weights.safetensors"))
+    inherited = Inherited.of(Encoder.from_json(run.document("encoder.json")), data["reading"])
+    earlier: Json = {"encoder": inherited.encoder.to_json(), "reading": inherited.reading.to_json()}
+    if run.knows_learnt_rows:
+        tensors |= load(run.read(learnt.FILE_NAME))
+        earlier |= {} if run.record.result.refitted else {"split": Split.from_json(data["split"]).digest()}
+    return with_metadata(tensors, earlier)
 
 
 @dataclass(frozen=True)
 class Start:
     members: list[dict[str, HostArray]]
     facts: Json  # from its metadata; a file from elsewhere has none
+    learnt: LearntRows | None
 
     @staticmethod
     def read(path: Path, name: str) -> "Start":
@@ -51,16 +62,22 @@ class Start:
             raise InputError(f"model.init_weights: {name} is not a safetensors file of floats: {error}") from None
         if "format" in facts:
             format_of(facts, name)
-        return Start(weights.by_member(tensors), facts)
+        hashes = tensors.pop(learnt.TENSOR, None)
+        return Start(weights.by_member(tensors), facts, None if hashes is None else LearntRows.from_tensor(hashes))
 
     @property
     def inherited(self) -> Inherited:
         """For a start that was made of a run."""
-        return Inherited.of(Encoder.from_json(self.facts["encoder"]), self.facts["reading"])
+        inherited = Inherited.of(Encoder.from_json(self.facts["encoder"]), self.facts["reading"])
+        return replace(inherited, learnt=self.learnt, split=self.facts.get("split"))
 
-    def check_inputs(self, own: Json) -> None:
-        """`own` is the record of the inputs that these weights are about to get."""
-        if (theirs := self.facts.get("inputs", own)) == own:
+    def check_inputs(self, data: Prepared) -> None:
+        """Refuses data whose inputs are not those that these weights were trained on."""
+        if "inputs" not in self.facts:
+            return
+        theirs = self.facts["inputs"]
+        own = data.inputs_record if self.facts["format"] > 4 else data.inputs_record_of_format_4
+        if theirs == own:
             return
         before, now = (
             ", ".join(each["columns"][:12]) + ", ..." * (len(each["columns"]) > 12) for each in (theirs, own)

@@ -1,12 +1,14 @@
 """Checking a job's whole space before its first trial, and finding out what it will need."""
 
 import hashlib
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from bp_pipelines.cluster.demand import Demand
 from bp_pipelines.config.space import Point
 from bp_pipelines.errors import InputError
+from bp_pipelines.jobs import unseen_ids
 from bp_pipelines.jobs.naming import task_name
 from bp_pipelines.jobs.planning import Planner, Trial
 from bp_pipelines.records.spec import Spec
@@ -21,6 +23,7 @@ class Survey:
     demand: Demand
     data_name: str
     inputs: dict[str, str]
+    completes: bool  # whether its winner will need further networks
 
 
 def config_key(trial: Trial) -> bytes:
@@ -47,9 +50,11 @@ def survey(spec: Spec, planner: Planner) -> Survey:
     names: dict[str, None] = {}
     inputs: dict[str, str] = {}
     class_weights, counts_mistakes = set(), False
-    for points in (space.first_points, space.grid() if is_grid else space.corners()):
-        for point in points:
-            trial = planner.trial(space.config(point))
+    # Other keys may refer to the seed, and then each seed's config must be checked too.
+    seeds = [{"seed": seed} for seed in space.seeds[: None if space.has_references else 1]] or [{}]
+    for point in itertools.chain(space.first_points, space.grid() if is_grid else space.corners()):
+        for seed in reversed(seeds):
+            trial = planner.trial(space.config(point | seed))
             metric_of(trial, sweep.metric, Likeness())
             demand = demand.including(trial.plan, trial.data.rows["train"], trial.data.cells, trial.data.folds)
             loss_scales[trial.data.validation_set].add(_loss_scale(trial))
@@ -57,8 +62,8 @@ def survey(spec: Spec, planner: Planner) -> Survey:
             counts_mistakes |= trial.plan.counts_mistakes and trial.plan.network.loss == "perceptron"
             names[task_name(trial.data, space.folder)] = None
             inputs |= trial.data.inputs
-            if is_grid:
-                grid.setdefault(config_key(trial), point)
+        if is_grid:
+            grid.setdefault(config_key(trial), point)
     settings = len(grid) if is_grid else int(sweep.trials)
     first = most = settings
     if sweep.method in ("tpe", "local"):
@@ -71,4 +76,5 @@ def survey(spec: Spec, planner: Planner) -> Survey:
     if sweep.ensemble is True and (len(loss_scales) > 1 or not trial.data.is_validated):
         raise InputError("sweep.ensemble=true needs trials that are all validated, and on the same rows")
     demand = replace(demand, trials=most * sweep.repeats, first_trials=first * sweep.repeats)
-    return Survey(list(grid.values()), settings, likeness, demand, ", ".join(names), inputs)
+    completes = trial.config.data.refit is True or bool(unseen_ids.Check(planner.data_of(trial)))
+    return Survey(list(grid.values()), settings, likeness, demand, ", ".join(names), inputs, completes)

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from functools import lru_cache
 
-from bp.problem import Dataset
 from bp_pipelines.config.schema import PATH_KEYS
 from bp_pipelines.config.space import Point
 from bp_pipelines.data.decisions import key_of
@@ -35,21 +34,22 @@ class Trials:
     def __init__(self, job: Job, planner: Planner, likeness: Likeness) -> None:
         self._job, self._planner, self._likeness = job, planner, likeness
         self._listed: list[_Listed] = []
+        self._has_references = job.spec.space.has_references
         # A plan holds any starting weights, and those are large.
         held = 0 if job.folder.starting_weights.exists() else _PLANS_HELD
         self._of_point = lru_cache(held)(lambda text: planner.trial(job.spec.space.config(json.loads(text))))
 
     def add(self, point: Point) -> Setting:
         """Gives the next numbers to the point's trials."""
-        first, sweep = len(self._listed), self._job.spec.sweep
-        trial = self._plan(first, point)
+        first, sweep, space = len(self._listed), self._job.spec.sweep, self._job.spec.space
+        trial = self._plan(first, point | space.first_seed)
         metric = metric_of(trial, sweep.metric, self._likeness)
         setting = Setting(point, range(first, first + sweep.repeats), metric, trial.data.validation_set)
-        seeds = [{"seed": trial.config.seed + repeat} for repeat in range(sweep.repeats)] if sweep.repeats > 1 else [{}]
         # A probe may have changed a started trial's epochs, and a resumed job must come to the same key.
-        as_proposed = trial if trial.data.is_validated else self._as_proposed(point)
-        facts = key_of("split", trial.config.data), trial.data.folds, config_key(as_proposed)
-        self._listed += [_Listed(point | seed, setting, *facts) for seed in seeds]
+        key = config_key(trial) if trial.data.is_validated else self.key_of(point)
+        for number, seed in enumerate(space.repeats(trial.config.seed, sweep.repeats), first):
+            data = (self._plan(number, point | seed) if self._has_references else trial).data  # as in data.seed=${seed}
+            self._listed.append(_Listed(point | seed, setting, key_of("split", data.config), data.folds, key))
         return setting
 
     def __getitem__(self, number: int) -> Trial:
@@ -69,7 +69,7 @@ class Trials:
         return self._listed[setting.trials.start].key
 
     def key_of(self, point: Point) -> bytes:
-        return config_key(self._as_proposed(point))
+        return config_key(self._as_proposed(point | self._job.spec.space.first_seed))
 
     def values_of(self, setting: Setting) -> Json:
         return self.varied(setting.trials.start, self[setting.trials.start])
@@ -77,18 +77,14 @@ class Trials:
     def data_of(self, trial: Trial) -> Prepared:
         return self._planner.data_of(trial)
 
-    def dataset_of(self, trial: Trial) -> Dataset:
-        return self._planner.dataset_of(trial)
-
     def misread_columns(self, trial: Trial) -> list[str]:
         return self._planner.misread_columns(trial)
 
     def varied(self, number: int, trial: Trial) -> Json:
         """The values that the trial really has for the swept keys. A setting without effect shows its default."""
         spec, point, actual = self._job.spec, self.point(number), trial.config.settled_params()
-        keys = [axis.key for axis in spec.space.axes] + ["seed"] * (spec.sweep.repeats > 1)
         as_typed = {key: value for key, value in point.items() if key not in actual or key in PATH_KEYS}
-        return {key: as_typed[key] if key in as_typed else actual[key] for key in keys}
+        return {key: as_typed[key] if key in as_typed else actual[key] for key in spec.varied_keys}
 
     def started(self, number: int, trial: Trial) -> events.TrialStarted:
         spec, varied = self._job.spec, self.varied(number, trial)
@@ -100,8 +96,9 @@ class Trials:
         hashes = {role: digest for role, (_, digest) in trial.data.files.items()}
         setting, reading = self._listed[number].setting, key_of("reading", trial.config.data)
         command = naming.command(spec, self.point(number))
+        ranking = setting.metric, setting.validation_set
         return events.TrialStarted(
-            number, trial.config, title, hashes, setting.metric, setting.validation_set, reading, command, varied
+            number, trial.config, title, hashes, *ranking, reading, command, varied, trial.data.scored_rows
         )
 
     def _plan(self, number: int, point: Point) -> Trial:

@@ -39,7 +39,7 @@ def _newest_first(folder: Path) -> list[Path]:
 
 
 def write(folder: Path, checkpoint: Checkpoint) -> None:
-    state, validation = checkpoint.state, checkpoint.validation
+    state, validation = checkpoint.state, checkpoint.validation or checkpoint.state.crossed
     facts = {"curve": checkpoint.curve, "hosts": checkpoint.hosts, "platform": checkpoint.platform}
     header = json.dumps({"format": FORMAT, "progress": asdict(state.progress)} | facts)
     arrays = [state.weights, state.moments, state.kept, *((validation.z, validation.losses) if validation else ())]
@@ -61,8 +61,10 @@ def read(path: Path) -> Checkpoint | None:
         return None
     header = json.loads(metadata["bp"])
     format_of(header, path.name)
-    state = State(Progress(**header["progress"]), tensors["weights"], tensors["moments"], tensors["kept"])
+    progress = Progress(**header["progress"])
     validation = Validation(tensors["valid_z"], tensors["valid_losses"]) if "valid_z" in tensors else None
+    crossed = validation if progress.best_on_halves else None
+    state = State(progress, tensors["weights"], tensors["moments"], tensors["kept"], crossed)
     return Checkpoint(state, header.get("curve", []), validation, header.get("hosts", []), header.get("platform"))
 
 

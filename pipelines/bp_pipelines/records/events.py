@@ -44,6 +44,7 @@ class TrialStarted:
     reading: str | None = None
     command: str | None = None  # that trains it alone
     varied: Json = field(default_factory=dict)
+    scored_rows: dict[str, str] = field(default_factory=dict)  # a digest of the valid and of the test rows
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,15 @@ class TrialEnded:
     trial: int
     result: RunResult
     files: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TrialCompleted:
+    """It has been refitted, or scored on unseen ids. This result and these files take the place of its first."""
+
+    trial: int
+    result: RunResult
+    files: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -122,6 +132,7 @@ Event = (
     | EpochsTrained
     | TrialPaused
     | TrialEnded
+    | TrialCompleted
     | TimeRanOut
     | TrialCancelled
     | WinnerChosen

@@ -68,6 +68,13 @@ class JobFolder:
     def trial_files(self, trial: int) -> Path:
         return self.path / "trials" / str(trial)
 
+    def completed_files(self, trial: int) -> Path:
+        return self.path / "completed" / str(trial)
+
+    def latest_files(self, trial: int) -> Path:
+        """Only a trial that is to be completed ever has that folder, and is completed before its model is used."""
+        return completed if (completed := self.completed_files(trial)).exists() else self.trial_files(trial)
+
     @property
     def winner_files(self) -> Path:
         return self.path / "winner"
@@ -85,6 +92,8 @@ class JobFolder:
         match event:
             case events.TrialEnded():
                 return self.trial_files(event.trial)
+            case events.TrialCompleted():
+                return self.completed_files(event.trial)
             case events.WinnerScored():
                 return self.winner_files
             case events.EnsembleChosen():
@@ -94,7 +103,7 @@ class JobFolder:
         return None
 
     def has_whole_files(self, event: events.Event) -> bool:
-        staged = self.trial_files(event.trial) if isinstance(event, events.WinnerChosen) else self.files_of(event)
+        staged = self.latest_files(event.trial) if isinstance(event, events.WinnerChosen) else self.files_of(event)
         return staged is None or (staged.is_dir() and getattr(event, "files", {}).items() <= checksums(staged).items())
 
 

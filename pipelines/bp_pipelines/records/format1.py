@@ -143,6 +143,7 @@ def _meaning(column: Json, habits: Json) -> Json:
         "decimal": decimal,
         "thousands": ".,".replace(decimal, "") if may_group else None,
         "unit": column["unit"],
+        "counts_ticks": True,
     }
 
 

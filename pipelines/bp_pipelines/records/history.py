@@ -50,7 +50,7 @@ class History:
                 self.trials[event.trial].epochs = event.first_epoch + len(event.curve) - 1
             case events.TrialPaused():
                 self.trials[event.trial].paused[event.rung] = event
-            case events.TrialEnded():
+            case events.TrialEnded() | events.TrialCompleted():
                 self.trials[event.trial].result, self.trials[event.trial].files = event.result, event.files
             case events.TimeRanOut():
                 self.cuts[event.cut.wave] = event.cut

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from bp.training import Scores
 from bp_pipelines.config.schema import Config
+from bp_pipelines.config.space import Space
 from bp_pipelines.errors import InputError, redact
 from bp_pipelines.records import events, format1, journal
 from bp_pipelines.records.folder import JOB_NAME, OUTPUTS, FoundHeader, JobFolder, find_header
@@ -126,6 +127,10 @@ class Job:
     def remember_settings(self, config: Config) -> None:
         self._amend(_settings(config) | {"spec": self.spec.with_budget(config.sweep)})
 
+    def take_space(self, space: Space) -> None:
+        """Before the job has begun."""
+        self._amend({"spec": self.spec.model_copy(update={"space": space})})
+
     def begin(self, outline: Outline) -> None:
         self._amend({"outline": outline})
         self.log(events.JobStarted(self.header))
@@ -148,7 +153,11 @@ class Job:
         return curves
 
     def stored_trial(self, number: int) -> StoredRun:
-        return StoredRun.in_folder(self.folder.trial_files(number))
+        result = self.history.trials[number].result
+        is_completed = result is not None and result.is_completed
+        return StoredRun.in_folder(
+            self.folder.latest_files(number) if is_completed else self.folder.trial_files(number)
+        )
 
     def close(self) -> None:
         self.journal.close()

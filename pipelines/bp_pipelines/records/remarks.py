@@ -51,6 +51,16 @@ def about_the_threshold(own: Scores, threshold: float | None, run: RunResult, pr
         )
 
 
+def about_unseen_ids(own: Scores, run: RunResult, prefix: str) -> Iterator[str]:
+    score = next((name for name in ("r2", "auc", "loss") if {prefix + name, f"unseen_{name}"} <= own.keys()), None)
+    if column := score and run.repeated_id:
+        yield (
+            f"{column} repeats, so a row to predict may have a new {column} or a known one.\nFor new ones, the {score} "
+            f"is {own[f'unseen_{score}']:.3g}, from a split by {column}. On the {prefix[:-1]} rows, which have known "
+            f"ones, it is {own[prefix + score]:.3g}.\nTo train for new ones, add data.split_by_group={column}."
+        )
+
+
 def remarks(result: RunResult | SweepResult) -> list[str]:
     """A sweep's are about its model."""
     run = result.best if isinstance(result, SweepResult) else result
@@ -60,7 +70,11 @@ def remarks(result: RunResult | SweepResult) -> list[str]:
     prefix = next((each for each in ("test_", "valid_") if any(name.startswith(each) for name in own)), "train_")
     if (target := run.params.get("train.target_loss")) is not None and run.stopped_by not in (None, "target_loss"):
         said.append(f"It did not converge: training ended before it reached train.target_loss={target:g}.")
-    if run.params.get("model.init_from") and prefix != "train_":
-        said.append("If the run in model.init_from learnt from rows that are scored here, these scores flatter it.")
+    said += about_unseen_ids(own, run, prefix)
+    if run.refitted:
+        scores = "valid scores are" if run.params.get("data.test_path") else "scores are"
+        said.append(
+            f"The model was then refitted on all the rows, the held-out ones too. The {scores} from before that."
+        )
     said += baseline_that_wins(own, run.baselines, run, prefix)
     return [*said, *about_the_threshold(own, result.threshold, run, prefix)]

@@ -1,7 +1,9 @@
 """What a run and a sweep return, and print with --json."""
 
-from dataclasses import asdict, dataclass, field, fields
+import math
+from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
+from statistics import fmean
 
 from bp_pipelines.config.overrides import as_text
 from bp_pipelines.config.schema import CLASS_METRICS
@@ -83,6 +85,8 @@ class RunResult:
     positive: str | None = None  # of two classes, the one that precision, recall and the threshold are for
     positive_share: float | None = None  # of the training rows
     threshold: float | None = None
+    refitted: bool = False  # whether its model was trained anew on all the rows, after it had been scored
+    repeated_id: str | None = None  # the column whose new values its unseen_* scores are for
     weights_sha256: str | None = None
     last_weights_sha256: str | None = None
     model_uri: str | None = None
@@ -99,8 +103,21 @@ class RunResult:
             "folds": list(map(asdict, self.folds)),
         }
 
+    @property
+    def is_completed(self) -> bool:
+        """Whether it has had the further training that only a winner and an ensemble's trials get."""
+        return self.refitted or self.repeated_id is not None
+
     def fingerprint(self) -> list[object]:
         return [self.status, self.epochs, self.weights_sha256, self.last_weights_sha256]
+
+
+def _mean_of(repeats: list[RunResult]) -> RunResult:
+    if len(repeats) == 1:
+        return repeats[0]
+    shared = [name for name in repeats[0].metrics if all(name in each.metrics for each in repeats)]
+    metrics = {name: fmean(each.metrics[name] for each in repeats) for name in shared}
+    return replace(repeats[0], metrics=metrics, epochs=round(fmean(each.epochs for each in repeats)))
 
 
 @dataclass(frozen=True)
@@ -118,6 +135,10 @@ class Ranking:
 
     metric: str
     places: list[Place]
+    repeats: int = 1  # the trials that each place stands for
+
+    def trials_at(self, place: Place) -> range:
+        return range(place.trial, place.trial + self.repeats)
 
 
 @dataclass(frozen=True)
@@ -202,9 +223,26 @@ class SweepResult:
         lists = {"rankings": list(map(asdict, self.rankings)), "ensemble": list(map(asdict, self.ensemble))}
         return _printed(self) | runs | lists | {"metrics": self.metrics | best_scores(self.metrics)}
 
-    def varied_keys(self) -> list[str]:
+    @property
+    def own_metrics(self) -> dict[str, float] | None:
+        """Its ensemble's, unless that is the winner alone and scores just as the winner does."""
+        if not self.best or not self.ensemble:
+            return None
+        is_the_winner = [share.trial for share in self.ensemble] == [self.best.trial]
+        scores = self.metrics.get("valid_loss", 0), self.best.metrics.get("valid_loss", 0)
+        return None if is_the_winner and math.isclose(*scores, rel_tol=1e-4) else self.metrics
+
+    def settings(self, ranking: Ranking) -> list[RunResult]:
+        """A result for each place. With repeats it is the first, but with their mean scores and epochs."""
+        trials = {trial.trial: trial for trial in self.trials}
+        return [_mean_of([trials[number] for number in ranking.trials_at(place)]) for place in ranking.places]
+
+    def ranked_keys(self) -> list[str]:
+        """The swept keys that tell settings apart. The seed of a repeat does not."""
         started = [trial.varied for trial in self.trials if trial.varied]
-        return [key for key in (started[0] if started else ()) if any(each[key] != started[0][key] for each in started)]
+        keys = [key for key in (started[0] if started else ()) if any(each[key] != started[0][key] for each in started)]
+        has_repeats = any(ranking.repeats > 1 for ranking in self.rankings)
+        return [key for key in keys if key != "seed" or not has_repeats]
 
 
 class Interrupted(KeyboardInterrupt):

@@ -20,10 +20,11 @@ def score_table(
     for model, scores in run.baselines.items():
         hidden = {} if has_baselines_loss(run, run.metrics) else dict.fromkeys(scores.keys() & _LOSSES)
         others.append((f", {model} model", scores | hidden))
+    rows_of = {"train": "train", "valid": "valid", "test": "test", "unseen": f"unseen {run.repeated_id}"}
     rows: list[list[object]] = [
-        [f"{part}{label}", *(scores.get(f"{part}_{name}") for name in names)]
+        [f"{rows_of[part]}{label}", *(scores.get(f"{part}_{name}") for name in names)]
         for label, scores in [("", run.metrics), *others]
-        for part in ("train", "valid", "test")
+        for part in rows_of
         if any(name.startswith(part) for name in scores)
     ]
     return ["", *names], rows

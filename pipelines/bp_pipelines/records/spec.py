@@ -33,6 +33,7 @@ class Original(Section):
     waves: list[list[Point]] = Field(default_factory=list)
     cuts: list[Cut] = Field(default_factory=list)
     ensemble: list[Share] = Field(default_factory=list)
+    completed: list[int] = Field(default_factory=list)  # the trials that were refitted, or scored on unseen ids
     pruned_at: int | None = None  # the folds, or without them the epochs, when one pruned trial is repeated alone
 
 
@@ -82,6 +83,11 @@ class Spec(Section):
     earlier: Earlier = Earlier()
     lag: Lag = Lag()
     spares_first_setting: bool = False  # from pruning, so that a search with a time budget soon has a model
+
+    @property
+    def varied_keys(self) -> list[str]:
+        keys = [axis.key for axis in self.space.axes]
+        return [*keys, "seed"] if self.space.seeds or self.sweep.repeats > 1 else keys
 
     def with_budget(self, given: Sweep) -> "Spec":
         """With the `trials` and `minutes` that were set in `given`."""

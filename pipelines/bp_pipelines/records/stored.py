@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from bp_pipelines.records.spec import Spec
 from bp_pipelines.storage import Json, format_of
 
 Read = Callable[[str], bytes]  # from a file's name to its content
+FOLDS_ENCODER = "folds_encoder.json"  # among a refitted run's files, since its encoder.json is the refit's
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,10 @@ def read_document(read: Read, name: str) -> tuple[Json, int]:
 
 def read_sweep(read: Read) -> SweepRecord:
     stored, number = read_document(read, "sweep.json")
-    return from_json(SweepRecord, format1.sweep_document(stored) if number == 1 else stored)
+    record = from_json(SweepRecord, format1.sweep_document(stored) if number == 1 else stored)
+    # Before format 5, only the spec said how many trials a place stands for.
+    rankings = [replace(each, repeats=record.spec.sweep.repeats) for each in record.conclusion.rankings]
+    return replace(record, conclusion=replace(record.conclusion, rankings=rankings))
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,10 @@ class StoredRun:
     def has_encoder(self) -> bool:
         """Format 1 left it out of a run that had no weights."""
         return self.format > 1 or self.record.result.status.has_weights
+
+    @property
+    def knows_learnt_rows(self) -> bool:
+        return self.format > 4
 
     def document(self, name: str) -> Json:
         """model.json, encoder.json or data.json."""

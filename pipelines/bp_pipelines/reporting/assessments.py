@@ -22,7 +22,8 @@ _MOST_COLUMNS = 40
 class Evaluation(Readable):
     run_id: str
     data: str
-    rows: int
+    rows: int  # that were scored
+    learnt_rows: int  # of the file's rows. They are left out, unless they are all of them
     metrics: Scores
     baselines: dict[str, Scores]
     notes: list[str]
@@ -50,7 +51,7 @@ class Evaluation(Readable):
         return rows
 
     def to_json(self) -> Json:
-        names = ("run_id", "data", "rows", "metrics", "baselines", "positive", "threshold", "notes")
+        names = ("run_id", "data", "rows", "learnt_rows", "metrics", "baselines", "positive", "threshold", "notes")
         return {name: getattr(self, name) for name in names} | {"thresholds": self.thresholds()}
 
     def to_frame(self) -> pd.DataFrame:

@@ -1,6 +1,10 @@
-"""What was understood of the data, and what in it would make a score misleading."""
+"""What was understood of the data, and what in it would make a score misleading.
 
-from collections.abc import Iterator
+A summary is sent to the store, so it quotes no cell that the model does not hold.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +15,8 @@ from bp_pipelines.data.amounts import dominating_rows
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.source import Part, Source
 from bp_pipelines.data.split import PARTS
+from bp_pipelines.data.tables.named import is_given
+from bp_pipelines.data.tables.reader import with_accented_text
 from bp_pipelines.data.tables.reading import Reading
 from bp_pipelines.inference.columns import Levels, Values
 from bp_pipelines.inference.dates import ORDERS
@@ -20,7 +26,6 @@ from bp_pipelines.inference.meaning import Meaning, loosely
 from bp_pipelines.records.data_summary import DataFile, DataSummary
 
 _LISTED = 12
-_FEW_ROWS = 250
 _SAMPLE, _MOST_COLUMNS = 10_000, 500  # that are searched for a leak
 _KEPT_BY = {
     "identifier": "; data.categorical keeps it, or data.dates",
@@ -59,25 +64,26 @@ def _described(column: Column) -> str:
     return f"{column.name} ({', '.join(facts)})" if facts else column.name
 
 
-def _dropped(name: str, meaning: Meaning, values: Values | None) -> str:
-    """With one of its cells, and the key that keeps it."""
-    if isinstance(values, Levels):
-        reason = "no level recurs in" if len(np.unique(values.codes)) > 1 else "constant in"
-        return f"{name} ({reason} the training rows, such as {values.names[values.codes[0]][:30]!r})"
+def _dropped(name: str, meaning: Meaning, values: Values | None, example: str | None) -> str:
+    """With the reason, and the key that keeps it."""
+    reason = meaning.reason
     if values is not None:
-        return f"{name} (constant in the training rows: {values[0]:g})"
-    sample = f", such as {meaning.sample!r}" if meaning.sample else ""
-    return f"{name} ({meaning.reason}{sample}{_KEPT_BY.get(meaning.reason, '')})"
+        varies = isinstance(values, Levels) and len(np.unique(values.codes)) > 1
+        reason = f"{'no level recurs' if varies else 'constant'} in the training rows"
+    such_as = f", such as {example!r}" if example and not is_given(meaning) else ""
+    return f"{name} ({reason}{such_as}{_KEPT_BY.get(reason, '')})"
 
 
-def _alike_levels(column: Column) -> list[str]:
-    """Two levels that differ only in case or a final full stop, if there are any."""
-    seen: dict[str, str] = {}
-    for level in (
-        column.features[0].levels + column.features[0].rare if isinstance(column.features[0], Category) else ()
-    ):
-        if len(level) > 2 and (other := seen.setdefault(loosely(level).removesuffix("."), level)) != level:
-            return [f"{column.name} has both {other!r} and {level!r}, which are kept apart"]
+def _alike_levels(column: Column, values: Values) -> list[str]:
+    """Two levels that differ only in case or a final full stop, if there are any. A rare one is not quoted."""
+    if not isinstance(values, Levels) or not isinstance(category := column.features[0], Category):
+        return []
+    common, seen = set(category.levels), dict[str, str]()
+    for level in (*category.levels, *values.names):
+        other = seen.setdefault(loosely(level).removesuffix("."), level)
+        if len(level) > 2 and other != level and other in common:
+            second = repr(level) if level in common else "a rare spelling of it"
+            return [f"{column.name} has both {other!r} and {second}, which are kept apart"]
     return []
 
 
@@ -123,39 +129,39 @@ def _leaks(sample: Part, names: list[str]) -> list[str]:
     return alone or list(dict.fromkeys(name for y in targets if y.ndim == 2 for name in _linear_parts(frame, y)))
 
 
-def _duplicates(data: Prepared, names: list[str]) -> int:
-    """The test rows that equal a training row. Column by column, rows with no match so far are left behind."""
-    (test, tested), (train, trained) = data.locate("test"), data.locate("train")
-    first_targets = (y if y.ndim == 1 else y[:, 0] for y in (test.y[tested], train.y[trained]))
-    test_hashes, train_hashes = map(pd.util.hash_array, first_targets)
-    for number, name in enumerate(names, 1):
-        test_hashes = pd.util.hash_array(test_hashes) + pd.util.hash_array(_plain(test.x.by_name[name][tested]))
-        train_hashes = pd.util.hash_array(train_hashes) + pd.util.hash_array(_plain(train.x.by_name[name][trained]))
-        if number in (2, 4, 16, len(names)):
-            is_tested = pd.Index(train_hashes).isin(test_hashes)
-            trained, train_hashes = trained[is_tested], train_hashes[is_tested]
-            is_trained = pd.Index(test_hashes).isin(train_hashes)
-            tested, test_hashes = tested[is_trained], test_hashes[is_trained]
-        if not len(tested):
-            break
-    return len(tested)
+def _scored_but_learnt(data: Prepared) -> Iterator[str]:
+    """bp's own splits keep such rows apart. It cannot move those of a user's file, or unlearn an earlier run's."""
+    for part, rows in data.source.others.items():
+        if data.splitter.defaults.keeps_copies_together and (count := data.copies_of_training_rows(rows)):
+            yield (
+                f"{count:,} of the {len(rows.y):,} {part} rows in {rows.file} duplicate training rows, so their score "
+                "is better than that of new rows will be"
+            )
+    if (earlier := data.inherited) is None or data.split.digest() == earlier.split or data.scored == "train":
+        return
+    if earlier.learnt is None:
+        yield "the run in model.init_from does not say which rows it learnt: scores on any of those will be too good"
+    elif count := int(earlier.learnt.among(earlier.encoder, data.whole(data.scored)).sum()):
+        yield f"the run in model.init_from has learnt {count:,} of the rows that are scored, so the scores are too good"
 
 
-def _warnings(data: Prepared, sample: Part, inputs: TableInputs) -> Iterator[str]:
-    yield from [line for column in inputs.columns for line in _alike_levels(column)][:_LISTED]
-    if data.folds is not None and (sizes := np.bincount(data.folds)).max() > 0.6 * sizes.sum() and len(sizes) > 2:
-        yield f"one fold holds {sizes.max():,} of the {sizes.sum():,} training rows, since its groups are so large"
-    if data.folds is not None and len(data.folds) < _FEW_ROWS:
-        yield "each fold keeps the epoch that is best on its few rows, so the valid scores flatter the model"
-    yield from dominating_rows(data.source) if data.config.scale_target != "log" else ()
-    if leaks := _leaks(sample, inputs.names):
+def _leak_warnings(data: Prepared, sample: Part, names: list[str]) -> Iterator[str]:
+    if leaks := _leaks(sample, names):
         yield (
             f"{'a' if len(data.source.targets) > 1 else 'the'} target can be read almost exactly off {_listed(leaks)}. "
             f"If that will not be known when you predict, add 'data.ignore=[{','.join(leaks[:_LISTED])}]'"
         )
-    if count := _duplicates(data, inputs.names):
-        rows = data.count("test")
-        yield f"{count:,} of the {rows:,} test rows duplicate training rows, which flatters the test scores"
+
+
+def _warnings(data: Prepared, sample: Part, inputs: TableInputs) -> Iterator[str]:
+    alike = [line for each in inputs.columns for line in _alike_levels(each, sample.x.by_name[each.name])]
+    yield from alike[:_LISTED]
+    sizes = np.bincount(data.validated_folds)
+    if len(sizes) > 2 and sizes.max() > 0.6 * sizes.sum():
+        why = "so many have one time" if data.rolls else "its groups are so large"
+        yield f"one fold holds {sizes.max():,} of the {sizes.sum():,} rows in folds, since {why}"
+    yield from dominating_rows(data.source) if data.config.scale_target != "log" else ()
+    yield from _leak_warnings(data, sample, inputs.names)
 
 
 def _targets_dress(source: Source) -> str:
@@ -169,8 +175,19 @@ def _sizes(data: Prepared) -> str:
     column = config.split_by_time or config.split_by_group
     sizes = ", ".join(f"{data.count(part):,} {part}" for part in PARTS)
     if data.folds is not None:
-        sizes = f"{data.count('train'):,} train rows in {config.folds} folds, {data.count('test'):,} test"
+        folds = f"with {config.folds} rolling folds" if data.rolls else f"in {config.folds} folds"
+        sizes = f"{data.count('train'):,} train rows {folds}, {data.count('test'):,} test"
     return f"{data.name}: {sizes} rows{f' by {column}' if column else ''}"
+
+
+def _split(data: Prepared) -> Iterator[tuple[str, str]]:
+    config, ties = data.config, data.splitter.ties
+    if column := config.split_by_time:
+        refit = ", and the model is then refitted on all of them" if config.refit else ""
+        other = "; data.split_by_time=null splits at random" if column == data.source.keys.ordered_by else ""
+        yield "split", f"by time: the latest rows by {column} are held out{refit}{other}"
+    elif ties and ties.kind == "copies":
+        yield "split", f"{len(ties.keys) - ties.count:,} rows are copies of others, and stay together with them"
 
 
 def _what_is_learnt(data: Prepared) -> Iterator[tuple[str, str]]:
@@ -186,17 +203,27 @@ def _what_is_learnt(data: Prepared) -> Iterator[tuple[str, str]]:
         yield "weight", f"{config.weight}: from {weights.min():,.6g} to {weights.max():,.6g}"
 
 
-def _columns(inputs: TableInputs, reading: Reading, train: Part) -> Iterator[tuple[str, str]]:
-    for kind in dict.fromkeys(column.meaning.kind for column in inputs.columns):
-        yield kind, _listed([_described(each) for each in inputs.columns if each.meaning.kind == kind], 60)
-    used = {*inputs.names, *reading.weight}
-    dropped = [
-        _dropped(name, meaning, train.x.by_name.get(name))
+def _dropped_columns(data: Prepared, train: Part, examples: Mapping[str, str]) -> dict[str, str]:
+    """A description of each, by its name."""
+    reading = data.source.reading or Reading()
+    used = {*data.encoder.inputs.names, *reading.weight}
+    return {
+        name: _dropped(name, meaning, train.x.by_name.get(name), examples.get(name))
         for name, meaning in (reading.columns or {}).items()
         if name not in used and not (meaning.reason == "empty" and name.startswith("column_"))
-    ]
+    }
+
+
+def _columns(inputs: TableInputs, dropped: dict[str, str]) -> Iterator[tuple[str, str]]:
+    for kind in dict.fromkeys(column.meaning.kind for column in inputs.columns):
+        yield kind, _listed([_described(each) for each in inputs.columns if each.meaning.kind == kind], 60)
     if dropped:
-        yield "dropped", _listed(dropped, 60)
+        yield "dropped", _listed(list(dropped.values()), 60)
+
+
+def _learnt_by_the_model(data: Prepared) -> Prepared:
+    """A refit may use a column that is constant in the earlier rows."""
+    return data.for_a_refit(keeps_encoder=False) if data.config.refit else data
 
 
 def _files(data: Prepared, name: str) -> list[DataFile]:
@@ -208,16 +235,41 @@ def _files(data: Prepared, name: str) -> list[DataFile]:
 
 
 def summarise(data: Prepared, name: str) -> DataSummary:
-    source, inputs = data.source, data.encoder.inputs
+    source, kept = data.source, _learnt_by_the_model(data)
     roles, warnings, kinds = list(_what_is_learnt(data)), [], {}
-    if isinstance(inputs, TableInputs) and (reading := source.reading):
-        train = data.sample("train", _SAMPLE)
-        roles += _columns(inputs, reading, train)
+    if isinstance(inputs := kept.encoder.inputs, TableInputs) and (reading := source.reading):
+        train = kept.sample("train", _SAMPLE)
+        roles += _columns(inputs, _dropped_columns(kept, train, {}))
         warnings = [note for part in (source.main, *source.others.values()) for note in part.notes]
         warnings += _warnings(data, train, inputs)
         meanings = (reading.columns or {}) | reading.weight | {each.name: each.meaning for each in reading.targets}
         kinds = {column: meaning.kind for column, meaning in meanings.items()}
-    return DataSummary(_sizes(data), roles, warnings, _files(data, name), kinds)
+    return DataSummary(
+        _sizes(data), [*roles, *_split(data)], [*warnings, *_scored_but_learnt(data)], _files(data, name), kinds
+    )
+
+
+def with_examples(summary: DataSummary, data: Prepared) -> DataSummary:
+    """For the terminal alone, since these are cells that the model does not hold."""
+    roles, warnings = dict(summary.roles), summary.warnings
+    if "dropped" in roles:
+        kept = _learnt_by_the_model(data)
+        dropped = _dropped_columns(kept, kept.sample("train", _SAMPLE), data.source.main.examples.by_column)
+        roles["dropped"] = _listed(list(dropped.values()), 60)
+    for part in (data.source.main, *data.source.others.values()):
+        text = part.examples.accented
+        warnings = [with_accented_text(each, text) if each in part.notes else each for each in warnings]
+    return replace(summary, roles=list(roles.items()), warnings=warnings)
+
+
+def surprises(data: Prepared) -> Iterator[str]:
+    """What even someone who wants no summary must hear: rows and columns that were left out unasked, and leaks."""
+    kept, reading = _learnt_by_the_model(data), data.source.reading or Reading()
+    train, meanings = kept.sample("train", _SAMPLE), reading.columns or {}
+    yield from data.source.main.notes
+    if dropped := [text for name, text in _dropped_columns(kept, train, {}).items() if not is_given(meanings[name])]:
+        yield f"these columns are dropped: {_listed(dropped, 60)}"
+    yield from _leak_warnings(data, train, kept.encoder.inputs.names)
 
 
 def as_lines(summary: DataSummary, inputs: int) -> Iterator[str]:
@@ -229,4 +281,4 @@ def as_lines(summary: DataSummary, inputs: int) -> Iterator[str]:
 
 
 def describe(data: Prepared) -> Iterator[str]:
-    return as_lines(summarise(data, data.name), data.encoder.inputs.width)
+    return as_lines(with_examples(summarise(data, data.name), data), data.encoder.inputs.width)

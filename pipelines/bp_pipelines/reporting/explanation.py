@@ -10,24 +10,24 @@ _BINS = 4
 
 
 def ranking_table(sweep: SweepResult) -> pd.DataFrame:
-    """A row for each ranked setting, then one for each trial that diverged or failed."""
-    trials, keys, rows = {trial.trial: trial for trial in sweep.trials}, sweep.varied_keys(), []
+    """A row for each ranked setting, with the means of its repeats. Then one for each trial that diverged or failed."""
+    keys, rows = sweep.ranked_keys(), []
     ranked = [
         (
-            trials[place.trial],
+            setting,
             {"validation_set": number, "rank": rank, "metric": ranking.metric}
-            | {"score": place.score, "spread": place.spread},
+            | {"score": place.score, "spread": place.spread, "repeats": ranking.repeats},
         )
         for number, ranking in enumerate(sweep.rankings, 1)
-        for rank, place in enumerate(ranking.places, 1)
+        for rank, (place, setting) in enumerate(zip(ranking.places, sweep.settings(ranking), strict=True), 1)
     ]
-    for trial, standing in [*ranked, *((trial, {}) for trial in sweep.trials if trial.error)]:
+    for trial, standing in [*ranked, *((trial, {}) for trial in sweep.trials if not trial.status.has_weights)]:
         values = {key: value if type(value := trial.varied[key]) in (int, float) else as_text(value) for key in keys}
         facts = {"trial": trial.trial, "status": trial.status, "epochs": trial.epochs}
         valid = {name: value for name, value in trial.metrics.items() if name.startswith("valid_")}
         rows.append(standing | facts | values | valid | {"weights_sha256": trial.weights_sha256})
     table = pd.DataFrame(rows)
-    return table.astype({name: "Int64" for name in ("validation_set", "rank") if name in table})
+    return table.astype({name: "Int64" for name in ("validation_set", "rank", "repeats") if name in table})
 
 
 def importances(ranked: pd.DataFrame, keys: list[str]) -> dict[str, float]:

@@ -13,6 +13,7 @@ from bp_pipelines.data.scoring import Outcomes
 from bp_pipelines.records.results import SweepResult, trial_name
 from bp_pipelines.reporting import explanation
 from bp_pipelines.reporting.data_summary import summarise as summarise
+from bp_pipelines.reporting.data_summary import with_examples as with_examples
 from bp_pipelines.reporting.writers import write_delimited
 from bp_pipelines.storage import document
 
@@ -30,16 +31,11 @@ def importance_files(found: Importances, rows: str) -> dict[str, bytes]:
     return {"columns.csv": text.getvalue(), "columns.png": model_pictures.column_importances(found, rows)}
 
 
-def winner_files(
-    curve: list[Scores], kept_epoch: int, outcomes: Outcomes, part: str, importances: Importances | None
-) -> dict[str, bytes]:
+def winner_files(curve: list[Scores], kept_epoch: int, outcomes: Outcomes, part: str) -> dict[str, bytes]:
     from bp_pipelines.reporting import model_pictures, pictures
 
     files = {"convergence.png": pictures.convergence(curve, kept_epoch)}
-    files |= model_pictures.of_outcomes(outcomes, f"{part} rows")
-    return files | (
-        importance_files(importances, f"{part.replace('out-of-fold', 'train')} rows") if importances else {}
-    )
+    return files | model_pictures.of_outcomes(outcomes, f"{part} rows")
 
 
 def sweep_files(
@@ -47,7 +43,7 @@ def sweep_files(
 ) -> dict[str, bytes]:
     from bp_pipelines.reporting import pictures
 
-    table, keys = explanation.ranking_table(sweep), sweep.varied_keys()
+    table, keys = explanation.ranking_table(sweep), sweep.ranked_keys()
     write_delimited(iter([table]), text := io.BytesIO())
     files = {"ranking.csv": text.getvalue()}
     names = {trial.trial: trial_name(trial.trial, {key: trial.varied[key] for key in keys}) for trial in sweep.trials}

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -48,9 +49,9 @@ class TerminalObserver:
         if self._meter:
             self._meter.trained(trial, fold, first_epoch + len(curve) - 1, curve)
 
-    def see_probe(self, epoch: int, epochs: int) -> None:
+    def see_side_network(self, doing: str, epoch: int, epochs: int) -> None:
         if self._meter:
-            self._meter.probed(epoch, epochs)
+            self._meter.trained_beside(doing, epoch, epochs)
 
 
 def _share_trained(sweep: Sweep) -> float:
@@ -70,6 +71,8 @@ class _Meter:
             self._trials = int(header.spec.sweep.trials) * header.spec.sweep.repeats
         if original := header.spec.original:  # which may have run out of time
             self._trials = len(original.fingerprints)
+        self._repeats = header.spec.sweep.repeats
+        self._scores: dict[int, list[float]] = defaultdict(list)  # of settings that lack some, by their first trials
         self._counted: dict[int, float] = defaultdict(float)  # of each trial that has not ended
         self._ended = len(history.results())
         self._work, self._done = (self._trials - self._ended) * _share_trained(header.spec.sweep), 0.0
@@ -94,10 +97,11 @@ class _Meter:
         which = f"fold {fold + 1}/{folds}, " if folds > 1 else ""
         self._show(f"{which}epoch {epoch}/{epochs}", scores, is_last=epoch == epochs and folds == 1)
 
-    def probed(self, epoch: int, epochs: int) -> None:
-        if not self._is_sweep:
-            self._show(f"trying {epochs} epochs on an inner split, at epoch {epoch}", "", is_last=False)
+    def trained_beside(self, doing: str, epoch: int, epochs: int) -> None:
+        """Such networks are not counted in the work, so no time left is shown for them."""
+        if not self._is_sweep or self._ended == self._trials:
             self._started = time.monotonic()
+            self._show(f"{doing}, epoch {epoch}/{epochs}", "", is_last=False, knows_time=False)
 
     def ended(self, result: RunResult) -> None:
         if not self._is_sweep:
@@ -112,21 +116,26 @@ class _Meter:
         self._show_sweep()
 
     def _consider_for_the_lead(self, result: RunResult) -> None:
-        started = self._history.trials[result.trial].started
-        if (metric := started.metric) and metric in result.metrics and result.status == Status.FINISHED:
-            standing = cost(metric, result.metrics[metric]), result.trial
+        """A setting leads by the mean of its repeats, once they have all finished."""
+        started, first = self._history.trials[result.trial].started, result.trial - result.trial % self._repeats
+        if not (metric := started.metric) or metric not in result.metrics or result.status != Status.FINISHED:
+            return
+        self._scores[first].append(result.metrics[metric])
+        if len(self._scores[first]) == self._repeats:
+            score = statistics.fmean(self._scores.pop(first))
+            standing = cost(metric, score), first
             if standing <= self._best.setdefault(started.validation_set, standing):
                 self._best[started.validation_set] = standing
-                self._leader = f"best so far: {metric} {result.metrics[metric]:.4g} (trial {result.trial})"
+                self._leader = f"best so far: {metric} {score:.4g} (trial {first})"
 
     def _show_sweep(self) -> None:
         leader = self._leader if len(self._best) == 1 and not self._is_extended else ""
         self._show(f"{self._ended}/{self._trials} trials done", leader, is_last=self._ended == self._trials)
 
-    def _show(self, count: str, note: str, is_last: bool) -> None:
+    def _show(self, count: str, note: str, is_last: bool, knows_time: bool = True) -> None:
         now, share = time.monotonic(), min(1, self._done / max(self._work, 1e-9))
         seconds = min((now - self._started) * (1 / (share or 1) - 1), max(0, self._deadline - now))
-        left = f", about {seconds:,.0f} s left" if share and not is_last else ""
+        left = f", about {seconds:,.0f} s left" if share and knows_time and not is_last else ""
         self._bar.update(self._task, completed=share, description=f"{count}{left}  {note}")
         if self._bar.disable and (is_last or now - self._last_line > _LINE_SECONDS):
             self._last_line = now

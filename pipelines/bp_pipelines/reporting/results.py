@@ -7,7 +7,7 @@ from datetime import datetime
 from bp_pipelines.config.overrides import as_text
 from bp_pipelines.errors import without_login
 from bp_pipelines.records.remarks import remarks
-from bp_pipelines.records.results import Ranking, RunResult, SweepResult, shares_text
+from bp_pipelines.records.results import Place, Ranking, RunResult, SweepResult, shares_text
 from bp_pipelines.records.score_table import score_table
 from bp_pipelines.reporting.blocks import Block, Grid
 from bp_pipelines.storage import Json
@@ -23,48 +23,56 @@ def of_run(run: RunResult) -> Iterator[Block]:
         reason = f"stopped by {run.stopped_by}" if run.stopped_by else run.status
         trained, kept = f"{run.epochs} epochs", f"epoch {run.best_epoch}"
         if run.folds:
-            yield "The model is the mean of its folds' networks, and valid scores are out of fold."
+            model = "" if run.refitted else "The model is the mean of its folds' networks, and "
+            yield f"{model}valid scores are out of fold.".capitalize()
             trained = f"{len(run.folds)} folds of up to {trained}"
             kept = f"epochs {', '.join(str(fold.best_epoch) for fold in run.folds)}"
-        yield f"{trained} in {run.train_seconds:.2f} s, {reason}; kept the weights of {kept}"
+        ending = f"before the refit, it did best at {kept}" if run.refitted else f"kept the weights of {kept}"
+        yield f"{trained} in {run.train_seconds:.2f} s, {reason}; {ending}"
         yield f"weights_sha256 {run.weights_sha256}"
     if run.run_id:
         yield f"run {run.run_id}"
 
 
-def _ranking(ranking: Ranking, trials: dict[int, RunResult], keys: list[str], top: int | None) -> Grid:
-    ranked = [(place, trials[place.trial]) for place in ranking.places[:top]]
-    if len(ranking.places) > 1:
-        keys = [key for key in keys if len({as_text(trials[place.trial].varied[key]) for place in ranking.places}) > 1]
-    others = [name for name in _IN_A_RANKING if name != ranking.metric and name in ranked[0][1].metrics]
+def _ranking(ranking: Ranking, settings: list[RunResult], keys: list[str], top: int | None) -> Grid:
+    if len(settings) > 1:
+        keys = [key for key in keys if len({as_text(each.varied[key]) for each in settings}) > 1]
+    others = [name for name in _IN_A_RANKING if name != ranking.metric and name in settings[0].metrics]
     rows = [
         [
             rank,
-            trial.trial,
-            *(as_text(trial.varied[key]) for key in keys),
+            place.trial if ranking.repeats == 1 else f"{place.trial}-{ranking.trials_at(place)[-1]}",
+            *(as_text(setting.varied[key]) for key in keys),
             f"{place.score:.5g}" + ("" if place.spread is None else f" ± {place.spread:.2g}"),
-            *map(trial.metrics.get, others),
-            f"{trial.epochs}{' pruned' * place.pruned}"
-            + f" after fold {len(trial.folds)}" * (place.pruned and bool(trial.folds)),
-            (trial.run_id or "")[:8],
+            *map(setting.metrics.get, others),
+            _extent(setting, place),
+            (setting.run_id or "")[:8],
         ]
-        for rank, (place, trial) in enumerate(ranked, 1)
+        for rank, (place, setting) in enumerate(zip(ranking.places[:top], settings, strict=False), 1)
     ]
     return Grid(["rank", "trial", *keys, ranking.metric, *others, "epochs", "run"], rows)
 
 
+def _extent(setting: RunResult, place: Place) -> str:
+    if not place.pruned:
+        return str(setting.epochs)
+    return f"{setting.epochs} pruned" + (f" after fold {len(setting.folds)}" if setting.folds else "")
+
+
 def _rankings(sweep: SweepResult, top: int | None) -> Iterator[Block]:
-    trials, keys = {trial.trial: trial for trial in sweep.trials}, sweep.varied_keys()
+    keys = sweep.ranked_keys()
     if len(sweep.rankings) > 1:
         yield "These trials were scored on different rows, so each is ranked among its like and none is the winner.\n"
     for ranking in (each for each in sweep.rankings if each.places):
+        first, *rest = settings = sweep.settings(ranking)
         if len(sweep.rankings) > 1:
-            first, *rest = (trials[place.trial].varied for place in ranking.places)
-            shared = [key for key in keys if all(each[key] == first[key] for each in rest)]
-            yield " ".join(f"{key}={as_text(first[key])}" for key in shared)
+            shared = [key for key in keys if all(each.varied[key] == first.varied[key] for each in rest)]
+            yield " ".join(f"{key}={as_text(first.varied[key])}" for key in shared)
         if ranking.metric == "train_loss":
             yield "There are no validation rows, so this ranks by train_loss, which rewards overfitting."
-        yield from (_ranking(ranking, trials, keys, top), "")
+        if ranking.repeats > 1:
+            yield f"Each row has the means of {ranking.repeats} seeds, and ± is their standard deviation."
+        yield from (_ranking(ranking, settings, keys, top), "")
 
 
 def of_sweep(sweep: SweepResult, top: int | None = _TOP) -> Iterator[Block]:
@@ -74,10 +82,10 @@ def of_sweep(sweep: SweepResult, top: int | None = _TOP) -> Iterator[Block]:
     if sweep.ran_out_of_time:
         yield "sweep.minutes ran out, and the trials that had not ended were cancelled."
     if sweep.best:
-        is_mixed = any(share.trial != sweep.best.trial for share in sweep.ensemble)
-        yield f"\nThe winner is trial {sweep.best.trial}:"
-        yield Grid(*score_table(sweep.best, sweep.metrics if is_mixed else None, sweep.rankings[0].metric))
-        if is_mixed:
+        first_of = f", the first of its {count} seeds" if (count := sweep.rankings[0].repeats) > 1 else ""
+        yield f"\nThe winner is trial {sweep.best.trial}{first_of}:"
+        yield Grid(*score_table(sweep.best, sweep.own_metrics, sweep.rankings[0].metric))
+        if sweep.own_metrics:
             yield f"\nThe sweep's model is an ensemble. Its trials are {shares_text(sweep.ensemble)}."
         yield from ("", *said) if (said := remarks(sweep)) else ()
         yield f"\nTo train the winner alone: {sweep.command}"

@@ -1,7 +1,7 @@
 """Writing a table to a file a chunk at a time, so that users' text stays text."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.numerals import NUMBER
-from bp_pipelines.storage import replacing, write_atomically
+from bp_pipelines.storage import file_sha256, replacing, write_atomically
 
 Chunks = Iterator[pd.DataFrame]
 _SHEET_ROWS = 1_048_576
@@ -75,6 +75,14 @@ def check_output(output: Path, source: Path) -> None:
         raise InputError(f"-o {output} must end in {', '.join(WRITERS)}")
     if output.exists() and output.samefile(source):
         raise InputError(f"-o {output} would overwrite the input: choose another name")
+
+
+def check_not_training_data(output: Path, inputs: Mapping[str, str]) -> None:
+    """`inputs` has the SHA-256 of a run's data files, by their paths. A file may have been moved or changed since."""
+    place = output.resolve()
+    is_at_their_place = any(place.is_relative_to(Path(path).resolve()) and Path(path).exists() for path in inputs)
+    if is_at_their_place or (output.is_file() and file_sha256(output) in inputs.values()):
+        raise InputError(f"-o {output} would overwrite the data that the model was trained on: choose another name")
 
 
 def write(chunks: Chunks, output: Path | None) -> None:

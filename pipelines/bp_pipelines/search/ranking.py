@@ -61,7 +61,7 @@ def _place(standing: Standing) -> Place:
 
 def rank(standings: Iterable[Standing]) -> list[Ranking]:
     return [
-        Ranking(group[0].setting.metric, [_place(each) for each in group if each.scores])
+        Ranking(group[0].setting.metric, [_place(each) for each in group if each.scores], len(group[0].setting.trials))
         for group in by_validation_set(standings)
     ]
 

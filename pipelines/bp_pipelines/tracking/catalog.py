@@ -44,6 +44,11 @@ def own_tags(run: Run) -> dict[str, str]:
     return {name: value for name, value in run.data.tags.items() if not name.startswith(("bp.", "mlflow."))}
 
 
+def scored_rows(run: Run) -> dict[str, str]:
+    """A digest of its valid and of its test rows. A run from before format 5 has none."""
+    return {part: run.data.tags[tag] for part in ("valid", "test") if (tag := f"bp.{part}_rows") in run.data.tags}
+
+
 def comparable(run: Run) -> Json:
     """Of its metrics, only the kept weights' scores, and not the curves' last points."""
     tags = run.data.tags
@@ -52,15 +57,15 @@ def comparable(run: Run) -> Json:
     files = sorted(each.dataset.digest for each in (run.inputs.dataset_inputs if run.inputs else []))
     facts |= {"data_sha256": " ".join(files) or tags.get("bp.sha256.path", "")[:16] or None}
     facts |= {f"tag {name}": value for name, value in own_tags(run).items()}
-    metrics = {
-        name: value for name, value in run.data.metrics.items() if name.startswith(("best_", "test_", "ensemble_"))
-    }
+    kept = ("best_", "test_", "unseen_", "ensemble_")
+    metrics = {name: value for name, value in run.data.metrics.items() if name.startswith(kept)}
     return {
         "run_id": run.info.run_id,
         "name": run.info.run_name,
         "facts": facts,
         "params": run.data.params,
         "metrics": metrics,
+        "scored_rows": scored_rows(run),
     }
 
 

@@ -58,10 +58,10 @@ class Describer:
         """For each trial that is ranked: its rank, among how many, and its setting's place."""
         rankings = self._history.conclusion.rankings if self._history.conclusion else []
         return {
-            place.trial + repeat: (rank, len(ranking.places), place)
+            number: (rank, len(ranking.places), place)
             for ranking in rankings
             for rank, place in enumerate(ranking.places, 1)
-            for repeat in range(self._spec.sweep.repeats)
+            for number in ranking.trials_at(place)
         }
 
     def _how_it_ended(self, number: int, result: RunResult | None) -> Iterator[str]:
@@ -134,13 +134,13 @@ class Describer:
             why = end.error or "the trials were scored on different rows, so each is ranked only among its like"
             yield from (f"**There is no winner:** {text(why)}.", tally)
             return
-        metric, is_mixed = end.rankings[0].metric, any(share.trial != end.best for share in end.ensemble)
+        metric = end.rankings[0].metric
         link = self._link(f"trial {end.best}", end.best)
         yield f"The winner by {metric} is {link}: {text(varied_text(sweep.best.varied))}"
         yield tally
-        if is_mixed:
+        if sweep.own_metrics:
             yield f"The sweep's model is an ensemble of trials {shares_text(end.ensemble)}."
-        yield markdown.table(*score_table(sweep.best, sweep.metrics if is_mixed else None, metric))
+        yield markdown.table(*score_table(sweep.best, sweep.own_metrics, metric))
         yield from map(text, remarks(sweep))
 
     def of_sweep(self) -> str:

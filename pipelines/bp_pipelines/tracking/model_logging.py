@@ -39,7 +39,7 @@ class ModelLogger:
             ending = f"ensemble-of-{header.outline.trials}" if header.outline and earlier_trials else "ensemble"
             trial = stored.document("model.json")["members"][0]["trial"]
         else:
-            stored, ending = StoredRun.in_folder(self._folder.trial_files(trial)), ""
+            stored, ending = StoredRun.in_folder(self._folder.latest_files(trial)), ""
         packager = Packager(stored, StoredRun.in_folder(self._folder.trial_files(trial)).document("data.json"))
         client, name = self._client, _name(header, ending or later_winner)
         with tempfile.TemporaryDirectory() as folder:

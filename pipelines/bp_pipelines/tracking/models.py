@@ -19,14 +19,15 @@ from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
 import bp
 from bp_pipelines import errors, inference, storage
+from bp_pipelines.environment import environment
 from bp_pipelines.inference import isolation
-from bp_pipelines.inference.encoder import ArrayInputs
+from bp_pipelines.inference.encoder import ArrayInputs, Encoder
 from bp_pipelines.inference.features import Category, Column
 from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.records.stored import StoredEnsemble, StoredRun
 from bp_pipelines.tracking import markdown
 
-_REQUIREMENTS = ("mlflow", "numpy", "pandas", "pyarrow", "safetensors")
+_REQUIREMENTS = ("mlflow", "narwhals", "numpy", "pandas", "pyarrow", "safetensors")
 _MOST_DESCRIBED = 50  # columns
 _ENTRY = """\
 import json
@@ -98,7 +99,7 @@ def _model_files(stored: StoredRun | StoredEnsemble) -> dict[str, bytes]:
     model = stored.document("model.json")
     encoders = {member["encoder_file"] for member in model["members"]}
     weights = {member["weights_file"] for member in model["members"]}
-    documents = {"model.json": model} | {name: stored.document(name) for name in encoders}
+    documents = {"model.json": model} | {name: Encoder.from_json(stored.document(name)).to_json() for name in encoders}
     files = {name: storage.document(value) for name, value in documents.items()}
     return files | {name: stored.read(name) for name in weights}
 
@@ -118,7 +119,8 @@ def _typical(column: Column) -> Any:
     if isinstance(feature, Category):
         return next(filter(None, feature.levels), "")
     if column.meaning.kind == "date":
-        return str(np.datetime64(int(feature.fill) if feature.part == "value" else 0, "D"))
+        day = np.datetime64(int(feature.fill) if feature.part == "value" else 0, "D")
+        return f"{day}T00:00:00Z" if column.meaning.has_zone else str(day)
     if column.meaning.kind in ("time", "duration"):
         return str(datetime.timedelta(seconds=round(3600 * feature.fill)))
     return bool(feature.fill) if column.meaning.kind == "boolean" else feature.fill
@@ -189,7 +191,8 @@ class Packager:
         """Returns the model's folder, which is within this one."""
         signature, example = _signature_and_example(self._predictor, self._padded)
         ids: Any = {"model_uuid": logged.model_id, "model_id": logged.model_id} if logged else {}
-        with _importable(folder):  # MLflow tries the code out
+        # MLflow tries the code out. Left alone, it also copies a uv project's own files into the model.
+        with _importable(folder), environment(MLFLOW_UV_AUTO_DETECT="false"):
             package, files = _write_code(folder), _model_files(self._stored)
             _write_files(folder, files | {"model.py": _ENTRY.format(package=package.name).encode()})
             mlflow.pyfunc.save_model(

@@ -55,6 +55,14 @@ def _params(settled: Json, varied: Json) -> dict[str, str]:
     return _as_params({key: value for key, value in varied.items() if re.fullmatch(r"[\w./-]+", key)} | settled)
 
 
+def _starting_with(prefix: str | tuple[str, ...], scores: Scores) -> Scores:
+    return {name: value for name, value in scores.items() if name.startswith(prefix)}
+
+
+def _rows_tags(started: events.TrialStarted) -> dict[str, str]:
+    return {f"bp.{part}_rows": digest for part, digest in started.scored_rows.items()}
+
+
 def _renamed(trial: int, varied: Json, mark: str) -> dict[str, str]:
     return {"mlflow.runName": trial_name(trial, varied, mark)[:_LONGEST_NAME]}
 
@@ -83,6 +91,8 @@ class Updater:
                 yield Update(event.trial, points=dict(enumerate(event.curve, event.first_epoch)))
             case events.TrialEnded():
                 yield self._trial_ended(event, describer)
+            case events.TrialCompleted():
+                yield self._trial_completed(event)
             case events.TrialCancelled():
                 tags = _renamed(event.trial, event.varied, "cancelled") | {_NOTE: describer.of_trial(event.trial)}
                 yield Update(event.trial, tags=tags, ends_as=Status.CANCELLED)
@@ -125,13 +135,12 @@ class Updater:
         return given or f"{outline.data_name[:200]}: {self._spec.sweep.method} of {outline.trials}"
 
     def _view(self, metric: str, is_ranked: bool = False) -> Json:
-        swept = [axis.key for axis in self._spec.space.axes] + ["seed"] * (self._spec.sweep.repeats > 1)
-        return links.view(self._sweep_name()[:100], swept, metric, is_ranked)
+        return links.view(self._sweep_name()[:100], self._spec.varied_keys, metric, is_ranked)
 
     def _sweep_started(self) -> Update:
         spec, tracking = self._spec, self._header.tracking
         settings = {f"sweep.{key}": value for key, value in spec.sweep.model_dump(exclude={"space"}).items()}
-        space = {f"sweep.space.{axis.key}": axis.expression()[:_LONGEST_PARAM] for axis in spec.space.axes}
+        space = {f"sweep.space.{key}": values[:_LONGEST_PARAM] for key, values in spec.space.expressions().items()}
         name, view = self._sweep_name(), self._view(spec.sweep.metric.replace("auto", "valid_loss"))
         if spec.earlier.trials:  # MLflow cannot change a param
             tags = tracking.tags | {"mlflow.runName": name, "bp.status": str(Status.RUNNING)}
@@ -140,7 +149,7 @@ class Updater:
 
     def _trial_started(self, event: events.TrialStarted, describer: Describer) -> Update:
         tags = self._first_tags("trial" if self._is_sweep else "run") | {_NOTE: describer.of_trial(event.trial)}
-        tags |= {f"bp.sha256.{role}": digest for role, digest in event.data_sha256.items()}
+        tags |= {f"bp.sha256.{role}": digest for role, digest in event.data_sha256.items()} | _rows_tags(event)
         tags |= {"bp.command": event.command} if event.command and len(event.command) <= _LONGEST_TAG else {}
         name = (not self._is_sweep and self._header.tracking.run_name) or event.title[:_LONGEST_NAME]
         params, data = _params(event.config.settled_params(), event.varied), self.history.data.get(event.reading or "")
@@ -161,6 +170,12 @@ class Updater:
         scores = best_scores(result.metrics) | ({"best_epoch": result.best_epoch} if result.metrics else {})
         # A single run ends with its job, once its test scores and pictures are in.
         return Update(event.trial, tags=tags, points={0: scores}, ends_as=result.status if self._is_sweep else None)
+
+    def _trial_completed(self, event: events.TrialCompleted) -> Update:
+        result = event.result
+        told = {"weights_sha256": result.weights_sha256, "refitted": result.refitted and "true", "error": result.error}
+        tags = {f"bp.{name}": value for name, value in told.items() if value}
+        return Update(event.trial, tags=tags, points={0: _starting_with("unseen_", result.metrics)})
 
     def _winner_scored(self, event: events.WinnerScored) -> Iterator[Update]:
         marks = _renamed(event.trial, event.varied, "winner") | {"bp.winner": "true"} if self._is_sweep else {}
@@ -187,11 +202,11 @@ class Updater:
         view = self._view(end.rankings[0].metric, is_ranked=True) if end.rankings else None
         if not winner:
             return Update(None, tags=tags, ends_as=end.status, view=view)
-        test = {name: value for name, value in winner.metrics.items() if name.startswith("test_")}
+        test = _starting_with(("test_", "unseen_"), winner.metrics)
         return Update(
             None,
             params={} if earlier.trials else _params(winner.params, winner.varied),
-            tags=tags | {"bp.best_trial": str(end.best)},
+            tags=tags | {"bp.best_trial": str(end.best)} | _rows_tags(self.history.trials[winner.trial].started),
             points={earlier.trials: best_scores(winner.metrics) | test},
             model_of=None if end.ensemble else end.best,
             ends_as=end.status,

@@ -17,7 +17,6 @@ from bp_pipelines.inference.features import Category, Column, Number
 from bp_pipelines.inference.intervals import Intervals
 from bp_pipelines.inference.meaning import Meaning
 
-_REMEMBERED_LEVELS = 10_000
 _BLOCK = 1 << 16  # rows that stay in cache, and enough for threads not to wait for each other
 
 
@@ -65,15 +64,20 @@ def _fit_number(values: HostArray, part: str, scale: str, bins: int, most_knots:
     )
 
 
-def _fit_category(column: Levels, most: int, recurrence: int) -> Category | None:
-    codes, seen = pd.factorize(column.codes)  # in order of appearance, so that how a level is spelt changes nothing
-    levels, counts = [column.names[code] for code in seen], np.bincount(codes)
+def commonest_first(column: Levels) -> tuple[list[str], HostArray]:
+    """The levels and their counts. Ties go by order of appearance, so that how a level is spelt changes nothing."""
+    codes, seen = pd.factorize(column.codes)
+    counts = np.bincount(codes)
     by_count = np.argsort(-counts, kind="stable")
+    return [str(column.names[code]) for code in seen[by_count]], counts[by_count]
+
+
+def _fit_category(column: Levels, most: int, recurrence: int) -> Category | None:
+    levels, counts = commonest_first(column)
     common = int(min(most, (counts >= min(2 + len(column) // 2000, recurrence, len(column) // 20)).sum()))
     if len(levels) == 1 or not common:
         return None
-    names = [str(levels[code]) for code in by_count[: _REMEMBERED_LEVELS + common]]
-    return Category(names[:common], common < len(levels), names[common:])
+    return Category(levels[:common], common < len(levels), int(counts[common:].sum()) / len(column))
 
 
 def _automatic_bins(rows: int, defaults: Defaults) -> int:

@@ -1,5 +1,6 @@
 """Telling what kind of file a table is in, and naming the kinds that bp does not read."""
 
+import itertools
 import re
 from pathlib import Path, PurePosixPath
 
@@ -28,11 +29,25 @@ _OTHERS = [
     ("a spreadsheet of another kind than xlsx", None, ".xls .xlsb .ods .numbers"),
     ("JSON (if it has one object on each line, call it .jsonl)", None, ".json"),
 ]
+# Their folders keep Parquet files that have been replaced or deleted beside the live ones. (what it is, its log)
+_WITH_A_LOG = [("Delta Lake", "_delta_log"), ("Iceberg", "metadata/*.metadata.json"), ("Hudi", ".hoodie")]
+
+
+def _refuse_tables_with_a_log(folder: Path) -> None:
+    """The folder may also lie within such a table, as a partition does, or hold one."""
+    for what, log in _WITH_A_LOG:
+        places = itertools.chain(folder.glob(f"**/{log}"), *(each.glob(log) for each in folder.absolute().parents))
+        if next(places, None):
+            raise InputError(
+                f"{folder} belongs to a {what} table, whose log alone says which of its files are current. "
+                "bp does not read that: save the table as one Parquet file, or give it as a data frame"
+            )
 
 
 def format_of(path: Path) -> str:
     """parquet, workbook, jsonl or delimited."""
     if path.is_dir():
+        _refuse_tables_with_a_log(path)
         return "parquet"
     with opened(path) as (_, name, start):
         suffix = PurePosixPath(name).suffix.lower()

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +10,11 @@ import pandas as pd
 import pyarrow as pa
 
 from bp_pipelines.errors import InputError
-from bp_pipelines.inference.cells import from_pandas, is_text
+from bp_pipelines.inference.cells import is_text
+from bp_pipelines.inference.frames import as_pandas, is_categorical, values_of
 from bp_pipelines.storage import replacing
+
+_CATEGORICAL = {b"bp.categorical": b"true"}
 
 
 @dataclass(frozen=True)
@@ -27,16 +31,30 @@ class Held:
 Origin = Path | Held
 
 
-def as_table(frame: pd.DataFrame) -> pa.Table:
-    """Its index is left out."""
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"data is a path or a pandas data frame, and not {type(frame).__name__}")
+def as_table(data: object) -> pa.Table:
+    """Its index is left out. A column that the frame declares to be categorical is marked so in the schema."""
+    if (frame := as_pandas(data)) is None:
+        raise InputError(f"data is a path, or a data frame of pandas, Polars or Arrow, and not {type(data).__name__}")
     names = list(map(str, frame.columns))
     if not names or not len(frame):
         raise InputError("the data frame is empty")
     if (twice := pd.Index(names).duplicated()).any():
         raise InputError(f"the data frame has two columns named {names[twice.argmax()]}")
-    return pa.table([from_pandas(column) for _, column in frame.items()], names)
+    columns = [values_of(column) for _, column in frame.items()]
+    marks = [_CATEGORICAL if is_categorical(column) else None for _, column in frame.items()]
+    fields = [pa.field(name, each.type, metadata=mark) for name, each, mark in zip(names, columns, marks, strict=True)]
+    return pa.table(columns, schema=pa.schema(fields))
+
+
+def declared_categories(schema: pa.Schema) -> list[str]:
+    """The columns that a frame, or whatever wrote a Parquet file, declared to be categorical."""
+    described = (schema.pandas_metadata or {}).get("columns", [])
+    by_pandas = {each.get("field_name") for each in described if each.get("pandas_type") == "categorical"}
+    return [
+        each.name
+        for each in schema
+        if each.metadata == _CATEGORICAL or pa.types.is_dictionary(each.type) or each.name in by_pandas
+    ]
 
 
 def _digest(table: pa.Table) -> str:
@@ -48,17 +66,21 @@ def _digest(table: pa.Table) -> str:
     return digest.hexdigest()[:16]
 
 
-def keep(frame: pd.DataFrame, folder: Path) -> Path:
-    """In a file that is named for its content, so the same frame is written once."""
+def keep(frame: object, folder: Path) -> Path:
+    """In a file that is named for its cells and its categorical columns, so the same frame is written once."""
     import pyarrow.parquet
 
     table = as_table(frame)
-    path = folder.absolute() / f"frame-{_digest(table)}.parquet"
+    categories = declared_categories(table.schema)
+    ending = f"-{zlib.crc32(repr(categories).encode()):08x}" if categories else ""
+    path = folder.absolute() / f"frame-{_digest(table)}{ending}.parquet"
     if not path.exists():
         with replacing(path) as file:
             pyarrow.parquet.write_table(table, file)
     return path
 
 
-def is_kept_frame(path: str) -> bool:
-    return bool(re.fullmatch(r"frame-[0-9a-f]{16}\.parquet", Path(path).name))
+def cells_digest(path: str) -> str | None:
+    """Of a kept frame, from its file's name. None for any other file."""
+    found = re.fullmatch(r"frame-([0-9a-f]{16})(-[0-9a-f]{8})?\.parquet", Path(path).name)
+    return found[1] if found else None

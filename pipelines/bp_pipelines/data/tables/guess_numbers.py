@@ -20,7 +20,7 @@ from bp_pipelines.inference.numerals import OTHER_MARK, WHICH_MARK
 
 FEW = 20  # distinct values, up to which a column may well be levels
 GIVEN_MARKS = {"point": ".", "comma": ","}
-_HEAD, _MOST_UNITS = 64, 3
+_HEAD, _MOST_UNITS, _LONGEST_SYMBOL = 64, 3, 3
 _ENDING = re.compile(r"[-+]?[$€£¥₹]?[\d.,' ]*\d ?([^\d\s.,:+/-][^\d,]{0,11}[23]?)")
 
 
@@ -91,6 +91,13 @@ def is_mostly_numbers(sample: Distinct, meaning: Meaning) -> bool:
     return bool(share <= 0.1 or (share < 0.5 and words.sum() <= (FEW if distinct > 2 * FEW else 3)))
 
 
+def _are_parts_of_levels(endings: Counter[str], sample: Distinct) -> bool:
+    """As in 2015FALL and 2016SPRING: several common words, in cells that recur. Mixed units are short, as kg is."""
+    common = [ending for ending, count in endings.items() if 10 * count >= len(sample.codes)]
+    recur = 2 * sample.counts[sample.counts > 1].sum() > len(sample.codes)
+    return len(common) > 1 and max(map(len, common)) > _LONGEST_SYMBOL and bool(recur)
+
+
 def with_suffix(sample: Distinct, base: Meaning) -> Meaning | None:
     """The unit or the multipliers, if nearly every cell is a number with or without a suffix."""
     words, endings = _words(sample, base), Counter[str]()
@@ -105,6 +112,8 @@ def with_suffix(sample: Distinct, base: Meaning) -> Meaning | None:
     may_be_bytes = "B" in endings and not any(re.search("[$€£¥₹]", text) for text in cells)
     if endings.keys() <= numerals.MULTIPLIERS.keys() and not is_a_unit and not may_be_bytes:
         return replace(base, has_multipliers=True)
+    if _are_parts_of_levels(endings, sample):
+        return None
     is_common = 2 * count >= len(sample.codes) or (len(endings) <= _MOST_UNITS and 10 * count >= len(sample.codes))
     return replace(base, unit=unit) if is_common else None
 

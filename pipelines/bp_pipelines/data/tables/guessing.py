@@ -14,7 +14,7 @@ from bp_pipelines.data.scaling import LARGEST
 from bp_pipelines.data.tables import guess_dates, guess_numbers
 from bp_pipelines.data.tables.guess_numbers import FEW, FileMarks
 from bp_pipelines.errors import InputError
-from bp_pipelines.inference import columns, numerals
+from bp_pipelines.inference import columns, dates, numerals
 from bp_pipelines.inference.cells import Cells, Distinct
 from bp_pipelines.inference.columns import Values
 from bp_pipelines.inference.meaning import MISSING, Meaning
@@ -22,8 +22,10 @@ from bp_pipelines.inference.meaning import MISSING, Meaning
 BOOLEAN_PAIRS = ({"true", "false"}, {"yes", "no"}, {"y", "n"}, {"t", "f"})
 ANSWERS_LIKE_GAPS = {"none", "nil"}  # these are real answers at least as often as they are gaps
 _SAMPLE = 2000
-_NAMED_AS_ID = re.compile(r"(?i:(^|[\s_.-])id$|^id[\s_.-])|[a-z]I[Dd]$")
-_NAMED_AS_INDEX = re.compile(r"(?i)|unnamed: ?\d+|#|n[or]\.?|idx|row[ _]?(names?|number|no)?|serial[ _]?(number|no\.?)")
+NAMED_AS_ID = re.compile(r"(?i:(^|[\s_.-])id$|^id[\s_.-])|[a-z]I[Dd]$")
+_NAMED_AS_INDEX = re.compile(
+    r"(?i)|unnamed: ?\d+|#|n[or]\.?|idx|index|level_0|row[ _]?(names?|num(ber)?|no|index)?|serial[ _]?(number|no\.?)"
+)
 _NAMED_AS_MEASURE = re.compile(r"(?i)(^|[^a-z])(years?|quarter|months?|weeks?|days?|hours?|time|period|step|age|t|x)$")
 
 Understood = tuple[Meaning, Values | None]  # a column that is dropped has no values
@@ -38,6 +40,11 @@ def _sample(cells: Cells, meaning: Meaning) -> Distinct:
     return Distinct(distinct.text.take(pa.array(chosen)), distinct.is_number[chosen], codes)
 
 
+def is_mostly_numbers(cells: Cells) -> bool:
+    sample = _sample(cells, Meaning("number"))
+    return bool(len(sample.codes)) and guess_numbers.is_mostly_numbers(sample, Meaning("number"))
+
+
 def _is_boolean(cells: Cells, meaning: Meaning) -> bool:
     if len(cells.distinct.text) > FEW:
         return False
@@ -49,7 +56,7 @@ def _kind(cells: Cells, base: Meaning, must_be_numbers: bool) -> Meaning:
     """With a number's suffix. Its marks, and a date's order, come later."""
     sample = _sample(cells, base)
     if not len(sample.codes):
-        return dropped(cells, "empty")
+        return dropped("empty")
     if not must_be_numbers and _is_boolean(cells, base):
         return replace(base, kind="boolean")
     has_digits = numerals.matches(sample.text, r"\p{Nd}")
@@ -87,13 +94,12 @@ def as_category(cells: Cells, base: Meaning) -> Meaning:
         base.also_missing,
         not_missing=tuple(sorted(words.keys() - {gap, ""})),
         levels="numbers" if are_numbers.all() else "text",
+        plain_spaces=True,
     )
 
 
-def dropped(cells: Cells, reason: str) -> Meaning:
-    first = cells.distinct.text[: len(MISSING) + 1].to_pylist()
-    sample = next((text for text in first if text not in MISSING), "")
-    return Meaning("dropped", reason=reason, sample=sample[:30])
+def dropped(reason: str) -> Meaning:
+    return Meaning("dropped", reason=reason)
 
 
 def _why_useless(cells: Cells, meaning: Meaning) -> str | None:
@@ -106,23 +112,32 @@ def _why_useless(cells: Cells, meaning: Meaning) -> str | None:
     return "free text" if np.mean(spaces) >= 3 else "identifier"
 
 
-def counts_rows(name: str, values: HostArray, meaning: Meaning, file_rows: int, by_name_too: bool) -> bool:
-    """Whether a numeric column only tells rows apart. `name` is '' if the header gives it none.
+def counts_rows(name: str | None, values: HostArray, meaning: Meaning, file_rows: int, by_name_too: bool) -> bool:
+    """Whether a numeric column only tells rows apart. `name` is '' if the header gives it none, and None without one.
 
-    Years, ages and the like may be consecutive too. With `by_name_too`, their names and their first values keep them.
+    Doses, years and the like may be consecutive too. With `by_name_too`, a column with a name of its own is kept unless
+    it also goes up or down row by row, and neither its name nor its first value is a measure's.
     """
     lowest, highest, rows = meaning.lowest, meaning.highest, len(values)
     if rows < FEW or lowest is None or highest is None or lowest % 1 or highest % 1 or highest - lowest < 0.8 * rows:
         return False
     is_consecutive = highest - lowest < 1.05 * (file_rows if by_name_too else rows)
-    is_named_so = _NAMED_AS_ID.search(name) or (by_name_too and _NAMED_AS_INDEX.fullmatch(name))
+    is_named_so = name is not None and (NAMED_AS_ID.search(name) or (by_name_too and _NAMED_AS_INDEX.fullmatch(name)))
     if not (is_consecutive or is_named_so) or (values != np.rint(values)).any():
         return False
     distinct = len(pd.unique(values))
     if is_named_so:
         return distinct > 0.9 * rows
-    is_a_measure = by_name_too and (not (lowest in (0, 1) or lowest > 2200) or _NAMED_AS_MEASURE.search(name))
-    return distinct == rows and not is_a_measure
+    if distinct < rows or not by_name_too:
+        return distinct == rows
+    starts_like_a_counter = lowest in (0, 1) or lowest > 2200
+    return starts_like_a_counter and (name is None or (is_in_order(values) and not _NAMED_AS_MEASURE.search(name)))
+
+
+def is_in_order(values: HostArray) -> bool:
+    """Rising or falling."""
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())
 
 
 def _with_range(meaning: Meaning, values: HostArray) -> Meaning:
@@ -140,7 +155,7 @@ def understand(cells: Cells, config: Data, marks: FileMarks, given: Meaning | No
         values = columns.checked(unchecked, cells, meaning)
         meaning = _with_range(meaning, values)
         if meaning.lowest is None or meaning.highest is None:
-            return dropped(cells, "empty"), None
+            return dropped("empty"), None
         if max(-meaning.lowest, meaning.highest) > LARGEST:
             problem = f"is beyond {LARGEST:g}, too large to compute with. If it stands for a gap, see data.missing"
             raise cells.error(np.abs(values) > LARGEST, problem)
@@ -148,13 +163,13 @@ def understand(cells: Cells, config: Data, marks: FileMarks, given: Meaning | No
             return meaning, values
         meaning = replace(base, kind="category")
     if meaning.kind == "dropped":
-        return dropped(cells, meaning.reason), None
+        return meaning, None
     if meaning.kind == "category":
         meaning = as_category(cells, base)
         reason = None if given else _why_useless(cells, meaning)
-        return (dropped(cells, reason), None) if reason else (meaning, columns.read_levels(cells, meaning))
+        return (dropped(reason), None) if reason else (meaning, columns.read_levels(cells, meaning))
     if meaning.kind == "date":
-        meaning = guess_dates.with_order_and_century(cells, meaning, config)
+        meaning = dates.with_zone(cells.distinct.text, guess_dates.with_order_and_century(cells, meaning, config))
     values = columns.read_floats(cells, meaning)
     return meaning if meaning.kind == "boolean" else _with_range(meaning, values), values
 

@@ -10,7 +10,7 @@ from bp_pipelines.errors import InputError
 from bp_pipelines.inference.meaning import MISSING, loosely
 
 HEAD_ROWS = 200
-_VOTING_COLUMNS, _MOST_EXTRA_HEADERS = 100, 2
+_VOTING_COLUMNS, _MOST_EXTRA_HEADERS, _ROWS_TO_KNOW_LEVELS = 100, 2, 20
 _VALUE = re.compile(r"[-+$(]?[.,]?\d[\d.,:/ eE+T-]{0,60}[%)]?")
 
 
@@ -32,15 +32,22 @@ def trimmed(cells: list[str]) -> list[str]:
     return cells
 
 
+def _is_closed(column: list[str]) -> bool:
+    """Whether a new word would stand out in it, since it holds numbers, or a few levels that all recur."""
+    sample, counts = column[:30], Counter(column)
+    if 2 * sum(bool(_VALUE.fullmatch(each)) for each in sample) > len(sample):
+        return True
+    return len(column) >= _ROWS_TO_KNOW_LEVELS and 4 * len(counts) <= len(column) and min(counts.values()) > 1
+
+
 def _votes(first: list[str], below: list[list[str]]) -> list[bool]:
-    """True for each cell that is a word above numbers, and False for each that could be a value of its column."""
+    """True for each cell that cannot be a value of its column, and False for each that looks like one."""
     votes = []
     for place, cell in enumerate(first[:_VOTING_COLUMNS]):
         column = [row[place] for row in below if place < len(row) and row[place]]
-        sample = column[:30]
         if _VALUE.fullmatch(cell) or cell in column:
             votes.append(False)
-        elif cell not in MISSING and 2 * sum(bool(_VALUE.fullmatch(each)) for each in sample) > len(sample):
+        elif cell not in MISSING and _is_closed(column):
             votes.append(True)
     return votes
 
@@ -126,7 +133,7 @@ def _has_row_names(start: Start, raw_width: int, below: list[list[str]]) -> bool
 
 
 def _describes_columns(row: list[str], below: list[list[str]]) -> bool:
-    """Whether a row holds units or longer names: words above numbers, and nothing that could be a value."""
+    """Whether a row holds units or longer names: words that cannot be values, and nothing that looks like one."""
     votes = _votes(row, below)
     return all(votes) and len(votes) >= (1 if any(re.fullmatch(r"[\[(].+[\])]", cell) for cell in row) else 2)
 
@@ -146,9 +153,7 @@ def names_and_first_row(head: list[Record], start: Start, source: str) -> tuple[
         if not _describes_columns(cells, [each for _, each in below[_MOST_EXTRA_HEADERS:] or below[number:]]):
             break
         first_row = row + 1
-        notes.append(
-            f"left out row {row} of {source}, which describes the columns: {', '.join(filter(None, cells))[:60]}"
-        )
+        notes.append(f"left out row {row} of {source}, which describes the columns")
     return names, first_row, notes
 
 

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
+
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.tables import delimited, header, typed, workbook
 from bp_pipelines.data.tables.formats import format_of
-from bp_pipelines.data.tables.frames import Held, Origin
+from bp_pipelines.data.tables.frames import Held, Origin, declared_categories
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import NUMBER_MARK
 
@@ -28,6 +30,7 @@ class Layout:
     notes: Sequence[str] = ()
     known_rows: int = 0  # if the file says how many it has
     padded: Sequence[str] = ()  # the header's cells that have spaces around them, as they stand
+    categories: Sequence[str] = ()  # the columns that its schema declares to be categorical
 
     @property
     def column_names(self) -> list[str]:
@@ -70,6 +73,11 @@ def _checked(layout: Layout, path: Origin) -> Layout:
     return layout
 
 
+def _of_schema(schema: pa.Schema, rows: int) -> Layout:
+    names = [name for name in schema.names if not name.startswith("__index_level_")]
+    return Layout("parquet", names, known_rows=rows, categories=declared_categories(schema))
+
+
 def find_layout(
     path: Origin, config: Data, wanted: Sequence[str], has_header: bool | None, usual_encoding: str | None = None
 ) -> Layout:
@@ -78,12 +86,11 @@ def find_layout(
     `usual_encoding` is the training file's. It is taken for a file that is not Unicode, which may be too short to tell.
     """
     if isinstance(path, Held):
-        return _checked(Layout("parquet", path.table.column_names, known_rows=path.table.num_rows), path)
+        return _checked(_of_schema(path.table.schema, path.table.num_rows), path)
     kind = format_of(path)
     if kind == "parquet":
         with typed.parquet(path) as (files, schema):
-            names = [name for name in schema.names if not name.startswith("__index_level_")]
-            return _checked(Layout(kind, names, known_rows=sum(each.metadata.num_rows for each in files)), path)
+            return _checked(_of_schema(schema, sum(each.metadata.num_rows for each in files)), path)
     if kind == "jsonl":
         return _checked(
             Layout(kind, list({name: None for _, value in typed.json_objects(path) for name in value})), path

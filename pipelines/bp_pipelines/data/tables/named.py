@@ -8,6 +8,7 @@ from bp_pipelines.inference.meaning import Meaning, loosely
 
 IGNORED = Meaning("dropped", reason="in data.ignore")
 WEIGHT = Meaning("dropped", reason="weighs the rows")
+_GROUPS = Meaning("dropped", reason="groups the split")
 
 
 def named_column(name: str | None, names: Sequence[str], key: str, source: str) -> str:
@@ -24,13 +25,25 @@ def named_column(name: str | None, names: Sequence[str], key: str, source: str) 
     raise InputError(f"{source} has no column {name} for {key}: {hint}" if name else f"{key} is needed: {hint}")
 
 
+def is_given(dropped: Meaning) -> bool:
+    """Whether it is the config that drops a column."""
+    return dropped in (IGNORED, WEIGHT, _GROUPS)
+
+
+def key_that_gives(meaning: Meaning) -> str:
+    by_kind = {"category": "categorical", "number": "numeric", "date": "dates"}
+    return "data." + (
+        by_kind.get(meaning.kind) or {IGNORED: "ignore", WEIGHT: "weight", _GROUPS: "split_by_group"}[meaning]
+    )
+
+
 def given_meanings(config: Data, names: list[str], targets: list[str], source: str) -> dict[str, Meaning]:
     groups = [config.split_by_group] if config.split_by_group else []
     asked = [
         *(("categorical", name, Meaning("category")) for name in config.categorical),
         *(("numeric", name, Meaning("number")) for name in config.numeric),
         *(("dates", name, Meaning("date", format=pattern)) for name, pattern in config.dates),
-        *(("split_by_group", name, Meaning("dropped", reason="groups the split")) for name in groups),
+        *(("split_by_group", name, _GROUPS) for name in groups),
         *(("ignore", name, IGNORED) for name in config.ignore),
         *(("weight", name, WEIGHT) for name in [config.weight] if name),
     ]

@@ -1,7 +1,6 @@
 """Finding the rows among a table's data that are not data: totals, and more headers."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
@@ -85,7 +84,11 @@ def _subtotals(labels: Cells, numbers: Callable[[], list[HostArray]]) -> Iterato
 
 def _stands_out(numbers: list[HostArray], place: int) -> bool:
     """A quick test that nearly every ordinary row fails."""
-    return any(abs(values[place]) > 3 * np.nanquantile(np.abs(values[:_HEAD]), 0.7) for values in numbers)
+    for values in numbers:
+        sizes = np.abs(values[:_HEAD][np.isfinite(values[:_HEAD])])
+        if len(sizes) and abs(values[place]) > 3 * np.quantile(sizes, 0.7):
+            return True
+    return False
 
 
 def _is_grand_total(own: list[float], others: list[HostArray]) -> bool:
@@ -135,7 +138,7 @@ def _is_named_as_a_statistic(columns: Sequence[Cells], place: int) -> bool:
 def totals(columns: Sequence[Cells], marks: FileMarks) -> HostArray:
     """Their places. A word such as Total can be a real value, so the row's numbers must bear it out."""
     numbers, counted = cache(lambda: list(_numbers(columns, marks))), np.ones(len(columns[0]), bool)
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    with np.errstate(all="ignore"):
         for labels in columns[:_LABEL_COLUMNS]:
             if is_text(labels.values):
                 counted[list(_subtotals(labels, numbers))] = False
@@ -146,25 +149,10 @@ def totals(columns: Sequence[Cells], marks: FileMarks) -> HostArray:
     return np.flatnonzero(~counted)
 
 
-def _is_second_header(columns: Sequence[Cells], target: Cells) -> bool:
-    """Whether the first row has words that never recur, in the target and another column whose levels all do."""
-    first = _cell(target, 0)
-    if len(target) <= FEW or not re.search(r"[^\W\d]", first) or first in target.values[1:_HEAD].to_pylist():
-        return False
-    levelled = 0
-    for cells in columns[:_MOST_COLUMNS]:
-        distinct = cells.distinct
-        if _cell(cells, 0) not in MISSING:
-            if distinct.counts[0] > 1 or not re.search(r"[^\W\d]", _cell(cells, 0)):
-                return False
-            levelled += bool((distinct.counts[1:] > 1).all())
-    return levelled >= 2 and bool(target.distinct.counts[0] == 1 < target.distinct.counts[1:].min())
-
-
 def headers(columns: Sequence[Cells], target: Cells) -> HostArray:
-    """The places of a second header, and of the header's repeats in a file that was joined from several."""
+    """The places of the header's repeats in a file that was joined from several."""
     if not is_text(target.values):
         return np.empty(0, np.int64)
     named = flags(pc.equal(target.values, target.name)).nonzero()[0].tolist()
     repeats = [at for at in named if sum(_cell(cells, at) == cells.name for cells in columns[:_MOST_COLUMNS]) > 1]
-    return np.unique(np.array(repeats + [0] * _is_second_header(columns, target), np.int64))
+    return np.array(repeats, np.int64)

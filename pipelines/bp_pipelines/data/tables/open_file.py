@@ -1,6 +1,6 @@
 """A whole file as columns of cells, from which rows can be left out."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -83,13 +83,17 @@ def _whole(table: Table, config: Data, numbers: PlainNumbers | None) -> tuple[di
 
 
 def open_file(
-    path: Origin, config: Data, layout: Layout, wanted: Sequence[str], may_convert: Container[str] = ()
+    path: Origin,
+    config: Data,
+    layout: Layout,
+    wanted: Sequence[str],
+    may_convert: Container[str] = (),
+    twins: Collection[str] = (),
 ) -> OpenFile:
+    """`twins` are columns that must not be taken for the wanted ones, however alike their names are."""
     table = Table(path, layout)
-    places, head = (
-        find_columns(wanted, table.names, path.name),
-        table.head(max(32, min(1000, _HEAD_CELLS // len(table.names)))),
-    )
+    places = find_columns(wanted, table.names, path.name, twins)
+    head = table.head(max(32, min(1000, _HEAD_CELLS // len(table.names))))
     marks, numbers = file_marks(head.table.columns if head else [], config, layout.delimiter), None
     if head and layout.delimiter:
         convertible = [place for name, place in places.items() if name in may_convert]

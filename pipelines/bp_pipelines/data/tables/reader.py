@@ -31,6 +31,12 @@ from bp_pipelines.storage import files_under
 _CHUNK_CELLS = 1 << 19
 _UNREADABLE = (OSError, EOFError, KeyError, ValueError, csv.Error, ParseError, pa.ArrowException)
 _UNREADABLE_ARCHIVE = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, RuntimeError)
+_ABOUT_AN_ENCODING = ". If that is wrong, set data.encoding"
+
+
+def with_accented_text(note: str, text: str) -> str:
+    """A note on an encoding gets some text as it was read, by which a person can tell whether the guess was right."""
+    return note.replace(_ABOUT_AN_ENCODING, f", in which it has {text[:40]!r}{_ABOUT_AN_ENCODING}") if text else note
 
 
 @contextmanager
@@ -55,7 +61,7 @@ class Table:
     def __init__(self, path: Origin, layout: Layout) -> None:
         self.path, self.layout, self.names = path, layout, layout.column_names
         self.empty_rows, self.footnotes = 0, list[int]()
-        self._accented = next((name for name in self.names if not name.isascii()), "")
+        self.accented = next((name for name in self.names if not name.isascii()), "")  # or else a cell
 
     def stored_size(self) -> int:
         if isinstance(self.path, Held):
@@ -73,11 +79,10 @@ class Table:
             )
 
     def notes(self) -> list[str]:
-        """On how the file was read, once it has been."""
+        """On how the file was read, once it has been. They may be stored, so they quote no cell."""
         notes, name = list(self.layout.notes), self.path.name
         if encoding := self.layout.legacy_encoding:
-            sample = f", in which it has {self._accented[:40]!r}" if self._accented else ""
-            notes.insert(0, f"read {name} as {encoding}{sample}. If that is wrong, set data.encoding")
+            notes.insert(0, f"read {name} as {encoding}{_ABOUT_AN_ENCODING}")
         if self.footnotes:
             notes.append(f"left out the notes below the table in {name}: row {', '.join(map(str, self.footnotes))}")
         return notes
@@ -97,7 +102,7 @@ class Table:
     def _pieces(self, numbers: PlainNumbers | None, in_blocks: bool) -> Iterator[Record | Block]:
         path, layout = self.path, self.layout
         if isinstance(path, Held):
-            return iter([(1, path.table)])
+            return iter([(1, path.table.select(layout.names))])
         if layout.format == "parquet":
             return typed.parquet_blocks(path, layout.names, max(1024, _CHUNK_CELLS // len(self.names)))
         if layout.format == "jsonl":
@@ -120,10 +125,10 @@ class Table:
             for chunk in self._gathered(self._regular(self._pieces(numbers, True))):
                 if layout.format != "delimited":  # which is watched as it is decompressed
                     check_expansion(size := size + chunk.table.get_total_buffer_size(), on_disk, path.name)
-                if layout.legacy_encoding and not self._accented:
+                if layout.legacy_encoding and not self.accented:
                     text = filter(is_text, chunk.table.columns)
                     accented = (each.filter(pc.invert(pc.string_is_ascii(each))) for each in text)
-                    self._accented = next((each[0].as_py() for each in accented if len(each)), "")
+                    self.accented = next((each[0].as_py() for each in accented if len(each)), "")
                 yield chunk
 
     def _fitted(self, first: int, table: pa.Table) -> Chunk:

@@ -1,5 +1,6 @@
 """All that was decided in reading a table's files, as it is stored with a job and with each of its runs."""
 
+from collections.abc import Container
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -29,7 +30,9 @@ class FileReading:
 
     @staticmethod
     def from_json(stored: Json) -> "FileReading":
-        layout, columns = Layout(**stored["layout"]), _meanings_from_json(stored["columns"])
+        # Formats 2 to 4 quoted a row's cells after these words.
+        notes = ["".join(note.partition("describes the columns")[:2]) for note in stored["layout"]["notes"]]
+        layout, columns = Layout(**stored["layout"] | {"notes": notes}), _meanings_from_json(stored["columns"])
         return FileReading(layout, stored["headers"], stored["totals"], columns)
 
 
@@ -45,6 +48,7 @@ class Reading:
     weight: dict[str, Meaning] = field(default_factory=dict)  # the column of row weights, if there is one
     more_targets: list[TargetReader] = field(default_factory=list)
     is_inherited: bool = False  # from a run on another file, which may write its numbers and dates in another way
+    twins: list[str] = field(default_factory=list)  # of that run's inputs; see TableInputs
 
     @property
     def targets(self) -> list[TargetReader]:
@@ -56,6 +60,16 @@ class Reading:
 
     def with_targets(self, readers: list[TargetReader], **changes: Any) -> "Reading":
         return replace(self, target=next(iter(readers), None), more_targets=readers[1:], **changes)
+
+    def for_the_store(self, inputs: Container[str]) -> "Reading":
+        """Without the range of any column that is not among a model's inputs, since its two ends are cells."""
+
+        def bare(meanings: dict[str, Meaning]) -> dict[str, Meaning]:
+            unused = {name: each for name, each in meanings.items() if name not in inputs}
+            return meanings | {name: replace(each, lowest=None, highest=None) for name, each in unused.items()}
+
+        others = {part: replace(each, columns=bare(each.columns)) for part, each in self.others.items()}
+        return replace(self, columns=self.columns and bare(self.columns), weight=bare(self.weight), others=others)
 
     def to_json(self) -> Json:
         return {

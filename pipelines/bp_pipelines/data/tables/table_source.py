@@ -6,28 +6,28 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data import targets
-from bp_pipelines.data.source import Part, Source
-from bp_pipelines.data.tables import dialect, guessing, row_weights
+from bp_pipelines.data.source import Examples, Part, Source, SplitKeys
+from bp_pipelines.data.tables import dialect, guessing, row_weights, split_keys
 from bp_pipelines.data.tables.frames import Origin
 from bp_pipelines.data.tables.layout import find_layout
-from bp_pipelines.data.tables.named import IGNORED, WEIGHT, given_meanings, named_column
+from bp_pipelines.data.tables.named import IGNORED, WEIGHT, given_meanings, key_that_gives, named_column
 from bp_pipelines.data.tables.open_file import OpenFile, counted_rows, leave_out_other_rows, open_file
 from bp_pipelines.data.tables.reader import explained
 from bp_pipelines.data.tables.reading import FileReading, Reading
 from bp_pipelines.data.targets import TargetReader
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference import columns
-from bp_pipelines.inference.cells import Cells
+from bp_pipelines.inference.cells import NUMBER_MARK, Cells, as_text
 from bp_pipelines.inference.columns import Columns, find_columns
-from bp_pipelines.inference.meaning import Meaning, loosely
+from bp_pipelines.inference.meaning import MISSING, Meaning, loosely
 
 _ROWS_FOR_THREADS = 20_000  # on shorter columns, threads mostly wait for each other
+_EXAMPLE_ROWS = 10
 
 
 def _keep_labelled_rows(
@@ -60,30 +60,16 @@ def _each_column(file: OpenFile, understand: Callable[[Cells], guessing.Understo
         return dict(zip(names, threads.map(take, names), strict=True))
 
 
-def _split_keys(file: OpenFile, config: Data, given: dict[str, Meaning]) -> HostArray | None:
-    key = "split_by_time" if config.split_by_time else "split_by_group"
-    if not getattr(config, key):
-        return None
-    cells = file.cells[named_column(getattr(config, key), list(file.cells), f"data.{key}", file.table.path.name)]
-    is_dated = cells.name in given and given[cells.name].kind == "date"
-    wanted = Meaning("category") if config.split_by_group else given[cells.name] if is_dated else None
-    meaning, values = guessing.understand(cells, config, file.marks, wanted)
-    if config.split_by_time and meaning.kind not in ("date", "number"):
-        raise InputError(f"data.split_by_time needs a column of dates or numbers, and {cells.name} is neither")
-    cells.refuse_distinct(cells.distinct.among(meaning.missing), f"is a gap, and data.{key} needs a value in every row")
-    return np.asarray(pd.factorize(values.codes)[0] if isinstance(values, columns.Levels) else values)
-
-
 def _drop_counters(
     found: dict[str, guessing.Understood], file: OpenFile, given: dict[str, Meaning], by_name: bool
 ) -> None:
     layout = file.table.layout
-    written = dict(zip(layout.column_names, layout.names if layout.has_header else layout.column_names, strict=True))
+    written = dict(zip(layout.column_names, map(str.strip, layout.names), strict=True)) if layout.has_header else {}
     counters = {
-        name: Meaning("dropped", reason="row counter", sample=f"{values[0]:.0f}")
+        name: guessing.dropped("row counter")
         for name, (meaning, values) in found.items()
         if meaning.kind == "number" and name not in given and isinstance(values, np.ndarray)
-        if guessing.counts_rows(written[name].strip(), values, meaning, file.rows_read, by_name)
+        if guessing.counts_rows(written.get(name), values, meaning, file.rows_read, by_name)
     }
     if len(counters) < sum(values is not None for _, values in found.values()):  # else they must be meant as inputs
         found |= {name: (meaning, None) for name, meaning in counters.items()}
@@ -92,8 +78,14 @@ def _drop_counters(
 def _guess_columns(
     file: OpenFile, config: Data, given: dict[str, Meaning], like_format_1: bool
 ) -> dict[str, guessing.Understood]:
+    """A column that is declared to be categorical is never taken for numbers."""
+    declared = set() if like_format_1 else set(file.table.layout.categories)
+
     def understand(cells: Cells) -> guessing.Understood:
-        meaning, values = guessing.understand(cells, config, file.marks, given.get(cells.name))
+        asked = given.get(cells.name)
+        if asked is None and cells.name in declared and guessing.is_mostly_numbers(cells):
+            asked = Meaning("category")
+        meaning, values = guessing.understand(cells, config, file.marks, asked)
         if like_format_1 and meaning.kind == "category":
             meaning = Meaning("category", meaning.also_missing, levels="loose")
             values = columns.read_levels(cells, meaning)
@@ -118,11 +110,17 @@ def _weights(file: OpenFile, weight: dict[str, Meaning]) -> HostArray | None:
     return next((row_weights.read(file.cells[name], meaning) for name, meaning in weight.items()), None)
 
 
+def _example(cells: Cells) -> str:
+    first = (as_text(value).removeprefix(NUMBER_MARK).strip() for value in cells.values[:_EXAMPLE_ROWS].to_pylist())
+    return next((text[:30] for text in first if text not in MISSING), "")
+
+
 def _take_out_labels(file: OpenFile, names: list[str], y: HostArray, weights: HostArray | None) -> Part:
     """The file's part, as yet without its inputs. These columns are taken out of the file."""
     numbers = file.cells[names[0]].rows
     file.cells = {name: cells for name, cells in file.cells.items() if name not in names}
-    return Part(None, y, file.notes, weights, file.table.path.name, numbers)
+    examples = Examples({name: _example(cells) for name, cells in file.cells.items()}, file.table.accented)
+    return Part(None, y, file.notes, weights, file.table.path.name, numbers, examples)
 
 
 def _with_inputs(part: Part, found: dict[str, guessing.Understood]) -> Part:
@@ -132,16 +130,17 @@ def _with_inputs(part: Part, found: dict[str, guessing.Understood]) -> Part:
 
 def _read_as(meanings: dict[str, Meaning]) -> Callable[[Cells], guessing.Understood]:
     def understand(cells: Cells) -> guessing.Understood:
-        meaning = meanings.get(cells.name) or guessing.dropped(cells, "the earlier run did not use it")
+        meaning = meanings.get(cells.name) or guessing.dropped("the earlier run did not use it")
         return meaning, None if meaning.kind == "dropped" else columns.read(cells, meaning)
 
     return understand
 
 
-def _go_by_known_names(file: OpenFile, names: list[str]) -> None:
+def _go_by_known_names(file: OpenFile, names: list[str], twins: list[str]) -> None:
     """The file's own may differ from these in case and spacing."""
     written = list(file.cells)
-    known = {written[place]: name for name, place in find_columns(names, written, file.table.path.name).items()}
+    places = find_columns(names, written, file.table.path.name, twins)
+    known = {written[place]: name for name, place in places.items()}
     file.cells = {known.get(name, name): replace(each, name=known.get(name, name)) for name, each in file.cells.items()}
 
 
@@ -155,19 +154,35 @@ def _in_own_dialect(known: Reading, file: OpenFile, config: Data) -> Reading:
 
 def _check_same_targets(names: list[str], known: Reading) -> None:
     theirs = [each.name for each in known.targets]
-    if known.is_inherited and list(map(loosely, names)) != list(map(loosely, theirs)):
+    if list(map(loosely, names)) != list(map(loosely, theirs)):
         raise InputError(f"the run in model.init_from predicts {', '.join(theirs)}, and not {', '.join(names)}")
 
 
-def _load_main(
-    path: Origin, config: Data, known: Reading, like_format_1: bool
-) -> tuple[Reading, Part, HostArray | None]:
+def _check_same_kinds(config: Data, given: dict[str, Meaning], known: Reading) -> None:
+    """The weights of the run in model.init_from hold only for its own inputs and its own task."""
+    theirs = {loosely(name): meaning.kind for name, meaning in known.used.items()}
+    for name, meaning in given.items():
+        if theirs.get(loosely(name), "dropped") != meaning.kind:
+            has = f"has it as a {theirs[loosely(name)]}" if loosely(name) in theirs else "does not use it"
+            raise InputError(
+                f"{key_that_gives(meaning)} names {name}, but the run in model.init_from {has}, "
+                "and its inputs cannot change.\nLeave one of the two keys out"
+            )
+    task = "classification" if known.targets[0].labels else "regression"
+    if config.task not in ("auto", task):
+        raise InputError(f"the run in model.init_from is a {task}, so leave data.task={config.task} out")
+
+
+def _load_main(path: Origin, config: Data, known: Reading, like_format_1: bool) -> tuple[Reading, Part, SplitKeys]:
     wanted = config.targets
     with explained(path):
         layout = known.main.layout if known.main else find_layout(path, config, wanted, None if wanted else True)
     header = layout.column_names
     names = list(dict.fromkeys(named_column(each, header, "--target", path.name) for each in wanted or [None]))
     given = given_meanings(config, header, names, path.name)
+    if known.is_inherited:
+        _check_same_targets(names, known)
+        _check_same_kinds(config, given, known)
     may_be_numbers = {each for each, meaning in known.used.items() if meaning.kind == "number"} or set(header)
     file = open_file(path, config, layout, header, () if known.is_inherited else may_be_numbers - {*names, *given})
     main = leave_out_other_rows(file, names[0], known.main)
@@ -178,14 +193,15 @@ def _load_main(
     weight = known.weight or {cells.name: row_weights.guess_meaning(cells, config, file.marks) for cells in weighing}
     _leave_out_weightless_rows(file, weight)
     if known.columns is not None:
-        _check_same_targets(names, known)
         names = [each.name for each in known.targets] or names
-        _go_by_known_names(file, [*known.used, *names])
+        _go_by_known_names(file, [*known.used, *names], known.twins)
         known = _in_own_dialect(known, file, config) if known.is_inherited else known
     told = config.model_copy(update={"task": known.task, "missing": config.missing or ()}) if known.task else config
+    if told.task == "auto" and len(names) == 1 and names[0] in layout.categories:
+        told = config.model_copy(update={"task": "classification"})
     readers = known.targets or targets.fit_targets([file.cells[name] for name in names], told, file.marks)
     y = _keep_labelled_rows(file, readers, config, {})
-    split_keys = _split_keys(file, config, given)
+    keys = split_keys.from_cells(file, config, given | known.used, {*names, *weight})
     part = _take_out_labels(file, names, y, _weights(file, weight))
     if known.columns is None:
         found = _guess_columns(file, config, given, like_format_1)
@@ -197,7 +213,7 @@ def _load_main(
         found = _each_column(file, _read_as(known.columns))
     meanings = {name: meaning for name, (meaning, _) in found.items()}
     reading = known.with_targets(readers, main=main, columns=meanings, weight=weight)
-    return reading, _with_inputs(part, found), split_keys
+    return reading, _with_inputs(part, found), split_keys.with_order(keys, found)
 
 
 def load_other(
@@ -216,7 +232,7 @@ def load_other(
     for name in reading.weight.keys() - weighing if not may_lack_weights else ():
         raise InputError(f"{path.name} has no column {name}, and data.weight weighs its rows' scores too")
     meanings |= {name: reading.weight[name] for name in weighing}
-    file = open_file(path, config, layout, list(meanings))
+    file = open_file(path, config, layout, list(meanings), twins=[*usual.column_names, *reading.twins])
     for cells in file.cells.values():
         file.table.check_formulas(cells)
     found = leave_out_other_rows(file, readers[0].name, known)
@@ -234,7 +250,7 @@ def load_other(
 
 def load(config: Data, files: Mapping[str, Origin], known: Reading, like_format_1: bool = False) -> Source:
     """`known` is how the job read these files before. Nothing that it holds is guessed again."""
-    reading, main, split_keys = _load_main(files["path"], config, known, like_format_1)
+    reading, main, keys = _load_main(files["path"], config, known, like_format_1)
     others = {}
     for part in ("valid", "test"):
         if path := files.get(f"{part}_path"):
@@ -242,4 +258,4 @@ def load(config: Data, files: Mapping[str, Origin], known: Reading, like_format_
             reading = replace(reading, others=reading.others | {part: found})
     pa.default_memory_pool().release_unused()  # the text is the largest thing that is ever held
     names, labels = [each.name for each in reading.targets], reading.targets[0].labels
-    return Source(main, others, names, labels, split_keys, reading)
+    return Source(main, others, names, labels, keys, reading)

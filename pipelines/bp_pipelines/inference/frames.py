@@ -1,0 +1,49 @@
+"""Data frames of any library. Each becomes one of pandas, with its own names and its declared types."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bp_pipelines.errors import InputError, brief
+from bp_pipelines.inference.cells import as_text
+
+
+def as_pandas(rows: Any) -> pd.DataFrame | None:
+    """None for anything that is not a data frame, such as an array or a list."""
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    import narwhals
+
+    frame = narwhals.from_native(pa.table(rows) if isinstance(rows, pa.RecordBatch) else rows, pass_through=True)
+    if not isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
+        return None
+    try:
+        table = frame.lazy().collect().to_arrow()
+    except Exception as error:  # each library has errors of its own
+        raise InputError(f"cannot read the data frame: {brief(error)}") from None
+    return table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+
+
+def is_categorical(column: pd.Series) -> bool:
+    if isinstance(column.dtype, pd.ArrowDtype):
+        return bool(pa.types.is_dictionary(column.dtype.pyarrow_dtype))
+    return isinstance(column.dtype, pd.CategoricalDtype)
+
+
+def values_of(column: pd.Series) -> pa.Array:
+    """A categorical column gives its levels, and not their codes."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return values_of(column.cat.categories.to_series()).take(pa.array(column.cat.codes, mask=column.isna()))
+    if (
+        column.dtype == object
+        or column.dtype.kind == "c"
+        or isinstance(column.dtype, pd.PeriodDtype | pd.IntervalDtype)
+    ):
+        return pa.array([as_text(value) for value in column], pa.large_string())
+    if isinstance(column.dtype, np.dtype | pd.SparseDtype):
+        return pa.array(column.to_numpy(), from_pandas=True)
+    values = pa.array(column.array, from_pandas=True)
+    values = values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
+    return values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
