@@ -160,7 +160,8 @@ def test_roles_are_printed_with_reasons_and_can_be_overridden(save):
     said = "\n".join(describe(load(path)))
     for line in (
         "customer id (identifier, such as 'C0000'; data.categorical keeps it",
-        "row (row counter, such as '1'; data.numeric keeps it), same (constant in the training rows, such as '7'), blank (empty)",
+        "row (row counter, such as '1'; data.numeric keeps it)",
+        "same (constant in the training rows, such as '7'), blank (empty)",
         "note (free text, such as 'call back in 0 days or so'; data.categorical keeps it)",
         "date      joined",
         "income, balance (gaps), visits",

@@ -111,8 +111,9 @@ def _weights(file: OpenFile, weight: dict[str, Meaning]) -> HostArray | None:
 
 
 def _example(cells: Cells) -> str:
-    first = (as_text(value).removeprefix(NUMBER_MARK).strip() for value in cells.values[:_EXAMPLE_ROWS].to_pylist())
-    return next((text[:30] for text in first if text not in MISSING), "")
+    first = cells.values[:_EXAMPLE_ROWS].to_pylist()
+    texts = (f"{each:.15g}" if isinstance(each, float) else as_text(each).removeprefix(NUMBER_MARK) for each in first)
+    return next((text[:30] for text in map(str.strip, texts) if text not in MISSING), "")
 
 
 def _take_out_labels(file: OpenFile, names: list[str], y: HostArray, weights: HostArray | None) -> Part:
