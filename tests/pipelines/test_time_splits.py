@@ -66,6 +66,13 @@ def test_auto_takes_the_dates_that_the_rows_are_in_order_of(save, rows, settings
         assert days[data.locate("train")[1]].max() < days[data.locate("test")[1]].min()
 
 
+@pytest.mark.parametrize(("first", "step", "pattern"), [(45_292, 1, "excel"), (1_704_067_200, 3600, "unix")])
+def test_numbers_in_order_that_may_be_dates_are_pointed_out(save, first, step, pattern):
+    path, auto = save(ROWS.assign(day=first + step * ROWS.index)), {"folds": "auto", "split_by_time": "auto"}
+    assert f"add 'data.dates={{day:{pattern}}}'" in "".join(describe(load(path, "y", **auto)))
+    assert load(path, "y", dates={"day": pattern}, **auto).config.split_by_time == "day"
+
+
 @given(st.lists(st.integers(0, 40), min_size=8, max_size=120), st.integers(1, 5))
 def test_periods_are_in_order_none_is_empty_and_a_time_is_never_cut(times, count):
     times = np.array([*times, *range(count + 1)], float)

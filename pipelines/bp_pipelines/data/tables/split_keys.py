@@ -22,6 +22,8 @@ from bp_pipelines.inference.meaning import MISSING, Meaning
 _FEWEST_DATES, _MOST_GAPS = 20, 0.05
 _FEWEST_IDS, _SHARE_THAT_REPEATS = 10, 0.2
 _HEAD = 200
+# Dates from about 1980 to 2060, in each of the formats that are a number.
+_AS_NUMBERS = {"excel": (29_000, 58_500), "unix": (3e8, 2.9e9), "%Y%m%d": (19_800_000, 20_600_000)}
 
 
 def _with_gaps_filled(times: HostArray) -> HostArray | None:
@@ -104,6 +106,19 @@ def from_cells(file: OpenFile, config: Data, meanings: Mapping[str, Meaning], la
         if (ids := _repeating_ids(cells)) is not None and (keys.ids is None or ids.max() > keys.ids.max()):
             keys = replace(keys, repeated_id=cells.name, ids=ids)
     return keys
+
+
+def about_dates_as_numbers(columns: Mapping[str, guessing.Understood]) -> Iterator[str]:
+    """A spreadsheet or a database may have turned the dates into numbers, which nothing tells from any others."""
+    for name, (meaning, values) in columns.items():
+        if meaning.kind != "number" or meaning.lowest is None or meaning.highest is None:
+            continue
+        formats = [each for each, (low, high) in _AS_NUMBERS.items() if low <= meaning.lowest <= meaning.highest < high]
+        if formats and _in_order(iter([(name, np.asarray(values))])):
+            yield (
+                f"the rows are in order of {name}, whose numbers may be dates. If they are, add "
+                f"'data.dates={{{name}:{formats[0]}}}', so that the rows are split by time"
+            )
 
 
 def with_order(keys: SplitKeys, columns: Mapping[str, guessing.Understood]) -> SplitKeys:

@@ -92,6 +92,8 @@ def _guess_columns(
         return meaning, values
 
     found = _each_column(file, understand)
+    if config.split_by_time == "auto" and not config.split_by_group:
+        file.notes += split_keys.about_dates_as_numbers(found)
     if config.scale != "none":
         _drop_counters(found, file, given, by_name=not like_format_1)
     return found
