@@ -59,8 +59,15 @@ def peer(make: Callable[[pd.DataFrame, bool], Any], folder: Path, target: str, t
     return float(metrics.log_loss(test[target], model.predict_proba(x[len(train) :]), labels=np.unique(train[target])))
 
 
-def ours(command: str, folder: Path, target: str, task: str) -> float:
-    arguments = ["--data", folder / "train.csv", "--target", target, f"data.test_path={folder / 'test.csv'}"]
+def ours(command: str, folder: Path, target: str, task: str, *overrides: str) -> float:
+    arguments = [
+        "--data",
+        folder / "train.csv",
+        "--target",
+        target,
+        f"data.test_path={folder / 'test.csv'}",
+        *overrides,
+    ]
     with tempfile.TemporaryDirectory() as empty:
         program = [sys.executable, "-P", "-m", "bp_pipelines", command, *arguments, f"data.task={task}", "--json"]
         scores = json.loads(subprocess.run(program, cwd=empty, capture_output=True, check=True).stdout)["metrics"]

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load
@@ -20,7 +19,7 @@ from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.scoring import Outcomes
 from bp_pipelines.data.source import Part
 from bp_pipelines.data.split import PARTS, Split
-from bp_pipelines.data.tables.frames import Origin
+from bp_pipelines.data.tables.frames import Origin, is_the_file
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.encoder import Encoder
 from bp_pipelines.inference.predictor import Predictor
@@ -28,7 +27,6 @@ from bp_pipelines.jobs.inputs import adopt_decisions, check_unchanged
 from bp_pipelines.records import remarks
 from bp_pipelines.records.stored import StoredRun
 from bp_pipelines.reporting.assessments import Evaluation, Explanation
-from bp_pipelines.storage import file_sha256
 
 
 def _interval_scores(model: Predictor, rows: Part, outcomes: Outcomes, level: float) -> dict[str, float]:
@@ -100,8 +98,8 @@ class Assessor:
         record, found = self._run.record, np.zeros(len(rows.y), bool)
         if set(self._encoder.inputs.names) <= set(self._model.inputs.names) and (hashes := self._learnt_rows()):
             found = hashes.among(self._encoder, rows)
-        is_own = isinstance(origin, Path) and file_sha256(origin) == record.inputs.get(str(record.config.data.path))
-        if is_own and (split := self._run.document("data.json")["split"]):
+        path, split = str(record.config.data.path), self._run.document("data.json")["split"]
+        if split and is_the_file(origin, path, record.inputs.get(path)):
             is_training = Split.from_json(split).membership != PARTS.index("test")
             found |= (is_training | bool(record.result.refitted)) if len(is_training) == len(found) else False
         return found

@@ -180,6 +180,9 @@ def test_names_and_labels_in_yaml_are_read_as_on_the_command_line(tmp_path, file
     data = build_space(Request([choice], config_dir=str(tmp_path)), sweeping=False)[0].data
     assert (data.target, data.positive, data.missing) == ("1.10", "no", ("0777", "12:30", "1_000"))
     assert (data.weight, data.seed) == (None, 3)
+    (tmp_path / file).write_text(text.replace("seed: 3", "seed: 010"))
+    with pytest.raises(InputError, match=r"data\.seed=010 is not valid"):
+        build_space(Request([choice], config_dir=str(tmp_path)), sweeping=False)
 
 
 @pytest.mark.parametrize(

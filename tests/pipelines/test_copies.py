@@ -122,3 +122,9 @@ def test_evaluate_leaves_out_the_rows_that_were_learnt(project):
     nothing_new = bp_pipelines.evaluate(run, learnt)
     assert (nothing_new.learnt_rows, nothing_new.rows) == (85, 85)
     assert any("has learnt every row" in note for note in nothing_new.notes)
+
+
+def test_rows_that_chance_repeats_are_known_in_the_training_frame_alone(project):
+    rows = few_possible_rows("three flags")
+    run = bp_pipelines.train("train.epochs=1", data=rows, target="y", quiet=True)
+    assert [bp_pipelines.evaluate(run, each).learnt_rows for each in (rows, rows[::-1])] == [510, 0]

@@ -60,6 +60,13 @@ def test_a_polars_frame_is_trained_on_evaluated_reproduced_and_served(project, m
     pd.testing.assert_frame_equal(served.predict(ROWS.iloc[:, ::-1]), model.predict(frame))
 
 
+def test_lists_objects_and_very_wide_integers_are_read_as_in_pandas():
+    odd = {"tags": [["a"], ["b"], []] * 40, "word": list("abc") * 40, "count": list(range(5)) * 24}
+    frame = pl.DataFrame(odd, {"tags": pl.List(pl.String), "word": pl.Object, "count": pl.Int128})
+    ours, theirs = (BPClassifier(**TINY).fit(each, Y) for each in (frame, pd.DataFrame(odd)))
+    assert (ours.model_.inputs.names, ours.weights_sha256_) == (list(odd), theirs.weights_sha256_)
+
+
 def test_whole_numbers_are_names_too():
     rows = noise(60)
     x = rows.iloc[:, :3].set_axis([2019, 2020, 2021], axis=1)

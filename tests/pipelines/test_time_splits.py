@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 import bp_pipelines
 from bp.problem import ALWAYS_LEARNT
-from bp_pipelines import BPRegressor
+from bp_pipelines import BPRegressor, InputError
 from bp_pipelines.data import folds
 from bp_pipelines.reporting.data_summary import describe
 from tests.project import outcome
@@ -55,6 +55,7 @@ CLASSES = ROWS.assign(y=np.where(ROWS.a > 0, "up", "down"))
         (ROWS, {"folds": 5}, None),
         (ROWS.assign(shop=ROWS.index % 30), {"split_by_group": "shop"}, None),
         (CLASSES.assign(y=CLASSES.y.mask(CLASSES.index > 290, "late")), {}, None),
+        (CLASSES.assign(y=CLASSES.y.mask(CLASSES.index > 150, "up")), {}, None),
     ],
 )
 def test_auto_takes_the_dates_that_the_rows_are_in_order_of(save, rows, settings, column):
@@ -115,6 +116,23 @@ def test_the_model_learns_from_the_latest_rows_and_is_scored_before_that(tmp_pat
     assert model.predict(next_day).prediction.tolist() == pytest.approx([0, 100], abs=12)
     assert (run.refitted, before.refitted, run.metrics["test_rmse"] > 40) == (True, False, True)
     assert run.metrics.get("valid_loss") == before.metrics.get("valid_loss")
+
+
+def test_a_column_that_begins_late_is_used_by_the_later_folds_and_the_baseline(tmp_path, save):
+    late = np.where(ROWS.index < 185, np.nan, np.random.default_rng(1).normal(size=300))
+    table = {"kind": "run", "data": str(save(ROWS.assign(late=late, y=np.nan_to_num(late)))), "target": "y"}
+    run = simulate(tmp_path, "train.epochs=150", **table)
+    assert min(run.folds[2].metrics["valid_r2"], run.baselines["linear"]["test_r2"], run.metrics["test_r2"]) > 0.7
+
+
+def test_no_threshold_is_chosen_on_rows_of_one_class(tmp_path, save):
+    table = {
+        "kind": "run",
+        "data": str(save(CLASSES.assign(y=CLASSES.y.mask(CLASSES.index > 150, "up")))),
+        "target": "y",
+    }
+    with pytest.raises(InputError, match="validation rows, which have one class"):
+        simulate(tmp_path, "data.split_by_time=day", "model.threshold=f1", **table)
 
 
 def test_a_refit_learns_a_validation_file_but_never_a_test_file(tmp_path, save):

@@ -3,6 +3,7 @@
 Left alone, YAML takes 0777 for 511, 1.10 for 1.1, 12:30 for 750 and no for false.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from bp_pipelines.config.overrides import TEXT_KEYS
 
 
 def _bare_texts(node: yaml.Node, path: str, seen: set[int]) -> Iterator[yaml.ScalarNode]:
-    """The values of text keys that have no quotes. `seen` keeps an alias from being followed more than once."""
+    """The values without quotes that must stay text. `seen` keeps an alias from being followed more than once."""
     if id(node) in seen:
         return
     seen.add(id(node))
@@ -28,8 +29,8 @@ def _bare_texts(node: yaml.Node, path: str, seen: set[int]) -> Iterator[yaml.Sca
         for item in node.value:
             yield from _bare_texts(item, path, seen)
     elif isinstance(node, yaml.ScalarNode) and not node.style and not node.tag.endswith(":null"):
-        is_text = any(f".{key}." in path for key in TEXT_KEYS)
-        if is_text:
+        is_in_another_base = re.fullmatch(r"[-+]?0[0-9_]+|[-+0-9_.]+:[0-9:.]+", node.value)
+        if is_in_another_base or any(f".{key}." in path for key in TEXT_KEYS):
             yield node
 
 

@@ -76,12 +76,13 @@ def _fit_target(config: Data, source: Source, rows: HostArray) -> Target:
     return replace(unscaled, offset=offset, scale=scale)
 
 
-def _fit(config: Data, source: Source, rows: HostArray, defaults: Defaults) -> Encoder:
+def _fit(config: Data, source: Source, made: Split, defaults: Defaults) -> Encoder:
     inputs: ArrayInputs | TableInputs
-    x = source.main.x
+    x, rows = source.main.x, split.rows_of(made.membership, "train")
+    earliest = made.earliest_rows(rolls=bool(config.time_column))
     if source.reading is None:
         inputs = ArrayInputs(*fit_scaling(x[rows], config.scale))
-    elif columns := fitting.fit_columns(x, rows, source.reading.columns or {}, config, defaults):
+    elif columns := fitting.fit_columns(x, rows, earliest, source.reading.columns or {}, config, defaults):
         assert source.reading.main
         layout = source.reading.main.layout
         positions = [] if layout.has_header else layout.column_names
@@ -159,10 +160,8 @@ class Loader:
         """`config` is the trial's own. The encoder is fitted on all of the splitter's rows."""
 
         def decide() -> Json:
-            rows = np.arange(len(splitter.source.main.y))
-            encoder = (
-                self._inherited.encoder if self._inherited else _fit(config, splitter.source, rows, self._defaults)
-            )
+            source, everything = splitter.source, Split(np.zeros(len(splitter.source.main.y), np.uint8))
+            encoder = self._inherited.encoder if self._inherited else _fit(config, source, everything, self._defaults)
             return {"encoder": encoder.to_json(), "split": splitter.split().to_json()}
 
         decided = self._decisions.once("refit", config, decide) if are_kept else decide()
@@ -173,8 +172,7 @@ class Loader:
         if self._inherited:
             return []
         data = self.prepare(config, "float32")
-        rows = data.split.rows_for_the_encoder(data.rolls)
-        stored, again = data.encoder, _fit(data.config, data.source, rows, self._defaults)
+        stored, again = data.encoder, _fit(data.config, data.source, data.split, self._defaults)
         differing = [stored.target.name] * (stored.target != again.target)
         if isinstance(stored.inputs, TableInputs) and isinstance(again.inputs, TableInputs):
             features = {column.name: column.features for column in again.inputs.columns}
@@ -222,14 +220,13 @@ class Loader:
         """Also the config, settled."""
         if not self._inherited:
             config = _settled(config, source, split.rows_of(made.membership, "train"), self._defaults)
-        rows = made.rows_for_the_encoder(rolls=bool(config.time_column))
-        stored = self._decisions.once("encoder", config, lambda: self._new_encoder(config, source, rows).to_json())
+        stored = self._decisions.once("encoder", config, lambda: self._new_encoder(config, source, made).to_json())
         return config, Encoder.from_json(stored)
 
-    def _new_encoder(self, config: Data, source: Source, rows: HostArray) -> Encoder:
+    def _new_encoder(self, config: Data, source: Source, made: Split) -> Encoder:
         if config.scale_target == "log":
             shift = self._inherited.encoder.target.log_shift if self._inherited else amounts.log_shift(source)
             amounts.check_logarithms(source, shift or 0, bool(self._inherited))
         elif self._defaults.outlier_gap and config.missing != ():
             amounts.refuse_outliers(source, self._defaults.outlier_gap)
-        return self._inherited.encoder if self._inherited else _fit(config, source, rows, self._defaults)
+        return self._inherited.encoder if self._inherited else _fit(config, source, made, self._defaults)

@@ -44,6 +44,7 @@ class DataFacts:
     scored_rows: dict[str, str]  # a digest of the valid and the test rows, which other columns do not change
     is_table: bool
     class_totals: tuple[float, ...]  # the training rows of each class, by their weights
+    validated_classes: int  # that the validated rows have
     may_be_counts: bool  # whether what was taken for classes may be
 
     @property
@@ -111,7 +112,7 @@ class Prepared:
         if part in self.source.others:
             return self.source.others[part], np.arange(len(self.source.others[part].y))
         if part == "folds":
-            return self.source.main, rows_of(self.split.membership, "train")[self.folds != ALWAYS_LEARNT]
+            return self.source.main, self.split.validated_rows()
         return self.source.main, rows_of(self.split.membership, part)
 
     def sample(self, part: str, most_rows: int) -> Part:
@@ -224,6 +225,7 @@ class Prepared:
             class_totals=tuple(np.bincount(y, self.weights("train"), len(target.labels)).tolist())
             if target.labels
             else (),
+            validated_classes=len(np.unique(self.targets(self.validated))) if target.labels else 0,
             may_be_counts=not is_declared and may_be_counts(source.labels, source.main.y),
         )
 

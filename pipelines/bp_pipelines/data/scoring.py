@@ -65,12 +65,13 @@ class Outcomes:
     def with_threshold(self, given: float | str | None, halves: HostArray | None = None) -> "Outcomes":
         """It is a probability, or the name of the score that it is to be best for on these rows.
 
-        Given `halves`, each half of the rows is scored at the threshold that is best on the other.
+        Given `halves`, each half of the rows is scored at the threshold that is best on the other, if each has both
+        classes.
         """
         if not isinstance(given, str):
             return replace(self, decision=replace(self.decision, threshold=given))
         chosen = self.with_threshold(self.thresholds(self.decision.positive or 0).best(given))
-        if halves is None or halves.min() == halves.max():
+        if halves is None or any(len(np.unique(self.actual[halves == half])) < 2 for half in (0, 1)):
             return chosen
         by_first, by_second = (self.take(halves == half).with_threshold(given).decision for half in (0, 1))
         classes = [each.classes(self.answers, self.likeliest) for each in (by_second, by_first)]

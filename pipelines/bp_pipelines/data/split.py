@@ -123,10 +123,16 @@ class Split:
         unpacked = {name: zlib.decompress(base64.b64decode(text)) for name, text in stored.items()}
         return Split(**{name: np.frombuffer(content, np.uint8) for name, content in unpacked.items()})
 
-    def rows_for_the_encoder(self, rolls: bool) -> HostArray:
-        """The training rows. If the folds roll, only those before the first, since no network may see its future."""
+    def earliest_rows(self, rolls: bool) -> HostArray:
+        """The training rows. If the folds roll, only those before the first, which every network learns from."""
         training = rows_of(self.membership, "train")
         return training[self.folds == ALWAYS_LEARNT] if rolls and self.folds is not None else training
+
+    def validated_rows(self) -> HostArray:
+        """The validation rows, or those in folds."""
+        if self.folds is None:
+            return rows_of(self.membership, "valid")
+        return np.asarray(rows_of(self.membership, "train")[self.folds != ALWAYS_LEARNT])
 
     def digest(self) -> str:
         """Of its parts and folds."""

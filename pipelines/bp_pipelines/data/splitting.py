@@ -56,7 +56,7 @@ class Splitter:
             return self._with_sizes()
         if column and not config.split_by_group and not config.valid_path and config.folds == "auto":
             with suppress(InputError):  # its dates may be too few for these fractions
-                if (by_time := self._with(split_by_time=column)._with_sizes())._learns_every_class():
+                if (by_time := self._with(split_by_time=column)._with_sizes())._suits_the_classes():
                     return by_time
         return self._with(split_by_time=None)._with_sizes()
 
@@ -128,11 +128,14 @@ class Splitter:
         holds_rows_out = bool(count > 1 or held_out or config.valid_path)
         return self._with(folds=count, valid_fraction=valid, refit=refit and holds_rows_out)
 
-    def _learns_every_class(self) -> bool:
+    def _suits_the_classes(self) -> bool:
+        """Every network must learn from them all, and be validated on more than one."""
         if not self.source.labels:
             return True
-        made = self.split()
-        return len(np.unique(self.source.main.y[made.rows_for_the_encoder(rolls=True)])) == len(self.source.labels)
+        made, y = self.split(), self.source.main.y
+        validated = y[made.validated_rows()]
+        has_a_contrast = not len(validated) or len(np.unique(validated)) > 1
+        return has_a_contrast and len(np.unique(y[made.earliest_rows(rolls=True)])) == len(self.source.labels)
 
     def _halves(self, membership: HostArray, fold_numbers: HostArray | None) -> HostArray | None:
         y, seed = self.source.main.y, self.config.seed

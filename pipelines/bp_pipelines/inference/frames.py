@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bp_pipelines.errors import InputError, brief
 from bp_pipelines.inference.cells import as_text
 
 
@@ -19,11 +18,17 @@ def as_pandas(rows: Any) -> pd.DataFrame | None:
     frame = narwhals.from_native(pa.table(rows) if isinstance(rows, pa.RecordBatch) else rows, pass_through=True)
     if not isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
         return None
-    try:
-        table = frame.lazy().collect().to_arrow()
-    except Exception as error:  # each library has errors of its own
-        raise InputError(f"cannot read the data frame: {brief(error)}") from None
-    return table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+    columns = frame.lazy().collect().iter_columns()
+    return pd.DataFrame(
+        {each.name: _from_arrow(each, each.dtype in (narwhals.Object, narwhals.Int128)) for each in columns}
+    )
+
+
+def _from_arrow(column: Any, holds_objects: bool) -> pd.Series:
+    """Of a column of Narwhals. Arrow has no type for Python's objects, or for integers of 128 bits."""
+    if holds_objects:
+        return pd.Series(column.to_list(), dtype=object)
+    return pd.Series(pd.arrays.ArrowExtensionArray(column.to_arrow()))
 
 
 def is_categorical(column: pd.Series) -> bool:
@@ -46,4 +51,11 @@ def values_of(column: pd.Series) -> pa.Array:
         return pa.array(column.to_numpy(), from_pandas=True)
     values = pa.array(column.array, from_pandas=True)
     values = values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
+    return plain(values)
+
+
+def plain(values: pa.Array) -> pa.Array:
+    """Lists, records and a library's own types become text."""
+    if pa.types.is_nested(values.type) or isinstance(values.type, pa.BaseExtensionType):
+        return pa.array([as_text(value) for value in values.to_pylist()], pa.string())
     return values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values

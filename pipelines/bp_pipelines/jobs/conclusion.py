@@ -33,7 +33,11 @@ def _baselines(
     # A sweep's other trials have only validation scores to set beside them.
     parts = [data.validated, "test"] if is_sweep or not data.count("test") else ["test"]
     for part in filter(data.count, parts):
-        fitted = kept if part == "test" and part in data.source.others else held_out
+        fitted = held_out
+        if part == "test" and everything and not data.holds_out_test_rows:
+            fitted = kept
+        elif part == "test" and everything and data.config.time_column:  # as the network for the test rows was
+            fitted = baselines.fit(data.for_a_refit(keeps_encoder=True, with_test_rows=False), decision)
         for name, scores in baselines.scores(fitted, data, part, decision).items():
             found[name] = found.get(name, {}) | scores
     return kept, found

@@ -144,8 +144,9 @@ def _task_for_counts(config: RunConfig, data: DataFacts) -> str:
     if model.loss != "auto":
         return "regression"
     raise InputError(
-        f"the target {data.target.name} holds {', '.join(data.target.labels[:4])} and so on, ever more rarely, which "
-        "may be counts or classes.\nFor counts, add data.task=regression; for classes, data.task=classification"
+        f"the target {data.target.name} holds {', '.join(data.target.labels[:4])} and so on, and its larger values are "
+        "rare. They may be counts or classes.\nFor counts, add data.task=regression; for classes, "
+        "data.task=classification"
     )
 
 
@@ -155,6 +156,10 @@ def _check_threshold(config: RunConfig, data: DataFacts) -> None:
         raise InputError(f"model.threshold is for two classes, and the target has {classes or 'numbers'}")
     if isinstance(threshold, str) and not data.is_validated:
         raise InputError(f"model.threshold={threshold} is chosen on validation rows, and there are none: give a number")
+    if isinstance(threshold, str) and data.validated_classes < 2:
+        raise InputError(
+            f"model.threshold={threshold} is chosen on validation rows, which have one class: give a number"
+        )
 
 
 def _class_weight(config: RunConfig, data: DataFacts) -> str | tuple[float, ...] | None:

@@ -31,7 +31,8 @@ def with_metadata(tensors: dict[str, HostArray], facts: Json) -> bytes:
 
 
 def exported(run: StoredRun, run_id: str) -> bytes:
-    facts = {"inputs": Encoder.from_json(run.document("encoder.json")).inputs_record(), "run_id": run_id}
+    facts: Json = {"inputs": Encoder.from_json(run.document("encoder.json")).inputs_record(), "run_id": run_id}
+    facts |= {"refitted": True} if run.record.result.refitted else {}
     return with_metadata(load(run.read("weights.safetensors")), facts)
 
 
@@ -82,11 +83,12 @@ class Start:
         before, now = (
             ", ".join(each["columns"][:12]) + ", ..." * (len(each["columns"]) > 12) for each in (theirs, own)
         )
-        difference = (
-            f"the columns {before}, and this data has {now}"
-            if theirs["columns"] != own["columns"]
-            else "these columns, but scaled and binned for other training rows or other data.* settings"
-        )
+        if theirs["columns"] != own["columns"]:
+            difference = f"the columns {before}, and this data has {now}"
+        elif self.facts.get("refitted"):
+            difference = "these columns, but in a refit, which scaled and binned them for its held-out rows too"
+        else:
+            difference = "these columns, but scaled and binned for other training rows or other data.* settings"
         raise InputError(
             f"model.init_weights was trained on {difference}.\nTo go on from that run with its own encoder, "
             f"use model.init_from={self.facts.get('run_id', 'RUN')} instead"

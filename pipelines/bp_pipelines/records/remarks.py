@@ -54,10 +54,11 @@ def about_the_threshold(own: Scores, threshold: float | None, run: RunResult, pr
 def about_unseen_ids(own: Scores, run: RunResult, prefix: str) -> Iterator[str]:
     score = next((name for name in ("r2", "auc", "loss") if {prefix + name, f"unseen_{name}"} <= own.keys()), None)
     if column := score and run.repeated_id:
+        how = "the later rows that have one" if run.params.get("data.split_by_time") else f"a split by {column}"
         yield (
             f"{column} repeats, so a row to predict may have a new {column} or a known one.\nFor new ones, the {score} "
-            f"is {own[f'unseen_{score}']:.3g}, from a split by {column}. On the {prefix[:-1]} rows, which have known "
-            f"ones, it is {own[prefix + score]:.3g}.\nTo train for new ones, add data.split_by_group={column}."
+            f"is {own[f'unseen_{score}']:.3g}, from {how}. On the {prefix[:-1]} rows, known ones included, it is "
+            f"{own[prefix + score]:.3g}.\nTo train for new ones, add data.split_by_group={column}."
         )
 
 

@@ -141,8 +141,8 @@ def _scored_but_learnt(data: Prepared) -> Iterator[str]:
         return
     if earlier.learnt is None:
         yield "the run in model.init_from does not say which rows it learnt: scores on any of those will be too good"
-    elif count := int(earlier.learnt.among(earlier.encoder, data.whole(data.scored)).sum()):
-        yield f"the run in model.init_from has learnt {count:,} of the rows that are scored, so the scores are too good"
+    elif earlier.learnt.among(earlier.encoder, data.whole(data.scored)).any():
+        yield "the run in model.init_from has learnt nearly all of these rows, so the scores are better than new rows'"
 
 
 def _leak_warnings(data: Prepared, sample: Part, names: list[str]) -> Iterator[str]:

@@ -116,12 +116,18 @@ def settle_bins(table: Columns, rows: HostArray, meanings: dict[str, Meaning], c
 
 
 def fit_columns(
-    table: Columns, rows: HostArray, meanings: dict[str, Meaning], config: Data, defaults: Defaults
+    table: Columns, rows: HostArray, earliest: HostArray, meanings: dict[str, Meaning], config: Data, defaults: Defaults
 ) -> list[Column]:
-    """Those that are neither dropped nor constant in these training rows."""
+    """Those that are neither dropped nor constant in these training rows.
+
+    Numbers are fitted on the `earliest` of them, so that later rows lie beyond their range as future ones will. A
+    column that only begins to vary after those is fitted on them all.
+    """
 
     def fit(name: str) -> Column:
         meaning, values = meanings[name], table.by_name[name][rows]
+        if len(earliest) < len(rows) and meaning.kind != "category" and _span(table.by_name[name][earliest]) > 0:
+            values = table.by_name[name][earliest]
         if meaning.kind == "category":
             category = _fit_category(values, config.max_categories, defaults.recurrence)
             return Column(name, meaning, [category] if category else [])

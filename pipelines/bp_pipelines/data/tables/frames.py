@@ -12,7 +12,7 @@ import pyarrow as pa
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import is_text
 from bp_pipelines.inference.frames import as_pandas, is_categorical, values_of
-from bp_pipelines.storage import replacing
+from bp_pipelines.storage import file_sha256, replacing
 
 _CATEGORICAL = {b"bp.categorical": b"true"}
 
@@ -78,6 +78,13 @@ def keep(frame: object, folder: Path) -> Path:
         with replacing(path) as file:
             pyarrow.parquet.write_table(table, file)
     return path
+
+
+def is_the_file(origin: Origin, path: str, sha256: str | None) -> bool:
+    """Whether this is the file that had that path and hash, or the frame that was kept there."""
+    if isinstance(origin, Held):
+        return cells_digest(path) is not None and cells_digest(path) == _digest(origin.table)
+    return file_sha256(origin) == sha256
 
 
 def cells_digest(path: str) -> str | None:

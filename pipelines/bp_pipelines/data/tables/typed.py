@@ -14,6 +14,7 @@ from bp_pipelines.data.opening import LONGEST_LINE, check_expansion, check_line,
 from bp_pipelines.data.tables.delimited import Block, Record
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import NUMBER_MARK, as_text, is_text
+from bp_pipelines.inference.frames import plain
 
 
 @contextmanager
@@ -44,9 +45,7 @@ def _plain(column: pa.Array, path: Path) -> pa.Array:
             size = pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
             check_expansion(size, column.nbytes, path.name)
         return column.dictionary_decode()
-    if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
-        return pa.array([as_text(value) for value in column.to_pylist()], pa.string())
-    return column
+    return plain(column)
 
 
 def parquet_blocks(path: Path, names: list[str], rows: int) -> Iterator[Block]:
