@@ -118,6 +118,15 @@ def test_the_model_learns_from_the_latest_rows_and_is_scored_before_that(tmp_pat
     assert run.metrics.get("valid_loss") == before.metrics.get("valid_loss")
 
 
+def test_a_table_that_is_merely_sorted_gets_the_very_model_of_a_random_split(tmp_path, save):
+    table, settings = (
+        {"kind": "run", "data": str(save(ROWS)), "target": "y"},
+        ["train.updates=400", "data.test_fraction=0"],
+    )
+    by_time, at_random = (simulate(tmp_path, *settings, *more, **table) for more in ([], ["data.split_by_time=null"]))
+    assert (by_time.refitted, by_time.weights_sha256) == (True, at_random.weights_sha256)
+
+
 def test_a_column_that_begins_late_is_used_by_the_later_folds_and_the_baseline(tmp_path, save):
     late = np.where(ROWS.index < 185, np.nan, np.random.default_rng(1).normal(size=300))
     table = {"kind": "run", "data": str(save(ROWS.assign(late=late, y=np.nan_to_num(late)))), "target": "y"}

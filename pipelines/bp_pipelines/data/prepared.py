@@ -34,7 +34,7 @@ class DataFacts:
     config: Data  # with no `auto` in it, and the bins that the budget allowed
     files: Files
     rows: dict[str, int]  # in each part
-    rows_for_a_network: int  # that it learns from. With folds some have a row less, and with rolling ones many less
+    rows_for_a_network: int  # that it learns from. With folds, some have a row less
     columns: int  # that are used
     width: int  # the network's inputs
     cells: int  # that stand for them in each row
@@ -195,6 +195,14 @@ class Prepared:
         digest.update(b"" if weights is None else weights.tobytes())
         return digest.hexdigest()[:16]
 
+    def _rows_of_a_fold(self) -> int:
+        """With rolling folds, it is one of the refit's, since the settings must suit the model that is kept."""
+        if self.folds is None:
+            return 0
+        if self.rolls:
+            return len(self.folds) // self.splitter.folds_of_a_refit
+        return self.count("folds") // int(self.config.folds)
+
     def facts(self) -> DataFacts:
         source, target, rows = self.source, self.encoder.target, {part: self.count(part) for part in PARTS}
         _, file_hash = self.files.get("valid_path") or next(iter(self.files.values()), ("", self.name))
@@ -212,8 +220,7 @@ class Prepared:
             config=self.config,
             files=self.files,
             rows=rows,
-            rows_for_a_network=rows["train"]
-            - (0 if self.folds is None else self.count("folds") // int(self.config.folds)),
+            rows_for_a_network=rows["train"] - self._rows_of_a_fold(),
             columns=len(self.encoder.inputs.names),
             width=self.encoder.inputs.width,
             cells=self.encoder.inputs.expansion.cells,

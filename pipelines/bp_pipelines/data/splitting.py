@@ -77,11 +77,16 @@ class Splitter:
         halves = self._halves(membership, fold_numbers) if self.defaults.scores_by_halves else None
         return Split(membership, fold_numbers, halves)
 
+    @property
+    def folds_of_a_refit(self) -> int:
+        """After rolling folds."""
+        return max(int(self.config.folds), self.defaults.folds)
+
     def for_a_refit(self, everything: Source) -> "Splitter":
         """Folds, or the validation rows of a split by time, become random ones. Other validation rows are learnt."""
         config, count, valid = self.config, self.config.folds, 0.0
         if config.time_column and count != 1:
-            count = max(int(count), self.defaults.folds)
+            count = self.folds_of_a_refit
         elif config.time_column and (config.valid_fraction or config.valid_path):
             valid = _VALID_FRACTION_OF_A_REFIT
         sizes = {"folds": count, "valid_fraction": valid, "test_fraction": 0.0}
