@@ -68,3 +68,10 @@ def test_rows_that_the_earlier_run_learnt_are_not_held_out(go_on, earlier):
     held_out = bp_pipelines.evaluate(run, both)
     assert (held_out.rows, held_out.metrics["rmse"]) == (20, pytest.approx(run.metrics["test_rmse"]))  # of 130 new ones
     assert bp_pipelines.reproduce(run, quiet=True).identical
+
+
+def test_the_default_space_goes_on_from_a_run_too(earlier, monkeypatch):
+    monkeypatch.chdir(earlier[0].folder)
+    search = "sweep.trials=2", "train.epochs=1", "cluster.parallel_trials=1"
+    sweep = bp_pipelines.sweep(f"model.init_from={earlier[1]['grouped'].run_id}", search, data=FEBRUARY, quiet=True)
+    assert [each.params["data.split_by_group"] for each in sweep.trials] == ["customer"] * 2

@@ -8,9 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from bp.arrays import HostArray
 from bp_pipelines.data.amounts import dominating_rows
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.source import Part, Source
@@ -24,9 +22,10 @@ from bp_pipelines.inference.encoder import TableInputs
 from bp_pipelines.inference.features import Category, Column
 from bp_pipelines.inference.meaning import Meaning, loosely
 from bp_pipelines.records.data_summary import DataFile, DataSummary
+from bp_pipelines.reporting import leaks
 
 _LISTED = 12
-_SAMPLE, _MOST_COLUMNS = 10_000, 500  # that are searched for a leak
+_SAMPLE = 10_000  # rows
 _KEPT_BY = {
     "identifier": "; data.categorical keeps it, or data.dates",
     "free text": "; data.categorical keeps it",
@@ -87,48 +86,6 @@ def _alike_levels(column: Column, values: Values) -> list[str]:
     return []
 
 
-def _plain(values: Values) -> HostArray:
-    """A level stands as a hash of its name, which is the same in any file."""
-    if isinstance(values, Levels):
-        return np.asarray(pd.util.hash_array(np.array(values.names, object))[values.codes])
-    return values
-
-
-def _predictable_from(column: pd.Series, y: HostArray) -> bool:
-    """Whether a look-up table on this column alone, made from half the rows, is nearly always right on the rest."""
-    if column.dtype.kind == "f" and column.nunique() > 50:
-        column = np.ceil(column.rank(pct=True) * 50)
-    keys, target = pd.Series(pd.factorize(column)[0]), pd.Series(y.ravel())
-    if y.ndim == 2:
-        guesses = keys[1::2].map(target[::2].groupby(keys[::2]).mean()).fillna(target.mean())
-        return bool(((guesses - target[1::2]) ** 2).mean() < 0.005 * target.var())
-    counts = pd.DataFrame({"key": keys[::2], "y": target[::2]}).value_counts().reset_index().drop_duplicates("key")
-    wrong = (keys[1::2].map(counts.set_index("key")["y"]) != target[1::2]).mean()
-    return bool(wrong < 0.04 * (1 - target.value_counts(normalize=True).max()))
-
-
-def _linear_parts(x: pd.DataFrame, y: HostArray) -> list[str]:
-    """The numeric columns of which the target is a linear function, if it is one."""
-    numbers = x.select_dtypes("float").dropna(axis=1, how="all")
-    numbers = numbers.loc[:, numbers.std() > 0]
-    numbers = ((numbers - numbers.mean()) / numbers.std()).fillna(0)
-    if not 0 < numbers.shape[1] <= min(500, len(y) // 5) or not y.std():
-        return []
-    target = (y.ravel() - y.mean()) / y.std()
-    weights = np.linalg.lstsq(numbers.to_numpy(), target)[0]
-    exact = np.mean((numbers.to_numpy() @ weights - target) ** 2) < 1e-4
-    return list(numbers.columns[np.abs(weights) > 0.02]) if exact else []
-
-
-def _leaks(sample: Part, names: list[str]) -> list[str]:
-    if len(sample.y) < 50:
-        return []
-    frame = pd.DataFrame({name: _plain(sample.x.by_name[name]) for name in names[:_MOST_COLUMNS]}, copy=False)
-    targets = [sample.y] if sample.y.ndim == 1 else [column[:, None] for column in sample.y.T[:_LISTED]]
-    alone = [name for name in frame if any(_predictable_from(frame[name], y) for y in targets)]
-    return alone or list(dict.fromkeys(name for y in targets if y.ndim == 2 for name in _linear_parts(frame, y)))
-
-
 def _scored_but_learnt(data: Prepared) -> Iterator[str]:
     """bp's own splits keep such rows apart. It cannot move those of a user's file, or unlearn an earlier run's."""
     for part, rows in data.source.others.items():
@@ -146,10 +103,10 @@ def _scored_but_learnt(data: Prepared) -> Iterator[str]:
 
 
 def _leak_warnings(data: Prepared, sample: Part, names: list[str]) -> Iterator[str]:
-    if leaks := _leaks(sample, names):
+    if found := leaks.find(sample, names):
         yield (
-            f"{'a' if len(data.source.targets) > 1 else 'the'} target can be read almost exactly off {_listed(leaks)}. "
-            f"If that will not be known when you predict, add 'data.ignore=[{','.join(leaks[:_LISTED])}]'"
+            f"{'a' if len(data.source.targets) > 1 else 'the'} target can be read almost exactly off {_listed(found)}. "
+            f"If that will not be known when you predict, add 'data.ignore=[{','.join(found[:_LISTED])}]'"
         )
 
 
