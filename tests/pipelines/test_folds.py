@@ -17,7 +17,7 @@ from bp_pipelines.errors import InputError
 from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.records.stored import StoredRun
 from tests.project import outcome
-from tests.simulation import SimulatedExecutor, carry_on, create, simulate
+from tests.simulation import SimulatedExecutor, carry_on, create, simulate, trained
 from tests.tables import customers, load
 
 FRAME = customers(300)
@@ -116,7 +116,7 @@ def test_a_fold_stops_long_after_its_peak_and_the_curve_is_the_folds_mean(projec
     assert {"member0.W1", "member4.b2"} < load_file("w.safetensors").keys()
     again = ["model.init_weights=w.safetensors", "model.hidden=[16]", "train.epochs=1", "optimizer.lr=1e-12"]
     table = {"kind": "run", "data": str(save(noise)), "target": "churn"}
-    assert simulate(project.folder, *again, **table).metrics["valid_loss"] == pytest.approx(run.metrics["valid_loss"])
+    assert simulate(project.folder, *again, **table).metrics["test_loss"] == pytest.approx(run.metrics["test_loss"])
     with pytest.raises(InputError, match=r"holds 5 networks, so it needs data\.folds=5"):
         simulate(project.folder, *again, "data.folds=1", **table)
 
@@ -152,3 +152,12 @@ def test_a_table_with_few_columns_gets_less_l1(tmp_path, save):
             simulate(tmp_path, "train.epochs=1", "data.test_fraction=0", kind="run", **table).params["optimizer.l1"]
             == l1
         )
+
+
+def test_cross_entropy_on_a_numeric_target_is_the_test_loss_of_the_folds_mean_too(tmp_path, save):
+    path = save(FRAME.assign(share=FRAME.visits / 8))
+    run, model = trained(tmp_path, *SMALL, "model.loss=cross_entropy", data=str(path), target="share")
+    test = pd.read_csv(path).iloc[load(path, "share").locate("test")[1]]
+    said = model.predict(test).prediction
+    expected = -(test.share * np.log(said) + (1 - test.share) * np.log(1 - said)).mean()
+    assert run.metrics["test_loss"] == pytest.approx(expected)

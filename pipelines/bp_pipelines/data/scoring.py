@@ -104,6 +104,10 @@ def of_answers(like: Network, answers: HostArray, rows: Part, target: Target, de
     """From a mean of networks' probabilities or numbers. Its loss is the nearest there is to that of `like`."""
     if target.labels and like.loss == "cross_entropy":
         losses = -exact.log(np, np.maximum(answers[np.arange(len(answers)), rows.y], _SMALLEST_PROBABILITY))
+    elif like.loss == "cross_entropy":  # of a target from 0 to 1
+        said, y = target.encode(answers), target.encode(rows.y)
+        logs = [exact.log(np, np.maximum(each, _SMALLEST_PROBABILITY)) for each in (said, 1 - said)]
+        losses = -exact.row_sums(y * logs[0] + (1 - y) * logs[1])[:, 0]
     else:
         network = Network((1, answers.shape[1]), output="identity", loss="huber" if like.loss == "huber" else "squared")
         losses = _losses(network, target.encode(answers), target.encode(rows.y))
