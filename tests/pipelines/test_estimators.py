@@ -89,3 +89,27 @@ def test_columns_and_classes_are_named_as_in_scikit_learn():
     for overrides in (["data.positive=1"], ["train.epochs=3"]):
         with pytest.raises(ValueError, match=overrides[0].partition("=")[0]):
             BPClassifier(epochs=2, overrides=overrides).fit(x, x[0] > 1)
+
+
+def test_ctrl_c_ends_a_fit_that_would_never_end_and_leaves_blas_its_threads():
+    program = """
+import os, signal, threading, time
+import numpy as np, threadpoolctl
+from bp_pipelines import BPRegressor
+
+def interrupt():
+    while threading.active_count() < 4:
+        time.sleep(0.1)
+    time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+model, rows = BPRegressor(epochs=10**9, n_jobs=2, overrides=["engine=numpy"]), np.random.default_rng(0).random((200, 3))
+threadpoolctl.threadpool_limits(3, "blas")
+threading.Thread(target=interrupt).start()
+try:
+    model.fit(rows[:, 1:], rows[:, 0])
+except KeyboardInterrupt:
+    print({each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"})
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120) == "{3}\n"

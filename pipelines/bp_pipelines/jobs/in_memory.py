@@ -1,12 +1,14 @@
 """One run from a table in memory to its model, with no job folder, Ray or MLflow. It has the bits that a job's has."""
 
 import math
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from bp import DivergedError
 from bp.training import Scores, divergence_message
@@ -37,14 +39,22 @@ class Trained:
 
 def _train_all(networks: SideNetworks, threads: int) -> SideNetworks:
     """Each one's last report gets its whole curve."""
-    data = networks.dataset()
+    data, is_abandoned = networks.dataset(), threading.Event()
 
     def to_its_end(number: int) -> Report:
-        reports = list(perform(networks.task(0, number, None, math.inf), data, None, 1))
+        reports = list[Report]()
+        for report in perform(networks.task(0, number, None, math.inf), data, None, 1):
+            reports.append(report)
+            if is_abandoned.is_set():
+                break
         return replace(reports[-1], curve=[scores for each in reports for scores in each.curve])
 
-    with ThreadPoolExecutor(threads) as pool:
-        networks.ended.update(enumerate(pool.map(to_its_end, range(len(networks.networks)))))
+    # Engines limit BLAS's threads and then put back what they found, which may be another engine's limit.
+    with threadpool_limits(None), ThreadPoolExecutor(threads) as pool:
+        try:
+            networks.ended.update(enumerate(pool.map(to_its_end, range(len(networks.networks)))))
+        finally:
+            is_abandoned.set()  # so that Ctrl-C waits for no more than a report
     return networks
 
 
