@@ -19,7 +19,7 @@ from bp_pipelines.records.job import Job
 from bp_pipelines.records.results import SweepResult
 from bp_pipelines.records.spec import Kind, Lag, Spec, provenance
 from bp_pipelines.reporting.terminal import say
-from bp_pipelines.returned import Run, Sweep, returned
+from bp_pipelines.returned import Run, Sweep, returned, store_of
 from bp_pipelines.storage import write_atomically
 from bp_pipelines.tracking.location import is_new_store
 from bp_pipelines.tracking.tracker import Tracker
@@ -49,6 +49,12 @@ def _name_of(run: "str | Result") -> str:
     if not isinstance(name := getattr(run, "run_id", run), str):
         raise InputError("a run is given by its id, by a model's URI, or as a result that MLflow has")
     return name
+
+
+def _in_its_store(run: "str | Result", overrides: Sequence[Overrides]) -> list[str]:
+    """The overrides, after one that names the store which a result came from."""
+    uri = "" if isinstance(run, str) else store_of(run)
+    return [f"tracking.uri={literal(uri)}", *_flat(overrides)] if uri else _flat(overrides)
 
 
 def _text(path: File | None) -> str | None:
@@ -189,26 +195,26 @@ def load_model(run: str | Result = "last", *overrides: Overrides) -> "Predictor"
 
     `overrides` are `tracking.*` and `model.threshold`.
     """
-    return open_model(_name_of(run), _flat(overrides))[0]
+    return open_model(_name_of(run), _in_its_store(run, overrides))[0]
 
 
-def _assessor(run: str, overrides: Sequence[Overrides]) -> tuple["Assessor", Config]:
+def _assessor(run: str | Result, overrides: Sequence[Overrides]) -> tuple["Assessor", Config]:
     from bp_pipelines.assessing import Assessor
 
-    model, catalog, config = open_model(run, _flat(overrides), _FOR_LABELLED_ROWS)
-    run_id = catalog.find(run).info.run_id
+    model, catalog, config = open_model(_name_of(run), _in_its_store(run, overrides), _FOR_LABELLED_ROWS)
+    run_id = catalog.find(_name_of(run)).info.run_id
     return Assessor(model, catalog.stored_run(catalog.trained(run_id)), run_id), config
 
 
 def evaluate(run: str | Result, data: Table, *overrides: Overrides, interval: float | None = None) -> "Evaluation":
     """`bp evaluate`."""
-    origin, (assessor, config) = _origin_of(data), _assessor(_name_of(run), overrides)
+    origin, (assessor, config) = _origin_of(data), _assessor(run, overrides)
     return assessor.evaluate(origin, config.data, interval)
 
 
 def explain(run: str | Result = "last", data: "Table | None" = None, *overrides: Overrides) -> "Explanation":
     """`bp explain`. Without data, it takes the rows that the run held out."""
-    origin, (assessor, config) = None if data is None else _origin_of(data), _assessor(_name_of(run), overrides)
+    origin, (assessor, config) = None if data is None else _origin_of(data), _assessor(run, overrides)
     return assessor.explain(origin, config.data)
 
 
@@ -240,7 +246,7 @@ def resume(run: str | Result = "last", *overrides: Overrides, quiet: bool = Fals
 
     Without them, the job goes on as it was started. A higher `sweep.trials` also extends a finished search.
     """
-    texts, allowed = _flat(overrides), ["cluster", "tracking", "sweep.trials", "sweep.minutes"]
+    texts, allowed = _in_its_store(run, overrides), ["cluster", "tracking", "sweep.trials", "sweep.minutes"]
     run = _name_of(run)
     given = settings_only(texts, allowed)
     folders = recovery.matching(run, given.tracking.uri if "uri" in given.tracking.model_fields_set else None)
@@ -280,7 +286,7 @@ def reproduce(
     run: str | Result = "last", *overrides: Overrides, data: "Table | None" = None, quiet: bool = False
 ) -> Result:
     """`bp reproduce`. `data`, `data.valid_path` and `data.test_path` point at moved files. See `identical`."""
-    texts = _flat(overrides) + ([f"data.path={literal(path)}"] if (path := _file_of(data)) else [])
+    texts = _in_its_store(run, overrides) + ([f"data.path={literal(path)}"] if (path := _file_of(data)) else [])
     config = settings_only(texts, ["cluster", "tracking", "data.path", "data.valid_path", "data.test_path"])
     catalog = open_catalog(config, quiet)
     from bp_pipelines.jobs.reproduction import rebuild

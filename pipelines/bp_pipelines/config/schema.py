@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -200,12 +201,19 @@ def _from_environment(name: str, fallback: str) -> BeforeValidator:
     return BeforeValidator(lambda value: value or os.environ.get(name) or fallback)
 
 
+def in_a_url(path: Path) -> str:
+    """Only the signs that would mean something else there are escaped."""
+    return re.sub("[%?#]", lambda found: f"%{ord(found[0]):02X}", str(path))
+
+
 def _complete_uri(uri: str) -> str:
     """Left to itself, SQLAlchemy takes `postgresql://` to mean a driver that bp does not ship."""
     if find_spec("psycopg2"):
         uri = re.sub("^postgres(ql)?://", "postgresql+psycopg2://", uri)
-    path = uri.removeprefix("sqlite:///")
-    return uri if path == uri else f"sqlite:///{with_home(path).absolute()}"
+    if not uri.startswith("sqlite:///"):
+        return uri
+    path, mark, options = uri.removeprefix("sqlite:///").partition("?")
+    return f"sqlite:///{in_a_url(with_home(unquote(path)).absolute())}{mark}{options}"
 
 
 def _flat_tags(tags: Any) -> Any:

@@ -26,6 +26,7 @@ from bp_pipelines.storage import Json
 from bp_pipelines.tracking import links
 from bp_pipelines.tracking.location import sqlite_file, user_at
 from bp_pipelines.tracking.store import all_experiments, all_runs, open_store
+from bp_pipelines.tracking.views import NO_VIEW
 
 _MODEL_URIS = ("models:/", "runs:/")
 _ROOTS = "tags.`bp.root` = 'true'"
@@ -74,7 +75,10 @@ def page_of(run: Run) -> str:
     experiment_id, run_id, tags = run.info.experiment_id, run.info.run_id, run.data.tags
     if not is_sweep(run):
         return links.to_run(experiment_id, run_id)
-    return (links.to_view if "bp.view" in tags else links.to_trials)(experiment_id, run_id)
+    if "bp.view" not in tags:  # it is from before bp 0.4, so its trials have no ranks
+        return links.to_trials(experiment_id, run_id)
+    has_view = tags["bp.view"] != NO_VIEW
+    return links.to_view(experiment_id, run_id) if has_view else links.to_trials(experiment_id, run_id, links.RANK)
 
 
 def summary(run: Run) -> Json:
@@ -127,11 +131,12 @@ class Catalog:
         return by("bp.user") or by("mlflow.user")
 
     def trials(self, sweep: Run, with_deleted: bool = False) -> dict[int, Run]:
-        """By their numbers, in order."""
+        """By their numbers, in order. A user may have put runs of their own under the sweep too."""
         where = f"tags.`mlflow.parentRunId` = '{sweep.info.run_id}'"
         view = ViewType.ALL if with_deleted else ViewType.ACTIVE_ONLY
         children = all_runs(self.client, [sweep.info.experiment_id], where, view)
-        return dict(sorted({int(run.data.tags["bp.trial"]): run for run in children}.items()))
+        by_number = {int(run.data.tags["bp.trial"]): run for run in children if "bp.trial" in run.data.tags}
+        return dict(sorted(by_number.items()))
 
     def find(self, name: str) -> Run:
         """By id, by a unique prefix of one, or `last`. A model's URI stands for the run that logged it."""
@@ -139,9 +144,9 @@ class Catalog:
             name = self._logged_model(name)[0]
         if name == "last":
             found = self._last()
-        elif re.fullmatch("[0-9a-f]{32}", name) and self.exists:
+        elif re.fullmatch("[0-9a-f]{32}|[0-9a-f-]{36}", name) and self.exists:
             found = self._by_id(name)
-        elif re.fullmatch("[0-9a-f]{1,32}", name):
+        elif re.fullmatch("[0-9a-f-]{1,36}", name):
             found = self._search(f"attributes.run_id LIKE '{name}%' AND tags.`bp.job` LIKE '%'", 3)
         else:
             raise InputError(f"{name} is not a run: give a run id, the start of one, or last")
@@ -256,9 +261,13 @@ class Catalog:
         """Its run's id, and its data files. Its code is not run."""
         if not self.exists:
             raise InputError(f"there is no model {uri} in {self.where}: see bp runs")
-        with tempfile.TemporaryDirectory() as folder, environment(MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="0"):
+        # MLflow looks a model up in its global store, whichever one it is told to download from.
+        settings = {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "0", "MLFLOW_TRACKING_URI": self._uri}
+        with tempfile.TemporaryDirectory() as folder, environment(**settings):
             try:
-                place = Path(download_artifacts(uri, dst_path=folder, tracking_uri=self._uri, registry_uri=self._uri))
+                is_an_id = re.fullmatch(r"models:/m-\w+", uri)
+                at = self.client.get_logged_model(uri.removeprefix("models:/")).artifact_location if is_an_id else uri
+                place = Path(download_artifacts(at, dst_path=folder, tracking_uri=self._uri, registry_uri=self._uri))
                 run_id = str(Model.load(str(place / "MLmodel")).run_id)
             except (MlflowException, OSError) as error:
                 raise InputError(f"cannot fetch the model {uri} from {self.where}: {brief(error)}") from None

@@ -1,6 +1,7 @@
 """Pages of MLflow's UI, from the # on."""
 
 import json
+import os
 from collections.abc import Sequence
 from urllib.parse import quote, urlencode
 
@@ -26,6 +27,8 @@ _USUAL_VIEW: Json = {  # MLflow 2 crashes on a view that lacks these
 
 def _page(experiment_id: str, path: str, query: dict[str, str]) -> str:
     query = query | {"workflowType": "machine_learning"}  # else the page has the menus for language models
+    if workspace := os.environ.get("MLFLOW_WORKSPACE"):
+        query |= {"workspace": workspace}
     return f"#/experiments/{experiment_id}/{path}?{urlencode(query, quote_via=quote)}"
 
 
@@ -41,9 +44,9 @@ def to_view(experiment_id: str, sweep_id: str) -> str:
     return _page(experiment_id, "runs", {"viewStateShareKey": sweep_id})
 
 
-def to_trials(experiment_id: str, sweep_id: str) -> str:
-    """For a sweep from before bp 0.4, which has no view."""
-    query = {"searchFilter": _trials_of(sweep_id), "orderByKey": "metrics.`best_valid_loss`", "orderByAsc": "true"}
+def to_trials(experiment_id: str, sweep_id: str, by: str = "best_valid_loss") -> str:
+    """For a sweep that has no view."""
+    query = {"searchFilter": _trials_of(sweep_id), "orderByKey": f"metrics.`{by}`", "orderByAsc": "true"}
     return _page(experiment_id, "runs", query)
 
 
@@ -51,7 +54,9 @@ def of_job(spec: Spec, receipts: Receipts) -> str | None:
     experiment_id, run_id = receipts.experiment_id, receipts.run_ids.get(None if spec.kind == "sweep" else 0)
     if not experiment_id or not run_id:
         return None
-    return to_run(experiment_id, run_id) if spec.kind == "run" else to_view(experiment_id, run_id)
+    if spec.kind == "run":
+        return to_run(experiment_id, run_id)
+    return to_view(experiment_id, run_id) if receipts.has_view else to_trials(experiment_id, run_id, RANK)
 
 
 def view(name: str, swept: Sequence[str], metric: str, is_ranked: bool) -> Json:
@@ -66,10 +71,14 @@ def view(name: str, swept: Sequence[str], metric: str, is_ranked: bool) -> Json:
     }
 
 
+def view_tag_name(sweep_id: str) -> str:
+    return f"mlflow.sharedViewState.{sweep_id}"
+
+
 def view_tag(sweep_id: str, view: Json, time: int) -> tuple[str, str]:
     """A link cannot choose a table's columns, but it can name a view that is saved as a tag of the experiment.
 
     MLflow 3.19 reads the view from `state`, and lists it by name. Earlier ones read it from the top level.
     """
     state = _USUAL_VIEW | view | {"searchFilter": _trials_of(sweep_id)}
-    return f"mlflow.sharedViewState.{sweep_id}", json.dumps(state | {"createdAt": time, "state": json.dumps(state)})
+    return view_tag_name(sweep_id), json.dumps(state | {"createdAt": time, "state": json.dumps(state)})

@@ -9,9 +9,12 @@ from urllib.parse import unquote
 
 from bp_pipelines.errors import InputError
 
+# MLflow prints a link with an emoji as it ends a run, which fails in a locale that is not UTF-8.
+WITHOUT_PRINTING = {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+
 
 def sqlite_file(uri: str) -> Path | None:
-    return Path(uri.removeprefix("sqlite:///").partition("?")[0]) if uri.startswith("sqlite:///") else None
+    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])) if uri.startswith("sqlite:///") else None
 
 
 def is_new_store(uri: str) -> bool:

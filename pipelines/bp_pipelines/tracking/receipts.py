@@ -28,6 +28,7 @@ class Receipt:
     trial: int | None = None  # whose run or model the next two are; None is a sweep's parent
     run_id: str | None = None
     model_uri: str | None = None
+    has_view: bool | None = None  # whether the store took the sweep's view of its trials
     offset: int | None = None  # the journal is in MLflow up to this byte
     journal_checksum: int | None = None  # of those bytes
 
@@ -38,6 +39,7 @@ class Receipts:
         self.run_ids: dict[int | None, str] = {}
         self.model_uris: dict[int | None, str] = {}
         self.experiment_id: str | None = None
+        self.has_view = True  # until the store refuses it
         self.offset = 0
         self.journal_checksum: int | None = 0
         self.state: SenderState | None = None
@@ -65,6 +67,8 @@ class Receipts:
             self.run_ids[receipt.trial] = receipt.run_id
         if receipt.model_uri:
             self.model_uris[receipt.trial] = receipt.model_uri
+        if receipt.has_view is not None:
+            self.has_view = receipt.has_view
         if receipt.offset is not None:
             self.offset, self.journal_checksum = receipt.offset, receipt.journal_checksum
         self.state, self.error = receipt.state or self.state, receipt.error

@@ -23,7 +23,7 @@ from bp_pipelines.records.folder import JobFolder, find_header
 from bp_pipelines.records.lines import LineReader, LineWriter
 from bp_pipelines.records.results import Status
 from bp_pipelines.records.spec import Header
-from bp_pipelines.tracking import datasets, links, marking
+from bp_pipelines.tracking import datasets, marking, views
 from bp_pipelines.tracking.location import sqlite_file, user_at
 from bp_pipelines.tracking.model_logging import ModelLogger
 from bp_pipelines.tracking.receipts import Receipt, Receipts, SenderState
@@ -74,6 +74,11 @@ class Sender:
         with self._noting:
             self._writer.append({name: value for name, value in vars(receipt).items() if value is not None})
             self.receipts.refresh()
+
+    def note_progress(self) -> None:
+        """So that the driver waits for a throttled batch, however long. Not for one that failed, and may fail again."""
+        if self.receipts.state != SenderState.FAILING:
+            self.note(Receipt(SenderState.SENDING))
 
     def fail(self, error: Exception) -> None:
         self._knows_every_run, self._updater = False, None
@@ -250,8 +255,9 @@ class Sender:
             if update.model_scores:
                 self._models.score(run_id, self._model_uri(trial), update.model_scores)
             if update.view:
-                self.client.set_experiment_tag(self._experiment_id, *links.view_tag(run_id, update.view, entry.time))
-                self.client.set_tag(run_id, "bp.view", run_id)
+                self.note(
+                    Receipt(has_view=views.save(self.client, self._experiment_id, run_id, update.view, entry.time))
+                )
             if update.ends_as:
                 self.client.set_terminated(run_id, MLFLOW_STATUS[update.ends_as], entry.time)
 

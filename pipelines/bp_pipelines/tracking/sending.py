@@ -5,6 +5,7 @@ it left unfinished are marked KILLED.
 """
 
 import gc
+import math
 import os
 import sys
 import threading
@@ -66,12 +67,14 @@ def main() -> None:
     threading.Thread(target=watch, daemon=True).start()
     gc.set_threshold(200_000)  # by default, collecting takes a quarter of MLflow's import
     from bp_pipelines.tracking.sender import Sender
+    from bp_pipelines.tracking.throttling import waiting_if_throttled
 
     with FileLock(folder.sender_lock):
         sender = Sender(folder, os.environ["MLFLOW_TRACKING_URI"], sys.argv[2])
         if sender.open():
-            _follow(sender, complete, driver_gone)
-            _wind_up(sender)
+            with waiting_if_throttled(math.inf, sender.note_progress):
+                _follow(sender, complete, driver_gone)
+                _wind_up(sender)
     os._exit(0)  # without waiting for the thread that reads standard input
 
 

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlparse
 
@@ -16,13 +16,15 @@ from mlflow.entities import Experiment, Run, ViewType
 from mlflow.exceptions import MlflowException
 
 from bp.cache import cached
+from bp_pipelines.config.schema import in_a_url
 from bp_pipelines.environment import environment
 from bp_pipelines.errors import InputError, brief
 from bp_pipelines.storage import write_atomically
 from bp_pipelines.tracking import mlflow_internals
-from bp_pipelines.tracking.location import sqlite_file
+from bp_pipelines.tracking.location import WITHOUT_PRINTING, sqlite_file
+from bp_pipelines.tracking.throttling import waiting_if_throttled
 
-_ANSWER_SECONDS = 8
+_ANSWER_SECONDS, _THROTTLED_SECONDS = 8, 60
 _EXPERIMENTS_AT_ONCE = 100
 _BUCKETS = ("s3", "gs", "r2", "wasbs", "abfss")
 _CREATION_LOCK = 0x6270  # any number will do, as long as every bp uses the same
@@ -32,7 +34,7 @@ _FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # else th
 def _make_empty_sqlite() -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder) / "draft.db"
-        engine = sqlalchemy.create_engine(f"sqlite:///{draft}")
+        engine = sqlalchemy.create_engine(f"sqlite:///{in_a_url(draft)}")
         sqlalchemy.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=OFF"))
         mlflow_internals.create_tables(engine)
         engine.dispose()
@@ -80,9 +82,12 @@ def _create_or_check_database(uri: str) -> None:
             raise
 
 
-def impatiently() -> AbstractContextManager[None]:
-    """Within this, a call to a server that is down fails in seconds."""
-    return environment(MLFLOW_HTTP_REQUEST_MAX_RETRIES="0", MLFLOW_HTTP_REQUEST_TIMEOUT=str(_ANSWER_SECONDS))
+@contextmanager
+def impatiently() -> Iterator[None]:
+    """Within this, a call to a server that is down fails in seconds. One that only throttles it is waited for."""
+    limits = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": str(_ANSWER_SECONDS)}
+    with environment(**limits, **WITHOUT_PRINTING), waiting_if_throttled(_THROTTLED_SECONDS):
+        yield
 
 
 def open_store(uri: str, experiment: str) -> tuple[MlflowClient, Experiment | None]:
@@ -117,7 +122,7 @@ def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
         return str(found.experiment_id)
     path = sqlite_file(uri)
     try:
-        return client.create_experiment(name, str(path.parent / "mlruns") if path else None, _FOR_TRAINING)
+        return client.create_experiment(name, in_a_url(path.parent / "mlruns") if path else None, _FOR_TRAINING)
     except MlflowException as error:
         if found := client.get_experiment_by_name(name):  # another command made it first
             return str(found.experiment_id)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from bp_pipelines.config.schema import Tracking
 from bp_pipelines.errors import InputError
 from bp_pipelines.records.folder import JobFolder
-from bp_pipelines.tracking.location import is_new_store, sqlite_file
+from bp_pipelines.tracking.location import WITHOUT_PRINTING, is_new_store, sqlite_file
 from bp_pipelines.tracking.receipts import Receipts, SenderState
 
 _OPEN_SECONDS = 120  # the sender gives up on a silent server long before; this is for a new database on a slow machine
@@ -28,6 +28,7 @@ class Tracker:
             "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # a blind retry could create a run twice
             "MLFLOW_HTTP_REQUEST_TIMEOUT": "60",
             "OPENBLAS_NUM_THREADS": "1",
+            **WITHOUT_PRINTING,
         }
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "bp_pipelines.tracking.sending", str(folder.path), tracking.experiment],
