@@ -7,6 +7,7 @@ import secrets
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -17,6 +18,7 @@ import psutil
 import pytest
 
 from bp.engines.compiled.host import host
+from tests.forking import Forked, has_server
 
 BP = [sys.executable, "-P", "-m", "bp_pipelines"]
 
@@ -87,6 +89,12 @@ def free_port():
         return taken.getsockname()[1]
 
 
+def _checked(process, status, stdout, stderr):
+    assert process.returncode == status, stderr
+    assert "Traceback" not in stderr, stderr
+    return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+
+
 class Project:
     def __init__(self, folder):
         self.folder, self.uri, self._started = folder, f"sqlite:///{folder}/mlflow.db", []
@@ -101,13 +109,21 @@ class Project:
 
     @staticmethod
     def finish(process, status=0):
-        stdout, stderr = process.communicate(timeout=300)
-        assert process.returncode == status, stderr
-        assert "Traceback" not in stderr, stderr
-        return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+        return _checked(process, status, *process.communicate(timeout=300))
 
     def run(self, *arguments, status=0, **how):
-        return self.finish(self.start(*arguments, **how), status)
+        """A command is forked, unless it is to start in a way of its own."""
+        env = how.get("env") or {}
+        is_usual = how.keys() <= {"env"} and all(name.startswith(("RAY_", "MLFLOW_")) for name in env)
+        if not is_usual or not has_server():
+            return self.finish(self.start(*arguments, **how), status)
+        with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+            process = Forked([*BP, *map(str, arguments)], os.environ | env, None, stdout, stderr, self.folder)
+            self._started.append(process)
+            process.wait(300)
+            for file in (stdout, stderr):
+                file.seek(0)
+            return _checked(process, status, stdout.read(), stderr.read())
 
     def json(self, *arguments, **how):
         return json.loads(self.run(*arguments, "--json", **how).stdout)

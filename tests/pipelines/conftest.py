@@ -4,10 +4,17 @@ import shutil
 import pytest
 
 import bp_pipelines  # noqa: F401  (it switches off outside calls, before any test imports Ray or MLflow)
+from tests import forking
 from tests.project import Project, private_ray
 
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):  # a developer's own servers are not for tests
     os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server():
+    with forking.start_server():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import boto3
 import mlflow
@@ -42,6 +43,10 @@ def test_a_server_without_logged_models_gets_them_as_artifacts(project, monkeypa
 def test_a_server_with_a_password(project, monkeypatch):
     password = "a-long-pa55-w0rd"
     secrets = {"MLFLOW_AUTH_ADMIN_PASSWORD": password, "MLFLOW_FLASK_SERVER_SECRET_KEY": "any"}
+    # By default the server hashes the password anew for each request, which takes most of a minute in all.
+    usual = (Path(mlflow.__file__).parent / "server/auth/basic_auth.ini").read_text()
+    Path("auth.ini").write_text(f"{usual}\nauth_cache_ttl_seconds = 600\n")
+    secrets["MLFLOW_AUTH_CONFIG_PATH"] = "auth.ini"
     with mlflow_server(project.folder, project.uri, "--app-name", "basic-auth", **secrets) as uri:
         with pytest.raises(InputError, match="MLFLOW_TRACKING_PASSWORD"):
             bp_pipelines.load_model("last", f"tracking.uri={uri}")
