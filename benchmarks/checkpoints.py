@@ -4,13 +4,13 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import bp
 from benchmarks.contenders import Case
 from benchmarks.timing import header, medians, row
 from bp.problem import Dataset
 from bp.training import Trainer, initial_state
 from bp_pipelines.config.schema import Cluster
 from bp_pipelines.records import checkpoints
+from tests import compact
 
 
 def _checkpoint(folder: Path, trainer: Trainer) -> None:
@@ -20,8 +20,8 @@ def _checkpoint(folder: Path, trainer: Trainer) -> None:
 def main() -> None:
     header(["Network", "Training pauses, ms", "With the write, ms", "Of the interval"])
     for widths in ((784, 256, 128, 10), (784, 1024, 1024, 10)):
-        plan, rows = bp.Plan(bp.Network(widths)), Case(widths, 32, 1).rows
-        trainer = Trainer(plan, Dataset(rows, rows, 10), initial_state(plan))
+        plan, rows = compact.plan(widths), Case(widths, 32, 1).rows
+        trainer = Trainer(plan, Dataset(rows, rows), initial_state(plan))
         with tempfile.TemporaryDirectory(dir=".") as folder:
             pause, whole = medians(
                 {"pause": trainer.state, "all": partial(_checkpoint, Path(folder), trainer)}, 9

@@ -16,6 +16,7 @@ from bp.arrays import HostArray
 from bp.problem import Dataset, Rows
 from bp.shards import default_shards
 from bp.training import Trainer, initial_state
+from tests import compact
 
 Epoch = Callable[[], object]
 RATE = 1e-3
@@ -36,14 +37,14 @@ class Case:
         return Rows(rng.standard_normal((size, self.widths[0]), np.float32), rng.integers(self.widths[-1], size=size))
 
     def layers(self) -> list[tuple[HostArray, HostArray]]:
-        network = bp.Network(self.widths)
-        return [(w.T.copy(), b) for w, b in network.layers(network.initial_weights("he", 0).astype(np.float32))]
+        network = bp.Network.of(self.widths)
+        return [(w.T.copy(), b) for w, b in network.by_block(network.initial_weights("he", 0).astype(np.float32))]
 
 
 def ours(case: Case, engine: str = "cpu", activation: str = "relu", threads: int = 1) -> Epoch:
     sizes: dict[str, Any] = {"epochs": 10**6, "batch_size": case.batch, "shards": default_shards(case.batch)}
-    plan = bp.Plan(bp.Network(case.widths, activation), bp.Optimizer(lr=RATE), engine=engine, **sizes)
-    data = Dataset(case.rows, Rows(case.rows.x[:0], case.rows.y[:0]), case.widths[-1])
+    plan = compact.plan(case.widths, activation, optimizer=bp.Optimizer(lr=RATE), engine=engine, **sizes)
+    data = Dataset(case.rows, Rows(case.rows.x[:0], case.rows.y[:0]))
     return Trainer(plan, data, initial_state(plan), threads=threads).run().__next__
 
 

@@ -40,7 +40,7 @@ def main() -> None:
     print(f"time against ReLU on {MIDDLE}:", {name: round(each / times["relu"], 2) for name, each in times.items()})
     tracemalloc.start()
     ours(WIDE)()
-    job = 4 * (bp.Network(WIDE.widths).size + WIDE.batch * sum(WIDE.widths))
+    job = 4 * (bp.Network.of(WIDE.widths).size + WIDE.batch * sum(WIDE.widths))
     print(f"peak memory on {WIDE}: {tracemalloc.get_traced_memory()[1] / job:.1f}x the parameters and one batch")
     tracemalloc.stop()
     against_peers()

@@ -14,14 +14,14 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.timing import header, row
-from bp_pipelines import api
+from bp_pipelines.api import launching
 from bp_pipelines.cluster.placement import open_executor
 from bp_pipelines.config.request import Request
 from bp_pipelines.config.schema import Sweep
 from bp_pipelines.jobs.driver import work
-from bp_pipelines.records.job import Job
+from bp_pipelines.records.job import JobOnDisk
 from bp_pipelines.records.spec import Lag
-from tests.simulation import Unseen
+from bp_pipelines.reporting.observer import Observer
 
 TRIALS, LARGE = 120, 2000
 PRUNING = {"local": [], "tpe": ["sweep.halving=true"]}
@@ -29,12 +29,14 @@ PRUNING = {"local": [], "tpe": ["sweep.halving=true"]}
 
 def _losses(folder: Path, target: str, task: str, overrides: list[str], lag: Lag) -> list[float]:
     given = [f"data.task={task}", f"data.test_path={folder / 'test.csv'}", "train.updates=1500", *overrides]
-    spec, config = api.new_spec(Request([*given, f"sweep.trials={TRIALS}"], str(folder / "train.csv"), target), "sweep")
+    spec, config = launching.new_spec(
+        Request([*given, f"sweep.trials={TRIALS}"], str(folder / "train.csv"), target), "sweep"
+    )
     with (
         tempfile.TemporaryDirectory() as outputs,
-        closing(Job.create(spec.model_copy(update={"lag": lag}), config, Path(outputs))) as job,
+        closing(JobOnDisk.create(spec.model_copy(update={"lag": lag}), config, Path(outputs))) as job,
     ):
-        work(job, lambda demand: open_executor(config.cluster, demand, Unseen().say), Unseen(), Unseen())
+        work(job, lambda demand: open_executor(config.cluster, demand, Observer().say), Observer())
     winner, ensemble, name = (
         job.history.winners_result(),
         job.history.ensemble,

@@ -18,7 +18,7 @@ from benchmarks import contenders
 from benchmarks.contenders import Case, Epoch
 from benchmarks.timing import header, medians, row
 from bp.problem import Rows
-from bp.tables import Expander, Expansion, Table
+from bp.tables import CompactRows, Expander, Expansion
 
 FIRST_RELEASE = "87781db"
 BATCH, UPDATES, HIDDEN, ROUNDS = 256, 50, (128, 128), 21
@@ -51,7 +51,7 @@ def made_up(bins: list[int], levels: list[int], classes: int) -> Rows:
     plain, positions = rng.normal(size=(rows, len(bins))), rng.random((rows, len(bins))) * bins
     cells = np.hstack([plain, positions, np.floor(rng.random((rows, len(levels))) * levels)]).astype(np.float32)
     expansion = Expansion(tuple(inputs[: len(bins)]), tuple(inputs[len(bins) :]), centres)
-    return Rows(Table(cells, expansion), rng.integers(classes, size=rows))
+    return Rows(CompactRows(cells, expansion), rng.integers(classes, size=rows))
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import bp
 from benchmarks.timing import header, row
+from bp.objectives import Objective
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.loader import Loader
 from bp_pipelines.inference.members import Member
@@ -36,8 +37,9 @@ def model(path: Path, members: int, encoders: int) -> Predictor:
     ]
     for number in range(members):
         encoder = fitted[number % encoders].encoder
-        network = bp.Network((encoder.inputs.width, 128, 128, 2))
-        made.append(Member(1 / members, encoder, network, network.initial_weights("he", number), "float32"))
+        network = bp.Network.of((encoder.inputs.width, 128, 128, 2))
+        weights = network.initial_weights("he", number).astype("float32")
+        made.append(Member(1 / members, encoder, network, Objective.of(encoder.target), weights))
     return Predictor(made)
 
 

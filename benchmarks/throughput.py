@@ -56,7 +56,7 @@ def _senders(job: JobFolder, uri: str, scratch: Path) -> None:
         params, client = [Param(f"key{key}", "1") for key in range(66)], sender.client
         for _ in range(SENT // 10):
             run_id = client.create_run(str(sender.receipts.experiment_id)).info.run_id
-            client.log_artifacts(run_id, str(job.trial_files(0)))
+            client.log_artifacts(run_id, str(job.latest_files(0)))
             client.log_batch(run_id, points, params, synchronous=True)
             client.set_terminated(run_id)
 

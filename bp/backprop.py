@@ -4,39 +4,79 @@ Rows are samples: x is (m, inputs), W is (out, in), and z, a and delta are (m, o
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
+from bp import randomness
 from bp.activations import ACTIVATIONS, Activation
-from bp.arrays import Array, ArrayModule, fused
-from bp.network import Layers
+from bp.arrays import Array, ArrayModule, HostArray, fused
+from bp.blocks import Block, Tensor, Tensors
 
 
 def activate(xp: ArrayModule, f: Activation, product: Array, b: Array, mask: Array) -> tuple[Array, Array]:
     """A hidden layer's a = f(z) and f'(z), both through its dropout mask."""
     z = product + b  # (1)
-    a = f.value(xp, z)
+    a = f.value(xp, z)  # (1)
     return a * mask, f.slope(xp, z, a) * mask
 
 
+def _value_alone(xp: ArrayModule, f: Activation, product: Array, b: Array) -> Array:
+    return f.value(xp, product + b)
+
+
+@dataclass(frozen=True)
+class Dense(Block):
+    """A fully connected layer."""
+
+    activation: str | None = None  # the last layer has none, since the objective takes its z
+    is_first: bool = False
+
+    def tensors(self) -> list[Tensor]:
+        w = Tensor(f"W{self.name}", (self.units, self.inputs), decays=True, shrinks=self.is_first)
+        return [w, Tensor(f"b{self.name}", (self.units,))]
+
+    def starting_values(self, init: str, seed: int) -> tuple[HostArray, float]:
+        return randomness.starting_weights(init, seed, f"weights/{self.name}", self.units, self.inputs), 0.0
+
+    def forward(self, xp: ArrayModule, tensors: Tensors, x: Array, mask: Array | None) -> Any:
+        w, b = tensors
+        return self.from_product(xp, x @ w.swapaxes(-1, -2), b, mask)  # (1)
+
+    def from_product(self, xp: ArrayModule, product: Array, b: Array, mask: Array | None) -> Any:
+        if self.activation is None:
+            return product + b, None  # (1)
+        if mask is None:
+            return fused(xp, _value_alone, ACTIVATIONS[self.activation])(product, b), None
+        return fused(xp, activate, ACTIVATIONS[self.activation])(product, b, mask)
+
+    def backward(self, xp: ArrayModule, tensors: Tensors, x: Array, slope: Any, error: Array, out: Tensors) -> Array:
+        delta = error if slope is None else error * slope  # (4)
+        xp.matmul(delta.T, x, out=out[0])  # (5)
+        delta.sum(axis=0, out=out[1])  # (5)
+        return None if self.is_first else delta @ tensors[0]  # (4)
+
+
 def forward(
-    xp: ArrayModule, activation: str, layers: Layers, x: Array, masks: Sequence[Array] = ()
-) -> tuple[Array, list[Array], list[Array]]:
-    """The last layer's z, each layer's input, and each hidden layer's f'(z)."""
-    inputs, slopes = [x], []
-    for number, (w, b) in enumerate(layers[:-1]):
-        mask = masks[number] if masks else x.dtype.type(1)
-        a, slope = fused(xp, activate, ACTIVATIONS[activation])(inputs[-1] @ w.T, b, mask)  # (1)
-        inputs.append(a)
-        slopes.append(slope)
-    w, b = layers[-1]
-    return inputs[-1] @ w.T + b, inputs, slopes  # (1)
+    xp: ArrayModule, blocks: Sequence[Block], tensors: Sequence[Tensors], x: Array, masks: Sequence[Array] = ()
+) -> tuple[Array, list[tuple[Array, Any]]]:
+    """The last layer's z, and each block's input with what that block kept. Only training has masks."""
+    trail = []
+    for number, block in enumerate(blocks):
+        output, kept = block.forward(xp, tensors[number], x, masks[number] if masks else None)
+        trail.append((x, kept))
+        x = output
+    return x, trail
 
 
 def backward(
-    xp: ArrayModule, layers: Layers, inputs: list[Array], slopes: list[Array], delta: Array, gradients: Layers
+    xp: ArrayModule,
+    blocks: Sequence[Block],
+    tensors: Sequence[Tensors],
+    trail: list[tuple[Array, Any]],
+    error: Array,
+    gradients: Sequence[Tensors],
 ) -> None:
     """From δL, which the loss gives by (3), fills `gradients` with their sums over the rows."""
-    for number in reversed(range(len(layers))):
-        xp.matmul(delta.T, inputs[number], out=gradients[number][0])  # (5)
-        delta.sum(axis=0, out=gradients[number][1])  # (5)
-        if number:
-            delta = (delta @ layers[number][0]) * slopes[number - 1]  # (4)
+    for number in reversed(range(len(blocks))):
+        x, kept = trail[number]
+        error = blocks[number].backward(xp, tensors[number], x, kept, error, gradients[number])

@@ -92,5 +92,8 @@ def column_means(values: HostArray, weights: HostArray | None = None) -> HostArr
     return np.asarray(np.cumsum(values, axis=0, dtype=np.float64)[-1] / len(values))
 
 
-# NumPy with our exp and tanh. Scores are worked out with it, since a near-tie between two of them may pick a winner.
-PORTABLE = SimpleNamespace(abs=np.abs, maximum=np.maximum, where=np.where, exp=partial(exp, np), tanh=partial(tanh, np))
+# NumPy with our exp, log and tanh. Scores are worked out with it, since a near-tie may pick a winner.
+PORTABLE = SimpleNamespace(
+    **{name: getattr(np, name) for name in ("abs", "maximum", "sign", "sqrt", "where")},
+    **{function.__name__: partial(function, np) for function in (exp, log, tanh)},
+)

@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike
 from bp import prediction, weights
 from bp.activations import ACTIVATIONS
 from bp.arrays import HostArray
-from bp.network import Network, choose_output, class_units
+from bp.network import Network
+from bp.objectives import Objective, Scores
 from bp.problem import Dataset, Plan, Rows
 from bp.shards import default_shards
-from bp.training import Progress, Scores, Trainer, divergence_message, initial_state
+from bp.targets import Target
+from bp.training import Progress, Trainer, divergence_message, initial_state
 
 _MANY_CLASSES = 50
 
@@ -26,6 +28,7 @@ class DivergedError(ArithmeticError):
 @dataclass(frozen=True)
 class Model:
     network: Network
+    objective: Objective
     parameters: HostArray
     labels: HostArray | None  # None for regression
     history: list[Scores]
@@ -34,7 +37,7 @@ class Model:
 
     @property
     def weights(self) -> dict[str, HostArray]:
-        return weights.named(self.network, self.parameters)
+        return self.network.named(self.parameters)
 
     @property
     def weights_sha256(self) -> str:
@@ -43,21 +46,20 @@ class Model:
     def predict(self, x: ArrayLike) -> HostArray:
         """Labels, or numbers: (rows,) for one output and (rows, outputs) for several."""
         z = self._z(x)
+        predicted = self.objective.predictions(self.objective.answers(z), z)
         if self.labels is not None:
-            return np.asarray(self.labels[prediction.classes(self.network, z)])
-        a = prediction.outputs(self.network, z)
-        return a[:, 0] if a.shape[1] == 1 else a
+            return np.asarray(self.labels[predicted])
+        return predicted[:, 0] if predicted.shape[1] == 1 else predicted
 
     def predict_proba(self, x: ArrayLike) -> HostArray:
         """A column for each of `labels`."""
         if self.labels is None:
             raise ValueError("a regression has no class probabilities")
-        return prediction.probabilities(self.network, self._z(x))
+        return self.objective.answers(self._z(x))
 
     def _z(self, x: ArrayLike) -> HostArray:
-        return prediction.last_z(
-            self.network, self.parameters, _inputs(_in_order(x, self.columns), self.network.widths[0])
-        )
+        inputs = _inputs(_in_order(x, self.columns), self.network.inputs)
+        return prediction.last_z(self.network, self.parameters, inputs)
 
 
 def _in_order(x: Any, columns: list[Any] | None) -> Any:
@@ -134,22 +136,21 @@ def fit(
     columns = list(x.columns) if hasattr(x, "columns") else None
     x, y = _inputs(x), np.asarray(y)
     labels = _labels(y)
-    classes = 0 if labels is None else len(labels)
     train = _rows(labels, x, y, sample_weight)
     held_out = train[:0]
     if valid:
         held_out = _rows(labels, _inputs(_in_order(valid[0], columns), x.shape[1]), np.asarray(valid[1]), *valid[2:])
 
-    output, loss = choose_output(output, loss, classes)
-    units = class_units(output, loss, classes) if classes else train.y.shape[1]
-    network = Network((x.shape[1], *hidden, units), activation, output, loss, dropout)
+    target = Target.numbers(train.y.shape[1]) if labels is None else Target.classes(len(labels))
+    objective = Objective.of(target, loss, output)
+    network = Network.of((x.shape[1], *hidden, objective.units), activation, dropout)
     training.setdefault("init", "he" if ACTIVATIONS[activation].is_like_relu else "glorot")
     training.setdefault("shards", default_shards(training.get("batch_size", Plan.batch_size)))
-    plan = Plan(network, **training)
+    plan = Plan(network, objective, **training)
 
     state = initial_state(plan, None if init_weights is None else weights.flatten(network, init_weights))
-    trainer = Trainer(plan, Dataset(train, held_out, classes), state, threads=threads)
+    trainer = Trainer(plan, Dataset(train, held_out), state, threads=threads)
     history = list(trainer.run())
     if trainer.progress.stopped_by == "diverged":
         raise DivergedError(divergence_message(plan, trainer.progress.epoch))
-    return Model(network, trainer.state().kept, labels, history, trainer.progress, columns)
+    return Model(network, objective, trainer.state().kept, labels, history, trainer.progress, columns)

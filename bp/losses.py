@@ -1,15 +1,18 @@
-"""Losses. Each owns its output error: from the last layer's z and the target y it gives (loss, δL).
+"""Losses. A formula owns its output error: from the last layer's z and the target y it gives (loss, δL).
 
-Both results are shaped (rows, units); a row's loss is the sum over its units.
+Both results are shaped (rows, units); a row's loss is the sum over its units. A new loss is a formula and an entry in
+LOSSES, and is then trained, scored, ranked and ensembled by that formula.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
-from bp.activations import OUTPUTS, Activation, sigmoid, softmax
-from bp.arrays import Array, ArrayModule, fused
+from bp.activations import ACTIVATIONS, OUTPUTS, Activation, sigmoid, softmax
+from bp.arrays import Array, ArrayModule
 
-Loss = Callable[[ArrayModule, Array, Array], tuple[Array, Array]]
+Formula = Callable[[ArrayModule, Array, Array], tuple[Array, Array]]
+SMALLEST_PROBABILITY = 1e-300
 
 
 def squared(f: Activation, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
@@ -46,34 +49,37 @@ def softmax_squared(xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
     return 0.5 * error * error, a * (error - (error * a).sum(axis=1, keepdims=True))
 
 
-# Keyed by (loss, output). A pair that is not here is refused.
-ELEMENTWISE: dict[tuple[str, str], Loss] = {
-    **{("squared", name): partial(squared, f) for name, f in OUTPUTS.items()},
-    ("cross_entropy", "sigmoid"): sigmoid_cross_entropy,
-    ("perceptron", "identity"): perceptron,
-    ("huber", "identity"): huber,
+def _surprise(xp: ArrayModule, a: Array, y: Array) -> tuple[Array, None]:
+    return -y * xp.log(xp.maximum(a, SMALLEST_PROBABILITY)), None
+
+
+def _surprise_either_way(xp: ArrayModule, a: Array, y: Array) -> tuple[Array, None]:
+    return _surprise(xp, a, y)[0] + _surprise(xp, 1 - a, 1 - y)[0], None
+
+
+@dataclass(frozen=True)
+class Loss:
+    formula: Formula
+    # A mean of networks has outputs but no z. This gives its loss from those, if the formula itself cannot.
+    of_outputs: Formula | None = None
+    is_elementwise: bool = True  # otherwise it sums across a row, and the cpu engine needs code of its own for it
+    takes_shares: bool = False  # its targets are from 0 to 1
+    takes_signs: bool = False  # they are ±1. It is 0 for weights of 0 too, so it is judged by its mistakes
+    nearest_score: str = "rmse"  # by which a regression is set beside the baselines
+
+    @property
+    def is_for_classes(self) -> bool:
+        return self.takes_shares or self.takes_signs
+
+
+_PLAIN_SQUARED = partial(squared, ACTIVATIONS["identity"])
+# By the loss's name and the output's. A pair that is not here is refused.
+LOSSES = {
+    **{("squared", name): Loss(partial(squared, f), _PLAIN_SQUARED) for name, f in OUTPUTS.items()},
+    ("squared", "softmax"): Loss(softmax_squared, _PLAIN_SQUARED, is_elementwise=False),
+    ("cross_entropy", "sigmoid"): Loss(sigmoid_cross_entropy, _surprise_either_way, takes_shares=True),
+    ("cross_entropy", "softmax"): Loss(softmax_cross_entropy, _surprise, is_elementwise=False, takes_shares=True),
+    ("perceptron", "identity"): Loss(perceptron, _PLAIN_SQUARED, takes_signs=True),
+    ("huber", "identity"): Loss(huber, nearest_score="mae"),
 }
-LOSSES: dict[tuple[str, str], Loss] = {
-    **ELEMENTWISE,
-    ("cross_entropy", "softmax"): softmax_cross_entropy,
-    ("squared", "softmax"): softmax_squared,
-}
-
-
-def _elementwise(xp: ArrayModule, pair: tuple[str, str], z: Array, y: Array) -> tuple[Array, Array]:
-    return ELEMENTWISE[pair](xp, z, y)
-
-
-def loss_and_delta(xp: ArrayModule, loss: str, output: str, z: Array, y: Array) -> tuple[Array, Array]:
-    """Each row's loss, and δL."""
-    pair = loss, output
-    losses, delta = fused(xp, _elementwise, pair)(z, y) if pair in ELEMENTWISE else LOSSES[pair](xp, z, y)
-    return losses.sum(axis=1), delta
-
-
-def check_pair(loss: str, output: str) -> None:
-    if (loss, output) not in LOSSES:
-        fitting = [name for kind, name in LOSSES if kind == loss]
-        if not fitting:
-            raise ValueError(f"unknown loss {loss!r}: choose from {', '.join(sorted({kind for kind, _ in LOSSES}))}")
-        raise ValueError(f"loss {loss} needs output {' or '.join(fitting)}, not {output}")
+NAMES = sorted({name for name, _ in LOSSES})

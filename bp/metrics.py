@@ -4,10 +4,8 @@ import math
 
 import numpy as np
 
-from bp import exact, prediction
+from bp import exact
 from bp.arrays import HostArray
-from bp.network import Network
-from bp.units import Units
 
 
 def _area(hits: HostArray, everything: HostArray) -> float | None:
@@ -54,13 +52,3 @@ def class_scores(
 ) -> dict[str, float]:
     accuracy, area = exact.mean(predicted == y, weights), auc(y, probabilities, weights)
     return {"accuracy": accuracy} if area is None else {"accuracy": accuracy, "auc": area}
-
-
-def scores(
-    network: Network, z: HostArray, y: HostArray, units: Units, weights: HostArray | None = None
-) -> dict[str, float]:
-    """From the last layer's z. A score that these rows leave undefined is left out."""
-    z = z.astype(np.float64, copy=False)
-    if y.ndim == 2:
-        return regression_scores(units.restore(y), units.restore(prediction.outputs(network, z)), weights)
-    return class_scores(y, prediction.classes(network, z), prediction.probabilities(network, z), weights)

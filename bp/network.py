@@ -1,87 +1,83 @@
-"""A network's shape, and where its parameters lie in one flat vector: W1, b1, W2, b2, ... with Wl (out, in)."""
+"""A network is a list of named blocks. Their tensors lie in one flat vector, in order: W1, b1, W2, b2, ..."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from bp import randomness
 from bp.activations import ACTIVATIONS
 from bp.arrays import Array, HostArray
-from bp.losses import check_pair
-
-Layers = list[tuple[Array, Array]]
-
-# From (units in, units out) to the limit of a uniform draw.
-INITS: dict[str, Callable[[int, int], float]] = {
-    "he": lambda fan_in, fan_out: math.sqrt(6 / fan_in),
-    "glorot": lambda fan_in, fan_out: math.sqrt(6 / (fan_in + fan_out)),
-    "fan_in": lambda fan_in, fan_out: math.sqrt(1 / fan_in),
-    "zeros": lambda fan_in, fan_out: 0.0,
-}
+from bp.backprop import Dense
+from bp.blocks import KINDS, Block, Tensor
 
 
 @dataclass(frozen=True)
 class Network:
-    widths: tuple[int, ...]  # inputs, hidden layers, outputs
-    activation: str = "relu"
-    output: str = "softmax"
-    loss: str = "cross_entropy"
-    dropout: float = 0.0
+    blocks: tuple[Block, ...]  # the first is always Dense, since only that can look a table's inputs up
 
-    def __post_init__(self) -> None:
-        if len(self.widths) < 2 or min(self.widths) < 1:
-            raise ValueError(f"a network needs inputs, outputs and positive widths, not {self.widths}")
-        if self.activation not in ACTIVATIONS:
-            raise ValueError(f"unknown activation {self.activation!r}: choose from {', '.join(ACTIVATIONS)}")
-        if not 0 <= self.dropout < 1:
-            raise ValueError(f"dropout must be at least 0 and below 1, not {self.dropout}")
-        check_pair(self.loss, self.output)
+    @staticmethod
+    def of(widths: Sequence[int], activation: str = "relu", dropout: float = 0.0) -> "Network":
+        """`widths` are those of the inputs, of each hidden layer and of the outputs."""
+        if len(widths) < 2 or min(widths) < 1:
+            raise ValueError(f"a network needs inputs, outputs and positive widths, not {widths}")
+        if activation not in ACTIVATIONS:
+            raise ValueError(f"unknown activation {activation!r}: choose from {', '.join(ACTIVATIONS)}")
+        if not 0 <= dropout < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
+        *hidden, last = (
+            Dense(str(number), inputs, units, dropout, activation, is_first=number == 1)
+            for number, (inputs, units) in enumerate(pairwise(widths), 1)
+        )
+        return Network((*hidden, replace(last, activation=None, dropout=0.0)))
+
+    @staticmethod
+    def from_json(blocks: list[dict[str, Any]]) -> "Network":
+        return Network(tuple(KINDS[block["kind"]](**block["fields"]) for block in blocks))
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [{"kind": type(block).__name__, "fields": asdict(block)} for block in self.blocks]
+
+    def __str__(self) -> str:
+        return "-".join(map(str, (self.inputs, *(block.units for block in self.blocks))))
 
     @property
-    def size(self) -> int:
-        return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(self.widths))
+    def inputs(self) -> int:
+        return self.blocks[0].inputs
 
-    def layers(self, flat: Array) -> Layers:
-        """Views of a flat vector, as (W, b) for each layer."""
-        layers, start = [], 0
-        for fan_in, fan_out in pairwise(self.widths):
-            bias = start + fan_in * fan_out
-            layers.append((flat[start:bias].reshape(fan_out, fan_in), flat[bias : bias + fan_out]))
-            start = bias + fan_out
-        return layers
+    @property
+    def outputs(self) -> int:
+        return self.blocks[-1].units
+
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for block in self.blocks for tensor in block.tensors()]
+
+    @cached_property
+    def size(self) -> int:
+        return sum(math.prod(tensor.shape) for tensor in self.tensors)
+
+    def with_inputs(self, inputs: int) -> "Network":
+        return Network((replace(self.blocks[0], inputs=inputs), *self.blocks[1:]))
+
+    def named(self, flat: Array) -> dict[str, Array]:
+        """Views of a flat vector, one for each tensor."""
+        views, start = {}, 0
+        for tensor in self.tensors:
+            stop = start + math.prod(tensor.shape)
+            views[tensor.name], start = flat[start:stop].reshape(tensor.shape), stop
+        return views
+
+    def by_block(self, flat: Array) -> list[list[Array]]:
+        views = self.named(flat)
+        return [[views[tensor.name] for tensor in block.tensors()] for block in self.blocks]
 
     def initial_weights(self, init: str, seed: int) -> HostArray:
         flat = np.zeros(self.size)
-        for number, (w, _) in enumerate(self.layers(flat), 1):
-            draws = randomness.uniform(seed, f"weights/{number}", w.size).reshape(w.shape)
-            w += (2 * draws - 1) * INITS[init](w.shape[1], w.shape[0])
+        for block, views in zip(self.blocks, self.by_block(flat), strict=True):
+            for view, values in zip(views, block.starting_values(init, seed), strict=True):
+                view += values
         return flat
-
-    def targets(self, y: HostArray, dtype: str) -> HostArray:
-        """What the output units should give. A 1-D `y` holds class numbers; a 2-D one is the targets already."""
-        if y.ndim == 2:
-            return np.ascontiguousarray(y, dtype)
-        units = self.widths[-1]
-        on = y[:, None] == (np.arange(units) if units > 1 else 1)
-        return np.where(on, 1, -1).astype(dtype) if self.loss == "perceptron" else on.astype(dtype)
-
-
-def choose_output(output: str, loss: str, classes: int) -> tuple[str, str]:
-    """Settles `auto` in an (output, loss) pair. `classes` is 0 for regression."""
-    if loss == "auto":
-        loss = "cross_entropy" if classes and output in ("auto", "softmax", "sigmoid") else "squared"
-    if output == "auto":
-        output = ("softmax" if classes else "sigmoid") if loss == "cross_entropy" else "identity"
-    check_pair(loss, output)
-    if loss == "perceptron" and not classes:
-        raise ValueError("the perceptron loss needs classes, and the target is a number")
-    return output, loss
-
-
-def class_units(output: str, loss: str, classes: int) -> int:
-    """One unit for each class, except that a perceptron or a logistic unit tells two classes apart alone."""
-    alone = loss == "perceptron" or (loss, output) == ("cross_entropy", "sigmoid")
-    return 1 if classes == 2 and alone else classes

@@ -6,10 +6,10 @@ import numpy as np
 
 from bp import exact, randomness
 from bp.arrays import HostArray
-from bp.network import INITS, Network
+from bp.network import Network
+from bp.objectives import Objective
 from bp.optimizers import NAMES, RULES, SCHEDULES, Optimizer
 from bp.tables import Inputs
-from bp.units import Units
 
 ALWAYS_LEARNT = 255  # the fold of a training row that no network is validated on
 
@@ -17,7 +17,7 @@ ALWAYS_LEARNT = 255  # the fold of a training row that no network is validated o
 @dataclass(frozen=True)
 class Rows:
     x: Inputs  # (rows, inputs), or a table that stands for that
-    y: HostArray  # class numbers (rows,), or numbers (rows, outputs)
+    y: HostArray  # class numbers (rows,), or encoded numbers (rows, outputs)
     weights: HostArray | None = None  # how much each row counts, beside the others
     halves: HostArray | None = None  # 0 or 1. As validation rows, each half chooses the epoch that scores the other
 
@@ -38,8 +38,6 @@ def learnt_in_fold(folds: HostArray, number: int, rolls: bool) -> HostArray:
 class Dataset:
     train: Rows
     valid: Rows  # may be empty
-    classes: int = 0  # 0 for regression
-    units: Units = field(default_factory=Units)
     folds: HostArray | None = None  # the fold of each training row; then there are no other validation rows
     rolls: bool = False
 
@@ -55,6 +53,7 @@ class Dataset:
 @dataclass(frozen=True)
 class Plan:
     network: Network
+    objective: Objective
     optimizer: Optimizer = field(default_factory=Optimizer)
     seed: int = 0
     engine: str = "cpu"
@@ -68,15 +67,14 @@ class Plan:
     target_loss: float | None = None
     patience: int | None = None
     class_weight: str | tuple[float, ...] | None = None
-    # These two are off only to repeat a run that was stored in formats 1 to 3.
-    weighs_valid_classes: bool = True
+    weighs_valid_classes: bool = True  # without that, the best epoch is the one that undoes the class weights
     counts_mistakes: bool = True  # a perceptron is judged by them, since its loss is also 0 when its weights are
 
     def __post_init__(self) -> None:
         choices = {
             "optimizer": (self.optimizer.name, NAMES),
             "schedule": (self.optimizer.schedule, tuple(SCHEDULES)),
-            "init": (self.init, tuple(INITS)),
+            "init": (self.init, tuple(randomness.INITS)),
             "dtype": (self.dtype, ("float32", "float64")),
             "reduction": (self.reduction, ("mean", "sum")),
         }
@@ -85,6 +83,10 @@ class Plan:
                 raise ValueError(f"unknown {name} {value!r}: choose from {', '.join(allowed)}")
         if min(self.epochs, self.batch_size, self.shards) < 1:
             raise ValueError("epochs, batch_size and shards must be at least 1")
+
+    @property
+    def is_judged_by_mistakes(self) -> bool:
+        return self.counts_mistakes and self.objective.loss.takes_signs
 
     def for_fold(self, number: int) -> "Plan":
         """Each fold after the first has a seed of its own, which no run's neighbouring seed meets."""
@@ -95,15 +97,16 @@ class Plan:
 
     def bytes_needed(self, rows: int, cells: int) -> int:
         """Roughly, for one worker with its data. `cells` is the numbers in each row of that."""
-        widths, batch = self.network.widths, min(self.batch_size, rows)
+        network, batch = self.network, min(self.batch_size, rows)
         copies = 4 + 3 * RULES[self.optimizer.rule].moments + 2 * self.shards.bit_length()
-        activations = 4 * batch * ((cells if self.engine == "cpu" else widths[0]) + sum(widths[1:]))
-        return (copies * self.network.size + activations + rows * (cells + widths[-1])) * np.dtype(self.dtype).itemsize
+        units = (cells if self.engine == "cpu" else network.inputs) + sum(block.units for block in network.blocks)
+        numbers = copies * network.size + 4 * batch * units + rows * (cells + network.outputs)
+        return numbers * np.dtype(self.dtype).itemsize
 
 
-def class_weights(plan: Plan, y: HostArray, own_weights: HostArray | None, classes: int) -> HostArray:
+def class_weights(plan: Plan, y: HostArray, own_weights: HostArray | None) -> HostArray:
     """They average 1 over these training rows."""
-    if not classes:
+    if not (classes := len(plan.objective.target.labels)):
         raise ValueError("class weights need classes, and the target is a number")
     counts = np.bincount(y, own_weights, classes)
     is_balanced = plan.class_weight == "balanced"
@@ -113,10 +116,10 @@ def class_weights(plan: Plan, y: HostArray, own_weights: HostArray | None, class
     return np.asarray(weights * (exact.total(counts) / exact.total(weights * counts)))
 
 
-def held_out_class_weights(plan: Plan, y: HostArray, own_weights: HostArray | None, classes: int) -> HostArray | None:
-    """For the loss on other rows than these training rows. Without them, the best epoch is the one that undoes them."""
+def held_out_class_weights(plan: Plan, y: HostArray, own_weights: HostArray | None) -> HostArray | None:
+    """For the loss on other rows than these training rows."""
     is_weighted = plan.class_weight is not None and plan.weighs_valid_classes
-    return class_weights(plan, y, own_weights, classes) if is_weighted else None
+    return class_weights(plan, y, own_weights) if is_weighted else None
 
 
 def loss_weights(y: HostArray, own_weights: HostArray | None, of_classes: HostArray | None) -> HostArray | None:
@@ -130,5 +133,5 @@ def row_weights(plan: Plan, data: Dataset) -> HostArray:
     y, own = data.train.y, data.train.weights
     weights = np.ones(len(y)) if own is None else own / exact.mean(own)
     if plan.class_weight is not None:
-        weights = weights * class_weights(plan, y, own, data.classes)[y]
+        weights = weights * class_weights(plan, y, own)[y]
     return weights.astype(plan.dtype)

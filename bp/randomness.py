@@ -1,10 +1,20 @@
 """Counter-based random bits: any draw is a pure function of (seed, purpose, position)."""
 
 import hashlib
+import math
+from collections.abc import Callable
 
 import numpy as np
 
 from bp.arrays import Array, ArrayModule, HostArray
+
+# From (units in, units out) to the limit of a uniform draw.
+INITS: dict[str, Callable[[int, int], float]] = {
+    "he": lambda fan_in, fan_out: math.sqrt(6 / fan_in),
+    "glorot": lambda fan_in, fan_out: math.sqrt(6 / (fan_in + fan_out)),
+    "fan_in": lambda fan_in, fan_out: math.sqrt(1 / fan_in),
+    "zeros": lambda fan_in, fan_out: 0.0,
+}
 
 
 def bits(seed: int, purpose: str, count: int, start: int = 0) -> HostArray:
@@ -19,6 +29,11 @@ def bits(seed: int, purpose: str, count: int, start: int = 0) -> HostArray:
 def uniform(seed: int, purpose: str, count: int) -> HostArray:
     """float64 in [0, 1)."""
     return (bits(seed, purpose, count) >> np.uint64(11)).astype(np.float64) / (1 << 53)
+
+
+def starting_weights(init: str, seed: int, purpose: str, fan_out: int, fan_in: int) -> HostArray:
+    draws = uniform(seed, purpose, fan_out * fan_in).reshape(fan_out, fan_in)
+    return np.asarray((2 * draws - 1) * INITS[init](fan_in, fan_out))
 
 
 def permutation(seed: int, purpose: str, count: int) -> HostArray:

@@ -48,23 +48,23 @@ class Expansion:
 
 
 @dataclass(frozen=True)
-class Table:
+class CompactRows:
     cells: HostArray  # (rows, cells)
     expansion: Expansion
 
     def __len__(self) -> int:
         return len(self.cells)
 
-    def __getitem__(self, rows: slice | HostArray) -> "Table":
-        return Table(self.cells[rows], self.expansion)
+    def __getitem__(self, rows: slice | HostArray) -> "CompactRows":
+        return CompactRows(self.cells[rows], self.expansion)
 
 
-Inputs: TypeAlias = HostArray | Table
+Inputs: TypeAlias = HostArray | CompactRows
 
 
-def as_table(x: Inputs) -> Table:
+def as_compact(x: Inputs) -> CompactRows:
     """A matrix is a table whose cells are all plain."""
-    return x if isinstance(x, Table) else Table(x, Expansion.all_plain(x.shape[1]))
+    return x if isinstance(x, CompactRows) else CompactRows(x, Expansion.all_plain(x.shape[1]))
 
 
 def _input(xp: ArrayModule, cell: Array, place: Array, kind: Array, centre: Array) -> Array:

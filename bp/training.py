@@ -8,13 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from bp import exact, metrics, optimizers, prediction, randomness
+from bp import exact, optimizers, randomness
 from bp.arrays import HostArray
 from bp.engines import make_engine
 from bp.engines.interface import AllReduce, Engine, Epoch, Tally
+from bp.objectives import Scores
 from bp.problem import Dataset, Plan, held_out_class_weights, loss_weights
 
-Scores = dict[str, float]
 _STEPS_AHEAD = 4096  # updates whose rates are worked out together, since a short epoch costs less than the sums do
 _NO_UPDATES = Epoch(np.empty(0, np.int64), np.empty(0), np.empty(0, np.uint32))
 
@@ -38,9 +38,8 @@ class Validation:
 
     @staticmethod
     def of(tallies: Sequence[Tally]) -> "Validation":
-        return Validation(
-            *(np.concatenate([getattr(each, name) for each in tallies]) for name in ("valid_z", "valid_losses"))
-        )
+        z, losses = [each.valid_z for each in tallies], [each.valid_losses for each in tallies]
+        return Validation(np.concatenate(z), np.concatenate(losses))
 
     def with_rows_of(self, other: "Validation", rows: HostArray) -> "Validation":
         """`rows` is true where the other's results are taken."""
@@ -74,7 +73,7 @@ def epochs_from(plan: Plan, rows: int, first: int) -> Iterator[Epoch]:
     updates = plan.updates_per_epoch(rows)
     batches = np.minimum(plan.batch_size, rows - plan.batch_size * np.arange(updates))
     scale = 1 / batches if plan.reduction == "mean" else np.ones(updates)
-    hidden, ahead = len(plan.network.widths) - 2, max(1, _STEPS_AHEAD // updates)
+    hidden, ahead = len(plan.network.blocks) - 1, max(1, _STEPS_AHEAD // updates)
     for start in range(first, plan.epochs, ahead):
         count = min(ahead, plan.epochs - start)
         numbers = np.arange(start * updates, (start + count) * updates)
@@ -97,9 +96,9 @@ class Trainer:
         self.plan, self.data, self.all_reduce, self.progress = plan, data, all_reduce, state.progress
         self.engine = make_engine(plan, data, all_reduce, threads)
         self.engine.load(state.weights, state.moments, state.kept)
-        of_classes = held_out_class_weights(plan, data.train.y, data.train.weights, data.classes)
+        of_classes = held_out_class_weights(plan, data.train.y, data.train.weights)
         self._valid_loss_weights = loss_weights(data.valid.y, data.valid.weights, of_classes)
-        self._counts_mistakes = plan.counts_mistakes and plan.network.loss == "perceptron"
+        self._valid_y = plan.objective.target.decode(data.valid.y)
         self._crossed = state.crossed
 
     def run(self, until: int | None = None) -> Iterator[Scores]:
@@ -145,16 +144,22 @@ class Trainer:
             scores = {"train_loss": exact.total(losses) / len(self.data.train)}
             if len(valid := self.data.valid):
                 validation = Validation.of(tallies)
-                others = metrics.scores(self.plan.network, validation.z, valid.y, self.data.units, valid.weights)
+                others = self.plan.objective.scores(self._valid_y, *self._predicted(validation), valid.weights)
                 scores["valid_loss"] = exact.mean(validation.losses, self._valid_loss_weights)
                 scores |= {f"valid_{name}": value for name, value in others.items()}
         return (scores if tally.finite and all(map(math.isfinite, scores.values())) else {}), validation
 
+    def _predicted(self, validation: Validation) -> tuple[HostArray, HostArray]:
+        """The predictions, and the answers that they follow from."""
+        objective, z = self.plan.objective, validation.z.astype(np.float64, copy=False)
+        answers = objective.answers(z)
+        return objective.predictions(answers, z), answers
+
     def _cross(self, validation: Validation, halves: HostArray) -> None:
         """Rows look too good at an epoch that they chose themselves, so each half is scored at the other's choice."""
         valid, costs, weights = self.data.valid, validation.losses, self._valid_loss_weights
-        if self._counts_mistakes:
-            costs, weights = prediction.classes(self.plan.network, validation.z) != valid.y, valid.weights
+        if self.plan.is_judged_by_mistakes:
+            costs, weights = self._predicted(validation)[0] != valid.y, valid.weights
         costs = costs if weights is None else costs * weights
         best, crossed = list(self.progress.best_on_halves or (math.inf, math.inf)), self._crossed or validation
         for half in (0, 1):
@@ -165,7 +170,7 @@ class Trainer:
     def _has_met_target(self, train_loss: float) -> bool:
         if self.plan.target_loss is None or train_loss > self.plan.target_loss:
             return False
-        return not self._counts_mistakes or self._share_of_mistakes() <= self.plan.target_loss
+        return not self.plan.is_judged_by_mistakes or self._share_of_mistakes() <= self.plan.target_loss
 
     @cached_property
     def _engine_on_training_rows(self) -> Engine:
@@ -175,7 +180,7 @@ class Trainer:
         """Of a perceptron as it stands, among the training rows. A margin of 0 is a mistake."""
         self._engine_on_training_rows.load(*self.engine.save())
         z, train = self._engine_on_training_rows.run(_NO_UPDATES).valid_z, self.data.train
-        margins = self.plan.network.targets(train.y, self.plan.dtype) * z
+        margins = self.plan.objective.wanted_outputs(train.y, self.plan.dtype) * z
         return exact.mean(margins.min(axis=1) <= 0, train.weights)
 
     def _judge(self, scores: Scores, epoch: int) -> Progress:
@@ -183,7 +188,7 @@ class Trainer:
         if not scores:
             return replace(progress, stopped_by="diverged")
         watched = scores.get("valid_loss", scores["train_loss"])
-        if self._counts_mistakes and "valid_accuracy" in scores:
+        if self.plan.is_judged_by_mistakes and "valid_accuracy" in scores:
             watched = 1 - scores["valid_accuracy"]
         if progress.best_loss is None or watched < progress.best_loss:
             progress = replace(progress, best_epoch=epoch, best_loss=watched, kept=scores)

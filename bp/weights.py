@@ -12,16 +12,10 @@ from bp.arrays import HostArray
 from bp.network import Network
 
 
-def named(network: Network, flat: HostArray) -> dict[str, HostArray]:
-    layers = enumerate(network.layers(flat), 1)
-    return {f"{kind}{number}": tensor for number, layer in layers for kind, tensor in zip("Wb", layer, strict=True)}
-
-
 def joined(members: Sequence[Mapping[str, HostArray]]) -> dict[str, HostArray]:
-    prefixes = [f"member{number}." for number in range(len(members))] if len(members) > 1 else [""]
-    return {
-        prefix + name: tensor for prefix, each in zip(prefixes, members, strict=True) for name, tensor in each.items()
-    }
+    if len(members) == 1:
+        return dict(members[0])
+    return {f"member{number}.{name}": tensor for number, each in enumerate(members) for name, tensor in each.items()}
 
 
 def by_member(tensors: Mapping[str, HostArray]) -> list[dict[str, HostArray]]:
@@ -35,9 +29,9 @@ def by_member(tensors: Mapping[str, HostArray]) -> list[dict[str, HostArray]]:
 
 
 def flatten(network: Network, tensors: Mapping[str, HostArray]) -> HostArray:
-    """The inverse of `named`, for tensors that may come from anywhere."""
+    """The inverse of `Network.named`, for tensors that may come from anywhere."""
     flat = np.empty(network.size)
-    expected = named(network, flat)
+    expected = network.named(flat)
     if set(tensors) != set(expected):
         raise ValueError(f"the network needs tensors {', '.join(expected)}, not {', '.join(sorted(tensors))}")
     for name, view in expected.items():
@@ -49,5 +43,7 @@ def flatten(network: Network, tensors: Mapping[str, HostArray]) -> HostArray:
     return flat
 
 
-def sha256(flat: HostArray) -> str:
+def sha256(*networks: HostArray) -> str:
+    """Of one network's flat vector, or of several end to end."""
+    flat = np.concatenate(networks)
     return hashlib.sha256(np.ascontiguousarray(flat, flat.dtype.newbyteorder("<")).data).hexdigest()

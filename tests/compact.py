@@ -1,9 +1,12 @@
-"""Made-up tables in compact form, and what they stand for."""
+"""Made-up tables in compact form, what they stand for, and plans to train on them."""
 
 import numpy as np
 
+import bp
 from bp import randomness
-from bp.tables import Expansion, Table
+from bp.objectives import Objective
+from bp.tables import CompactRows, Expansion
+from bp.targets import Target
 
 
 def table(rows, plain, bins, levels, seed=0):
@@ -17,12 +20,12 @@ def table(rows, plain, bins, levels, seed=0):
     draws = randomness.uniform(seed, "cells", rows * (plain + len(sizes))).reshape(rows, -1)
     values, positions, codes = np.split(draws, [plain, plain + len(bins)], axis=1)
     cells = [values * 4 - 2, np.clip(positions * 1.2 - 0.1, 0, 1) * bins, np.floor(codes * np.add(levels, 1))]
-    return Table(np.hstack(cells), Expansion(tuple(inputs[: len(bins)]), tuple(inputs[len(bins) :]), centres))
+    return CompactRows(np.hstack(cells), Expansion(tuple(inputs[: len(bins)]), tuple(inputs[len(bins) :]), centres))
 
 
 def expanded(x):
     """Written from the definition, apart from bp's own code."""
-    if not isinstance(x, Table):
+    if not isinstance(x, CompactRows):
         return x
     about, cells = x.expansion, x.cells.astype(float)
     matrix, plain = np.zeros((len(x), about.width)), len(about.plain)
@@ -32,3 +35,9 @@ def expanded(x):
             is_ramp = inputs in about.ramps
             matrix[:, number] = np.clip(cells[:, cell] - place, 0, 1) if is_ramp else cells[:, cell] == place
     return matrix - about.centres
+
+
+def plan(widths, activation="relu", dropout=0.0, loss="auto", output="auto", **settings):
+    """For as many classes as it has outputs."""
+    objective = Objective.of(Target.classes(widths[-1]), loss, output, widths[-1])
+    return bp.Plan(bp.Network.of(widths, activation, dropout), objective, **settings)

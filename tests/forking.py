@@ -32,7 +32,7 @@ _LOADED = [
 
 
 class Forked:
-    """As much of `subprocess.Popen` as `python -P -m MODULE ...` needs here. Output goes to the files that are given."""
+    """As much of `subprocess.Popen` as `python -P -m MODULE ...` needs here. Output goes to the given files."""
 
     def __init__(self, args, env, stdin=None, stdout=None, stderr=None, cwd=".", start_new_session=False, bufsize=0):
         self.args, self.returncode, self._server = args, None, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)

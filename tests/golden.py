@@ -81,9 +81,9 @@ def models(**more):
         yield name, model.parameters, model.history
     for name, (shape, hidden) in TABLES.items():
         rows = Rows(compact.table(120, *shape), CLASSES % 3)
-        network = bp.Network((rows.x.expansion.width, *hidden, 3), dropout=0.2)
-        plan = bp.Plan(network, OPTIMIZERS["adam with l1"], **{"epochs": 3, "shards": 3} | more)
-        trainer = Trainer(plan, Dataset(rows[:90], rows[80:], 3), initial_state(plan))
+        settings = {"dropout": 0.2, "optimizer": OPTIMIZERS["adam with l1"], "epochs": 3, "shards": 3}
+        plan = compact.plan((rows.x.expansion.width, *hidden, 3), **settings | more)
+        trainer = Trainer(plan, Dataset(rows[:90], rows[80:]), initial_state(plan))
         history = list(trainer.run())
         yield f"lookup of {name}", trainer.state().kept, history
 

@@ -5,16 +5,15 @@ import sys
 from contextlib import closing, nullcontext
 from dataclasses import replace
 
-from bp_pipelines import api
+from bp_pipelines.api import launching
 from bp_pipelines.cluster.placement import open_executor
 from bp_pipelines.cluster.work import Report, perform
 from bp_pipelines.config.request import Request
 from bp_pipelines.inference.predictor import Predictor
-from bp_pipelines.jobs.conclusion import outcome
-from bp_pipelines.jobs.driver import work
-from bp_pipelines.records.data_summary import DataSummary
-from bp_pipelines.records.job import Job
-from bp_pipelines.records.stored import StoredEnsemble
+from bp_pipelines.jobs.driver import outcome, work
+from bp_pipelines.records.job import JobOnDisk
+from bp_pipelines.records.stored import Stored
+from bp_pipelines.reporting.observer import Observer
 from bp_pipelines.tracking.receipts import Receipts
 
 EVERY_EPOCH = "cluster.checkpoint_seconds=1e-9"
@@ -64,38 +63,20 @@ class SimulatedExecutor:
         yield report
 
 
-class Unseen:
-    """An observer and an illustrator that show nothing."""
-
-    def say(self, *_):
-        pass
-
-    see = see_epochs = see_side_network = see_data = with_examples = warm_up = say
-
-    def watching(self, *_):
-        return nullcontext()
-
-    def summarise(self, data, name):
-        return DataSummary(name, [], [], [], {})
-
-    def winner_files(self, *_):
-        return {}
-
-    sweep_files = importance_files = winner_files
-
-
 def create(outputs, *overrides, kind="sweep", **request):
     """Returns the folder of a job that has not begun."""
-    with closing(Job.create(*api.new_spec(Request([EVERY_EPOCH, *overrides], **request), kind), outputs)) as job:
+    with closing(
+        JobOnDisk.create(*launching.new_spec(Request([EVERY_EPOCH, *overrides], **request), kind), outputs)
+    ) as job:
         return job.folder
 
 
 def carry_on(folder, executor=None):
     """Like `bp resume`. Returns the job's result so far."""
-    with closing(Job.open(folder)) as job:
+    with closing(JobOnDisk.open(folder)) as job:
         try:
             if not job.history.conclusion:
-                work(job, lambda demand: nullcontext(executor or SimulatedExecutor()), Unseen(), Unseen())
+                work(job, lambda demand: nullcontext(executor or SimulatedExecutor()), Observer())
         except Crash:
             pass
         return outcome(job, Receipts(folder.receipts), None)
@@ -109,8 +90,8 @@ def trained(outputs, *overrides, kind="run", **request):
     """A finished job's result, and its model."""
     folder = create(outputs, *overrides, kind=kind, **request)
     result = carry_on(folder)
-    place = folder.ensemble_files if kind == "sweep" else folder.latest_files(0)
-    stored = StoredEnsemble(lambda name: (place / name).read_bytes())
+    place = folder.path / "ensemble" if kind == "sweep" else folder.latest_files(0)
+    stored = Stored.in_folder(place)
     return result, Predictor.load(stored.document, stored.read)
 
 
@@ -118,8 +99,8 @@ def everything(folder):
     """All of a finished job that may depend on nothing but its spec and its data."""
     result = carry_on(folder)
     assert result.status == "finished"
-    with closing(Job.open(folder)) as job:
-        curves = job.curves(job.history.trials.keys())
+    with closing(JobOnDisk.open(folder)) as job:
+        curves = job.curves(job.history.started.keys())
     trials = [replace(trial, train_seconds=0) for trial in result.trials]
     weights = {path.parent.name: path.read_bytes() for path in folder.path.glob("trials/*/weights.safetensors")}
     return trials, result.best.trial, result.rankings, result.ensemble, result.metrics, dict(curves), weights
@@ -128,8 +109,8 @@ def everything(folder):
 def main():
     """`python tests/simulation.py run|sweep OVERRIDE...` is a job on its real executor, but without MLflow."""
     kind, *overrides = sys.argv[1:]
-    with closing(Job.create(*api.new_spec(Request(overrides), kind))) as job:
-        work(job, lambda demand: open_executor(job.header.cluster, demand, print), Unseen(), Unseen())
+    with closing(JobOnDisk.create(*launching.new_spec(Request(overrides), kind))) as job:
+        work(job, lambda demand: open_executor(job.header.cluster, demand, print), Observer())
         print(json.dumps(outcome(job, Receipts(job.folder.receipts), None).to_json()))
         job.remove()
 

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 
 from bp import Network
-from bp_pipelines import predicting
+from bp.objectives import Objective
+from bp_pipelines.api import predicting
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.loader import Loader
 from bp_pipelines.data.tables.layout import find_layout
-from bp_pipelines.data.tables.reader import Table
+from bp_pipelines.data.tables.reader import TableFile
 from bp_pipelines.inference.members import Member
 from bp_pipelines.inference.predictor import Predictor
 from tests.compact import expanded
@@ -42,7 +43,7 @@ def arrays(data):
 
 
 def read_text(path, wanted):
-    table = Table(path, find_layout(path, Data(), wanted, True))
+    table = TableFile(path, find_layout(path, Data(), wanted, True))
     chunks = list(table.chunks())
     by_place = enumerate(table.names)
     return {name: [cell or "" for each in chunks for cell in each.table[at].to_pylist()] for at, name in by_place}
@@ -52,8 +53,8 @@ def least_squares_model(data):
     """A predictor of a numeric target, with bp's encoder and no training to wait for."""
     rows = data.rows("train")
     weights = np.linalg.lstsq(np.c_[expanded(rows.x), np.ones(len(rows))], rows.y[:, 0])[0]
-    network = Network((data.encoder.inputs.width, 1), "relu", "identity", "squared")
-    return Predictor([Member(1.0, data.encoder, network, weights, "float64")])
+    network = Network.of((data.encoder.inputs.width, 1))
+    return Predictor([Member(1.0, data.encoder, network, Objective.of(data.encoder.target), weights)])
 
 
 def predict_file(model, path, **settings):

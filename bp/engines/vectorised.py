@@ -4,24 +4,20 @@ import platform
 from functools import cache
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from bp import optimizers, randomness
+from bp import blas, optimizers, randomness
 from bp.arrays import Array, ArrayModule, HostArray, fused
 from bp.backprop import backward, forward
 from bp.engines.interface import VALID_BLOCK, AllReduce, Epoch, Tally, own_spans, own_valid_rows
-from bp.losses import loss_and_delta
 from bp.problem import Dataset, Plan, row_weights
 from bp.shards import Span, part, tree_sum
-from bp.tables import Expander, as_table
-
-_thread_pools = cache(ThreadpoolController)
+from bp.tables import Expander, as_compact
 
 
 @cache
 def _numpy_platform() -> str:
-    blas = [pool for pool in _thread_pools().info() if "numpy" in pool["filepath"]]
-    kernels = "".join(f", {pool['internal_api']} {pool['version']} for {pool.get('architecture')}" for pool in blas)
+    pools = [pool for pool in blas.thread_pools().info() if "numpy" in pool["filepath"]]
+    kernels = "".join(f", {pool['internal_api']} {pool['version']} for {pool.get('architecture')}" for pool in pools)
     found = np.show_config("dicts")["SIMD Extensions"].get("found") or ["baseline"]
     return f"NumPy {np.__version__} on {platform.machine()} {found[-1]}{kernels}"
 
@@ -36,30 +32,35 @@ class VectorisedEngine:
     def __init__(self, xp: ArrayModule, plan: Plan, data: Dataset, all_reduce: AllReduce | None) -> None:
         self.xp, self.plan, self.all_reduce = xp, plan, all_reduce
         self.platform: str | None = _numpy_platform() if xp is np else xp.platform()
-        network, dtype = plan.network, plan.dtype
-        table, mine = as_table(data.train.x), own_valid_rows(len(data.valid), all_reduce)
+        network, wanted, dtype = plan.network, plan.objective.wanted_outputs, plan.dtype
+        table, mine = as_compact(data.train.x), own_valid_rows(len(data.valid), all_reduce)
         upload = np.asarray if xp is np else xp.upload
         if xp is not np:
             xp.check_memory(plan.bytes_needed(len(data.train) + mine.stop - mine.start, table.expansion.cells))
         self.expand = Expander(xp, table.expansion, dtype)
-        self.x, self.y = upload(table.cells, dtype), upload(network.targets(data.train.y, dtype), dtype)
+        self.x, self.y = upload(table.cells, dtype), upload(wanted(data.train.y, dtype), dtype)
         is_weighted = plan.class_weight is not None or data.train.weights is not None
         self.row_weights = upload(row_weights(plan, data), dtype) if is_weighted else None
-        self.valid_x = upload(as_table(data.valid.x).cells[mine], dtype)
-        self.valid_y = upload(network.targets(data.valid.y[mine], dtype), dtype)
+        self.valid_x = upload(as_compact(data.valid.x).cells[mine], dtype)
+        self.valid_y = upload(wanted(data.valid.y[mine], dtype), dtype)
         self.is_weight = xp.zeros(network.size, dtype)
-        for w, _ in network.layers(self.is_weight):
-            w[...] = 1
+        for tensor, view in zip(network.tensors, network.named(self.is_weight).values(), strict=True):
+            view[...] = int(tensor.decays)
         rows = min(plan.batch_size, len(data.train))
-        dropped = network.widths[1:-1] if network.dropout else ()
-        self.places = [xp.arange(rows * width, dtype=np.uint32).reshape(rows, width) for width in dropped]
+        self.places = {  # of the units in a batch, by the number of each block that drops some
+            number: xp.arange(rows * block.units, dtype=np.uint32).reshape(rows, block.units)
+            for number, block in enumerate(network.blocks)
+            if block.dropout
+        }
         self.spans = own_spans(plan.shards, all_reduce)
         if all_reduce:
             self.outbox = all_reduce.open(plan.shards, network.size, dtype)
 
     def load(self, weights: HostArray, moments: HostArray, best: HostArray) -> None:
         self.weights, self.moments, self.best = (self.xp.array(a) for a in (weights, moments, best))
-        self.layers = self.plan.network.layers(self.weights)
+        network = self.plan.network
+        self.tensors, named = network.by_block(self.weights), network.named(self.weights)
+        self.shrunk = [named[tensor.name] for tensor in network.tensors if tensor.shrinks and self.plan.optimizer.l1]
 
     def keep_as_best(self) -> None:
         self.best[...] = self.weights
@@ -72,15 +73,13 @@ class VectorisedEngine:
         update, moments = fused(xp, _update, optimizers.RULES[plan.optimizer.rule]), tuple(self.moments)
         order = xp.asarray(epoch.order)
         losses = xp.zeros((len(epoch.steps), plan.shards), np.float64)
-        # BLAS rounds differently for each thread count. Overflow is reported by the caller, as divergence.
-        with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        with blas.one_thread(), np.errstate(all="ignore"):  # overflow is reported by the caller, as divergence
             for number, step in enumerate(epoch.steps):
                 batch = order[number * plan.batch_size : (number + 1) * plan.batch_size]
                 gradient = self._batch_gradient(batch, epoch.dropout_keys[number], losses[number])
                 update(self.weights, gradient, self.is_weight, *moments, *step, out=(self.weights, *moments))
-                if plan.optimizer.l1:
-                    first = self.layers[0][0]
-                    first[...] = fused(xp, optimizers.shrink)(first, optimizers.Step(*step).shrinkage)
+                for w in self.shrunk:
+                    w[...] = fused(xp, optimizers.shrink)(w, optimizers.Step(*step).shrinkage)
             return self._tally(losses)
 
     def _batch_gradient(self, batch: Array, keys: HostArray, losses: Array) -> Array:
@@ -103,26 +102,32 @@ class VectorisedEngine:
         if rows.start == rows.stop:
             return xp.zeros_like(self.weights)
         chosen = batch[rows]
-        dropout = randomness.dropout_threshold(network.dropout), self.x.dtype.type(1 / (1 - network.dropout))
-        masks = [fused(xp, randomness.dropout_mask)(at[rows], *keys[n], *dropout) for n, at in enumerate(self.places)]
-        z, inputs, slopes = forward(xp, network.activation, self.layers, self.expand(self.x[chosen]), masks)
-        losses, delta = loss_and_delta(xp, network.loss, network.output, z, self.y[chosen])
+        z, trail = forward(xp, network.blocks, self.tensors, self.expand(self.x[chosen]), self._masks(rows, keys))
+        losses, delta = self.plan.objective.loss_and_delta(xp, z, self.y[chosen])
         if self.row_weights is not None:
             weights = self.row_weights[chosen]
             losses, delta = losses * weights, delta * weights[:, None]
         loss[...] = losses.sum(dtype=np.float64)
         gradient = xp.empty_like(self.weights)
-        backward(xp, self.layers, inputs, slopes, delta, network.layers(gradient))
+        backward(xp, network.blocks, self.tensors, trail, delta, network.by_block(gradient))
         return gradient
+
+    def _masks(self, rows: slice, keys: HostArray) -> list[Array]:
+        blocks, real = self.plan.network.blocks, self.x.dtype.type
+        masks = [real(1)] * len(blocks)
+        for number, places in self.places.items():
+            threshold, scale = randomness.dropout_threshold(rate := blocks[number].dropout), real(1 / (1 - rate))
+            masks[number] = fused(self.xp, randomness.dropout_mask)(places[rows], *keys[number], threshold, scale)
+        return masks
 
     def _tally(self, train_losses: Array) -> Tally:
         xp, network = self.xp, self.plan.network
         z = xp.empty_like(self.valid_y)
         losses = xp.empty(len(z), z.dtype)
         for start in range(0, len(z), VALID_BLOCK):
-            block = slice(start, start + VALID_BLOCK)
-            z[block] = forward(xp, network.activation, self.layers, self.expand(self.valid_x[block]))[0]
-            losses[block] = loss_and_delta(xp, network.loss, network.output, z[block], self.valid_y[block])[0]
+            rows = slice(start, start + VALID_BLOCK)
+            z[rows] = forward(xp, network.blocks, self.tensors, self.expand(self.valid_x[rows]))[0]
+            losses[rows] = self.plan.objective.loss_and_delta(xp, z[rows], self.valid_y[rows])[0]
         # One transfer, so that a GPU is waited for once an epoch.
         pieces = [train_losses, losses, z, xp.isfinite(self.weights).all()]
         packed = self._to_host(xp.concatenate([piece.ravel().astype(np.float64) for piece in pieces]))

@@ -5,25 +5,26 @@ import os
 import socket
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from bp_pipelines import api
+import bp_pipelines
+from bp_pipelines.api import launching
+from bp_pipelines.api.arguments import Result
+from bp_pipelines.api.returned import returned, store_of
 from bp_pipelines.config.composition import settings_only
 from bp_pipelines.config.request import Request, build_space
 from bp_pipelines.config.schema import READING_KEYS, Config
 from bp_pipelines.errors import InputError, redact, without_login
 from bp_pipelines.records.results import Interrupted, RunResult, Status, SweepResult
 from bp_pipelines.records.spec import Kind
-from bp_pipelines.reporting import comparison
-from bp_pipelines.reporting import results as reports
-from bp_pipelines.reporting.blocks import show
+from bp_pipelines.reporting import comparison, summary
+from bp_pipelines.reporting.blocks import Block, show
 from bp_pipelines.reporting.terminal import say
-from bp_pipelines.returned import returned, store_of
 from bp_pipelines.storage import write_atomically
 from bp_pipelines.tracking.location import sqlite_file
 
@@ -31,17 +32,20 @@ if TYPE_CHECKING:
     from bp_pipelines.reporting.assessments import Evaluation, Explanation
 
 
-def _print_json(value: Any) -> None:
-    print(json.dumps(value, allow_nan=False))
+def _answer(arguments: Namespace, as_json: Any, blocks: Iterable[Block]) -> None:
+    if arguments.json:
+        print(json.dumps(as_json, allow_nan=False))
+    else:
+        show(blocks)
 
 
 def _present(result: RunResult | SweepResult, arguments: Namespace) -> int:
     if arguments.json:
-        _print_json(result.to_json())
+        _answer(arguments, result.to_json(), [])
     elif result.status != Status.INTERRUPTED:
-        show(reports.of_result(result))
+        show(summary.of_run(result) if isinstance(result, RunResult) else summary.of_sweep(result))
         if result.run_id:
-            show([reports.ui_hint(result, store_of(result), arguments.overrides)])
+            show([summary.ui_hint(result, store_of(result), arguments.overrides)])
         if result.identical is not None:
             show(["identical" if result.identical else "not identical: the hashes differ from the first time"])
     if result.error:
@@ -49,7 +53,7 @@ def _present(result: RunResult | SweepResult, arguments: Namespace) -> int:
     return 1 if result.error or result.identical is False else 0
 
 
-def _job(arguments: Namespace, start: Callable[[], api.Result]) -> int:
+def _job(arguments: Namespace, start: Callable[[], Result]) -> int:
     try:
         with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil --json
             result = start()
@@ -64,7 +68,7 @@ def _launch(arguments: Namespace, kind: Kind) -> int:
         arguments.overrides, arguments.data, arguments.target, arguments.config_dir, arguments.config_name
     )
     if not arguments.cfg:
-        return _job(arguments, lambda: api.launch(request, kind))
+        return _job(arguments, lambda: launching.launch(request, kind))
     config, space = build_space(request, sweeping=kind == "sweep")
     tree = config.model_dump(mode="json", exclude=None if kind == "sweep" else {"sweep"})
     if kind == "sweep":
@@ -74,11 +78,11 @@ def _launch(arguments: Namespace, kind: Kind) -> int:
 
 
 def resume(arguments: Namespace) -> int:
-    return _job(arguments, lambda: api.resume(arguments.run, arguments.overrides))
+    return _job(arguments, lambda: launching.resume(arguments.run, arguments.overrides))
 
 
 def reproduce(arguments: Namespace) -> int:
-    return _job(arguments, lambda: api.reproduce(arguments.run, arguments.overrides, data=arguments.data))
+    return _job(arguments, lambda: launching.reproduce(arguments.run, arguments.overrides, data=arguments.data))
 
 
 def train(arguments: Namespace) -> int:
@@ -91,30 +95,30 @@ def sweep(arguments: Namespace) -> int:
 
 def runs(arguments: Namespace) -> int:
     config = settings_only(arguments.overrides, ["tracking"])
-    catalog = api.open_catalog(config)
-    from bp_pipelines.tracking.catalog import comparable, summary
+    catalog = launching.open_catalog(config)
+    from bp_pipelines.tracking.catalog import comparable, listing
 
     if not arguments.run:
-        listed = [summary(run) for run in catalog.recent(50)]
-        _print_json(listed) if arguments.json else show([reports.of_listed_runs(listed)])
+        listed = [listing(run) for run in catalog.recent(50)]
+        _answer(arguments, listed, [summary.of_listed_runs(listed)])
         return 0
     if arguments.others:
         found = comparison.differences([comparable(catalog.find(name)) for name in (arguments.run, *arguments.others)])
-        _print_json(found) if arguments.json else show(comparison.blocks(found))
+        _answer(arguments, found, comparison.blocks(found))
         return 0
     run = catalog.find(arguments.run)
     result = returned(catalog.result(run), config.tracking)
-    if arguments.json:
-        _print_json(result.to_json() | {"kind": summary(run)["kind"]})
-    elif isinstance(result, SweepResult):
-        show(reports.of_sweep(result, top=None))
+    if isinstance(result, SweepResult):
+        blocks = list(summary.of_sweep(result, top=None))
     else:
-        show([*reports.of_run(result), f"status {result.status}{f': {result.error}' if result.error else ''}"])
+        blocks = [*summary.of_run(result), summary.status(result)]
+    _answer(arguments, result.to_json() | {"kind": listing(run)["kind"]}, blocks)
     return 0
 
 
 def predict(arguments: Namespace) -> int:
-    from bp_pipelines import predicting
+    from bp_pipelines.api import predicting
+    from bp_pipelines.api.models import open_model
     from bp_pipelines.data.source import existing
     from bp_pipelines.reporting import writers
 
@@ -122,9 +126,9 @@ def predict(arguments: Namespace) -> int:
     if output:
         writers.check_output(output, path)
     allowed = [f"data.{key}" for key in READING_KEYS]
-    predictor, catalog, config = api.open_model(arguments.run, arguments.overrides, allowed)
+    predictor, catalog, config = open_model(arguments.run, arguments.overrides, allowed)
     if output:
-        writers.check_not_training_data(output, catalog.stored_run(catalog.trained(arguments.run)).record.inputs)
+        writers.check_not_training_data(output, catalog.stored(catalog.trained(arguments.run)).run.inputs)
     writers.write(predicting.predictions(predictor, path, arguments.id, config.data, say, arguments.interval), output)
     return 0
 
@@ -135,44 +139,46 @@ def _present_assessment(found: "Evaluation | Explanation", arguments: Namespace)
 
         write_files(files := found.files(), Path(arguments.output))
         say(f"wrote {', '.join(files)} to {arguments.output}")
-    _print_json(found.to_json()) if arguments.json else show(found.blocks())
+    _answer(arguments, found.to_json(), found.blocks())
     return 0
 
 
 def evaluate(arguments: Namespace) -> int:
-    found = api.evaluate(arguments.run, arguments.file, arguments.overrides, interval=arguments.interval)
+    found = bp_pipelines.evaluate(arguments.run, arguments.file, arguments.overrides, interval=arguments.interval)
     return _present_assessment(found, arguments)
 
 
 def explain(arguments: Namespace) -> int:
-    return _present_assessment(api.explain(arguments.run, arguments.file, arguments.overrides), arguments)
+    return _present_assessment(bp_pipelines.explain(arguments.run, arguments.file, arguments.overrides), arguments)
 
 
 def export(arguments: Namespace) -> int:
     output = Path(arguments.output)
     if output.suffix != ".safetensors":
         raise InputError(f"{output} must end in .safetensors: did you mean {output.with_suffix('.safetensors')}?")
-    catalog = api.open_catalog(settings_only(arguments.overrides, ["tracking"]))
+    catalog = launching.open_catalog(settings_only(arguments.overrides, ["tracking"]))
     run = catalog.trained(arguments.run)
-    catalog.predictor(run.info.run_id)  # which checks the weights against their hash
-    from bp_pipelines.jobs.starting import exported
+    model, refitted = catalog.predictor(run.info.run_id), catalog.stored(run).run.result.refitted
+    from bp_pipelines.exporting.weights import weights_file
 
     try:
-        write_atomically(output, exported(catalog.stored_run(run), run.info.run_id))
+        write_atomically(output, weights_file(model, run_id=run.info.run_id, refitted=refitted))
     except OSError as error:
         raise InputError(f"cannot write {output}: {error.strerror}") from None
     written = {"run_id": run.info.run_id, "path": str(output), "weights_sha256": run.data.tags["bp.weights_sha256"]}
-    _print_json(written) if arguments.json else show([f"wrote the weights of run {run.info.run_id} to {output}"])
+    _answer(arguments, written, [f"wrote the weights of run {run.info.run_id} to {output}"])
     return 0
 
 
 def _first_page(config: Config, name: str | None) -> str:
     """That of the run, or else of the last one if there is any."""
-    catalog = api.open_catalog(config)
+    catalog = launching.open_catalog(config)
     from bp_pipelines.tracking.catalog import page_of
 
-    with suppress(*[] if name else [InputError]):
-        return page_of(catalog.find(name or "last"))
+    if name:
+        return page_of(catalog.find(name))
+    with suppress(InputError):
+        return page_of(catalog.find("last"))
     return ""
 
 

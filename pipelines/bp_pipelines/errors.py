@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -60,7 +60,11 @@ def suggest(wrong: object, right: Iterable[str]) -> str:
     right = list(right)
     if close := difflib.get_close_matches(str(wrong), right, n=1):
         return f"did you mean {close[0]}?"
-    return f"choose from {', '.join(right[:12])}{', ...' if len(right) > 12 else ''}"
+    return f"choose from {first_few(right)}"
+
+
+def first_few(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join([*names[:most], "..."] if len(names) > most else names)
 
 
 def redact(text: str) -> str:

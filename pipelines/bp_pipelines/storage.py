@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from bp_pipelines.errors import Damaged, InputError
+from bp_pipelines.errors import Damaged
 
 FORMAT = 5
 Json = dict[str, Any]
@@ -41,12 +41,6 @@ def document(value: Json) -> bytes:
     return json.dumps({"format": FORMAT} | value, ensure_ascii=False, allow_nan=False).encode()
 
 
-def format_of(value: Json, name: str) -> int:
-    if (number := int(value["format"])) > FORMAT:
-        raise InputError(f"{name} has format {number}, and this bp reads up to {FORMAT}: upgrade bp")
-    return number
-
-
 def seal(value: Json) -> bytes:
     """One line of JSON. Its last field is a checksum of all that stands before it."""
     body = json.dumps(value, allow_nan=False, separators=(",", ":")).encode()[:-1]
@@ -54,7 +48,7 @@ def seal(value: Json) -> bytes:
 
 
 def unseal(line: bytes) -> Json:
-    """Format 1 had no checksums, so a line without one is taken if it is JSON."""
+    """A line that has no checksum is taken if it is JSON."""
     body, found, rest = line.rpartition(_CHECKSUM)
     if found and rest.rstrip() != b'%08x"}' % zlib.crc32(body):
         raise Damaged("its checksum is wrong")

@@ -11,8 +11,9 @@ from sklearn import metrics as peer
 
 from bp import Network, exact, metrics, randomness, shards, weights
 from bp.activations import ACTIVATIONS
-from bp.losses import LOSSES, loss_and_delta
-from bp.units import Units
+from bp.losses import LOSSES
+from bp.objectives import Objective
+from bp.targets import Target
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -55,8 +56,8 @@ def test_dropout_masks_keep_the_mean_and_are_unrelated():
 
 @pytest.mark.parametrize(("init", "variance"), [("he", 2 / 300), ("glorot", 2 / 500), ("fan_in", 1 / 900)])
 def test_initial_weights_have_the_published_variance(init, variance):
-    network = Network((300, 200))
-    ((w, b),) = network.layers(network.initial_weights(init, seed=0))
+    network = Network.of((300, 200))
+    ((w, b),) = network.by_block(network.initial_weights(init, seed=0))
     assert w.var() == pytest.approx(variance, rel=0.02)
     assert not b.any()
 
@@ -75,17 +76,30 @@ def test_scores_match_scikit_learn(seed, classes):
 @pytest.mark.parametrize(("loss", "output"), LOSSES)
 def test_no_score_goes_through_numpys_own_exp_log_or_tanh(loss, output, monkeypatch):
     """They round differently on different processors, which could turn a near-tie between two trials."""
-    z, network = np.random.default_rng(0).normal(size=(50, 3)), Network((2, 3), "relu", output, loss)
+    z, logs = np.random.default_rng(0).normal(size=(50, 3)), Target("y", [], [0.5] * 3, [1.0] * 3, [], 1.0)
+    tasks = [(Target.classes(3), np.arange(50) % 3, {"accuracy", "auc"}), (logs, z[::-1] ** 2, {"rmse", "mae", "r2"})]
     for name in ("exp", "log", "tanh"):
         monkeypatch.delattr(np, name)
-    assert metrics.scores(network, z, np.arange(50) % 3, Units()).keys() == {"accuracy", "auc"}
-    assert metrics.scores(network, z, z[::-1], Units((1.0,), (0.5,))).keys() == {"rmse", "mae", "r2"}
+    for target, y, names in tasks[: 1 if loss == "perceptron" else 2]:
+        objective = Objective.of(target, loss, output)
+        answers = objective.answers(z)
+        assert objective.scores(y, objective.predictions(answers, z), answers, None).keys() == names
+        assert np.isfinite(objective.losses_of_answers(answers, y)).all()
+
+
+@pytest.mark.parametrize(("loss", "output"), [pair for pair in LOSSES if pair[0] != "perceptron"])
+def test_a_mean_of_one_network_has_that_networks_loss(loss, output):
+    z, y = np.random.default_rng(0).uniform(size=(2, 50, 3))
+    objective = Objective.of(Target.numbers(3), loss, output)
+    np.testing.assert_allclose(
+        objective.losses_of_answers(objective.answers(z), y), objective.loss_and_delta(np, z, y)[0]
+    )
 
 
 def test_the_hash_covers_the_named_tensors_in_order():
-    network = Network((3, 4, 2))
+    network = Network.of((3, 4, 2))
     flat = network.initial_weights("he", 1).astype(np.float32)
-    tensors = weights.named(network, flat)
+    tensors = network.named(flat)
     assert {name: t.shape for name, t in tensors.items()} == {"W1": (4, 3), "b1": (4,), "W2": (2, 4), "b2": (2,)}
     assert weights.sha256(flat) == hashlib.sha256(b"".join(t.tobytes() for t in tensors.values())).hexdigest()
     with pytest.raises(ValueError, match=r"W1 has shape \(3, 4\)"):
@@ -105,5 +119,6 @@ def test_silu_and_gelu_are_their_published_formulas(z):
 
 
 def test_huber_is_squared_up_to_an_error_of_one_and_straight_beyond():
-    losses, delta = loss_and_delta(np, "huber", "identity", np.array([[-3.0], [-0.5], [1.0], [9.0]]), np.zeros((4, 1)))
+    huber = Objective.of(Target.numbers(1), "huber")
+    losses, delta = huber.loss_and_delta(np, np.array([[-3.0], [-0.5], [1.0], [9.0]]), np.zeros((4, 1)))
     assert (losses.tolist(), delta.ravel().tolist()) == ([2.5, 0.125, 0.5, 8.5], [-1, -0.5, 1, 1])

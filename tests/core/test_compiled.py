@@ -19,7 +19,7 @@ from bp.engines.compiled.host import host
 from bp.losses import LOSSES
 from bp.problem import Dataset, Rows
 from bp.training import Trainer, initial_state
-from tests import golden
+from tests import compact, golden
 from tests.project import OLDER_PROCESSOR, needs_an_older_processor
 
 REPOSITORY = Path(__file__).parents[2]
@@ -38,7 +38,11 @@ def plans(draw):
     widths = (*draw(st.lists(WIDTHS, min_size=1, max_size=4)), draw(WIDTHS.filter(lambda width: width > 1)))
     activation, dropout = draw(st.sampled_from(list(ACTIVATIONS))), draw(st.sampled_from([0, 0.3]))
     return {
-        "network": bp.Network(widths, activation, output, loss, dropout),
+        "widths": widths,
+        "activation": activation,
+        "dropout": dropout,
+        "loss": loss,
+        "output": output,
         "optimizer": draw(st.sampled_from(OPTIMIZERS)),
         "batch_size": draw(st.sampled_from([1, 5, 13, 32, 100])),
         "shards": draw(st.integers(1, 7)),
@@ -47,16 +51,16 @@ def plans(draw):
 
 
 def train(settings, threads=1, count=41, **more):
-    plan = bp.Plan(**{"epochs": 2, "init": "fan_in"} | settings | more)
-    rng, (inputs, *_, classes) = np.random.default_rng(0), plan.network.widths
+    plan = compact.plan(**{"epochs": 2, "init": "fan_in"} | settings | more)
+    rng, (inputs, *_, classes) = np.random.default_rng(0), settings["widths"]
     rows, valid = (Rows(rng.normal(size=(each, inputs)), rng.integers(classes, size=each)) for each in (count, 150))
-    trainer = Trainer(plan, Dataset(rows, valid, classes), initial_state(plan), threads=threads)
+    trainer = Trainer(plan, Dataset(rows, valid), initial_state(plan), threads=threads)
     return list(trainer.run()), trainer.state()
 
 
 @settings(max_examples=150)
 @given(plans(), st.sampled_from([("float64", 1e-12), ("float32", 1e-5)]))
-@example({"network": bp.Network((2300, 3, 1200, 2)), "optimizer": OPTIMIZERS[0]}, ("float64", 1e-12))
+@example({"widths": (2300, 3, 1200, 2), "optimizer": OPTIMIZERS[0]}, ("float64", 1e-12))
 def test_it_agrees_with_the_reference(settings, precision):
     dtype, tolerance = precision
     (curve, state), (expected_curve, expected) = (train(settings, dtype=dtype, engine=e) for e in ("cpu", "numpy"))
@@ -75,7 +79,7 @@ def test_threads_do_not_change_a_bit(settings, threads):
 @settings(max_examples=40)
 @given(plans(), st.lists(st.sampled_from([64, 128, 131, 200, 270]), min_size=2, max_size=3), st.sampled_from([32, 150]))
 def test_skipping_zeros_does_not_change_a_bit(settings, widths, batch_size):
-    settings |= {"network": bp.Network((*widths, 3), dropout=0.3), "batch_size": batch_size}
+    settings |= {"widths": (*widths, 3), "activation": "relu", "dropout": 0.3, "batch_size": batch_size}
     curve, state = train(settings, count=150)
     with mock.patch.dict(ACTIVATIONS, relu=replace(ACTIVATIONS["relu"], is_often_zero=False)):
         dense_curve, dense = train(settings, count=150)
@@ -83,11 +87,11 @@ def test_skipping_zeros_does_not_change_a_bit(settings, widths, batch_size):
 
 
 def test_moments_and_weights_of_dead_units_never_become_denormal():
-    x, plan = np.zeros((50, 2)), bp.Plan(bp.Network((2, 2)), bp.Optimizer(weight_decay=30), epochs=1, batch_size=1)
+    x, plan = np.zeros((50, 2)), compact.plan((2, 2), optimizer=bp.Optimizer(weight_decay=30), epochs=1, batch_size=1)
     rows = Rows(np.tile(x, (22, 1)), np.zeros(1100, int))
     state = initial_state(plan)
     state.moments[0], state.moments[1] = 1e-15, 1.5e-30
-    trainer = Trainer(plan, Dataset(rows, Rows(x[:0], rows.y[:0]), 2), state)
+    trainer = Trainer(plan, Dataset(rows, Rows(x[:0], rows.y[:0])), state)
     list(trainer.run())
     assert not trainer.state().moments[:, :4].any()
     assert not trainer.state().weights[:4].any()

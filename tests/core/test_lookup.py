@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 import bp
 from bp import prediction, shards
 from bp.backprop import forward
-from bp.losses import loss_and_delta
 from bp.problem import Dataset, Rows
 from bp.training import Trainer, initial_state
 from tests import compact
@@ -58,9 +57,9 @@ class InThreads:
 def train(shape, hidden, form=lambda x: x, all_reduce=None, threads=1, **settings):
     tables = [compact.table(rows, *shape, seed=rows) for rows in (151, 60)]
     rows, valid = (Rows(form(x), np.arange(len(x)) % 3, np.arange(len(x)) % 4 / 2) for x in tables)
-    network = bp.Network((tables[0].expansion.width, *hidden, 3), dropout=0.2)
-    plan = bp.Plan(network, epochs=2 if settings["batch_size"] > 1 else 1, init="fan_in", **settings)
-    trainer = Trainer(plan, Dataset(rows, valid, 3), initial_state(plan), all_reduce, threads)
+    widths, epochs = (tables[0].expansion.width, *hidden, 3), 2 if settings["batch_size"] > 1 else 1
+    plan = compact.plan(widths, dropout=0.2, epochs=epochs, init="fan_in", **settings)
+    trainer = Trainer(plan, Dataset(rows, valid), initial_state(plan), all_reduce, threads)
     return list(trainer.run()), trainer.state()
 
 
@@ -90,15 +89,15 @@ def test_workers_and_threads_do_not_change_a_bit(shape, plan, workers, threads):
 @pytest.mark.parametrize("engine", ["cpu", "numpy"])
 def test_the_weighted_gradient_matches_central_differences(engine):
     x, y, weights = compact.table(9, 2, [3, 4], [3]), np.arange(9) % 3, np.arange(9.0)
-    network = bp.Network((x.expansion.width, 6, 4, 3), "tanh")
-    plan = bp.Plan(network, bp.Optimizer("sgd", 1.0), engine=engine, epochs=1, shards=3, dtype="float64")
+    how = {"optimizer": bp.Optimizer("sgd", 1.0), "engine": engine, "epochs": 1, "shards": 3, "dtype": "float64"}
+    network = (plan := compact.plan((x.expansion.width, 6, 4, 3), "tanh", **how)).network
     start, rows = np.random.default_rng(1).normal(size=network.size) / 2, Rows(x, y, weights)
-    trainer = Trainer(plan, Dataset(rows, rows[:0], 3), initial_state(plan, start))
+    trainer = Trainer(plan, Dataset(rows, rows[:0]), initial_state(plan, start))
     (scores,) = trainer.run()
 
     def cost(parameters):
         z = prediction.last_z(network, parameters, compact.expanded(x))
-        return np.average(loss_and_delta(np, "cross_entropy", "softmax", z, np.eye(3)[y])[0], weights=weights)
+        return np.average(plan.objective.loss_and_delta(np, z, np.eye(3)[y])[0], weights=weights)
 
     slopes = [(cost(start + h) - cost(start - h)) / 2e-6 for h in 1e-6 * np.eye(network.size)]
     np.testing.assert_allclose(start - trainer.state().weights, slopes, atol=1e-8)
@@ -108,7 +107,7 @@ def test_the_weighted_gradient_matches_central_differences(engine):
 @given(SHAPES, st.sampled_from([(), (40, 9)]))
 def test_a_table_predicts_as_its_matrix_does(shape, hidden):
     x = compact.table(70, *shape)
-    network = bp.Network((x.expansion.width, *hidden, 3))
+    network = bp.Network.of((x.expansion.width, *hidden, 3))
     weights = np.random.default_rng(0).normal(size=network.size) / 10
-    expected = forward(np, "relu", network.layers(weights), compact.expanded(x))[0]
+    expected = forward(np, network.blocks, network.by_block(weights), compact.expanded(x))[0]
     np.testing.assert_allclose(prediction.last_z(network, weights, x), expected, rtol=0, atol=1e-12)

@@ -12,9 +12,10 @@ import bp
 from bp import prediction
 from bp.activations import ACTIVATIONS
 from bp.engines import ENGINES
-from bp.losses import LOSSES, loss_and_delta
+from bp.losses import LOSSES
 from bp.problem import Dataset, Rows
 from bp.training import Trainer, initial_state
+from tests import compact
 
 pytestmark = pytest.mark.parametrize("engine", [name for name in ENGINES if name != "gpu"])
 CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
@@ -48,15 +49,15 @@ def test_mazurs_step(engine):
 @pytest.mark.parametrize(("loss", "output"), LOSSES)
 def test_gradient_matches_central_differences(engine, activation, loss, output):
     x, y, _ = table(rows=7)
-    network = bp.Network((5, 6, 4, 3), activation, output, loss)
-    plan = bp.Plan(network, sgd(1.0), engine=engine, epochs=1, shards=3, dtype="float64", reduction="sum")
+    how = {"optimizer": sgd(1.0), "engine": engine, "epochs": 1, "shards": 3, "dtype": "float64", "reduction": "sum"}
+    network = (plan := compact.plan((5, 6, 4, 3), activation, 0.0, loss, output, **how)).network
     start = np.random.default_rng(1).normal(size=network.size) / 2
-    trainer = Trainer(plan, Dataset(Rows(x, y), Rows(x[:0], y[:0]), 3), initial_state(plan, start))
+    trainer = Trainer(plan, Dataset(Rows(x, y), Rows(x[:0], y[:0])), initial_state(plan, start))
     (scores,) = trainer.run()
 
     def cost(weights):
         z = prediction.last_z(network, weights, x)
-        return loss_and_delta(np, loss, output, z, network.targets(y, "float64"))[0].sum()
+        return plan.objective.loss_and_delta(np, z, plan.objective.wanted_outputs(y, "float64"))[0].sum()
 
     slopes = [(cost(start + h) - cost(start - h)) / 2e-6 for h in 1e-6 * np.eye(network.size)]
     np.testing.assert_allclose(start - trainer.state().weights, slopes, atol=1e-7)
@@ -126,7 +127,7 @@ def test_the_perceptron_learns_and_but_not_xor(engine):
     rule = {"hidden": [], "loss": "perceptron", "init": "zeros", "optimizer": sgd(1.0), "batch_size": 1}
     for labels, learnt in (([0, 0, 0, 1], True), ([0, 1, 1, 0], False)):
         model = bp.fit(CORNERS, labels, **rule, epochs=100, engine=engine)
-        assert model.network.widths == (2, 1)
+        assert str(model.network) == "2-1"
         assert (model.predict(CORNERS).tolist() == labels) is learnt
 
 
@@ -158,9 +159,9 @@ def test_target_loss_stops_at_the_first_epoch_that_meets_it(engine):
 
 def test_a_run_continued_from_its_state_is_the_same_run(engine):
     x, y, _ = table()
-    network = bp.Network((5, 9, 3), dropout=0.3)
-    plan = bp.Plan(network, bp.Optimizer(schedule="cosine"), engine=engine, epochs=9, batch_size=5, shards=2)
-    data = Dataset(Rows(x, y), Rows(x[:9], y[:9]), 3)
+    how = {"optimizer": bp.Optimizer(schedule="cosine"), "engine": engine, "epochs": 9, "batch_size": 5, "shards": 2}
+    plan = compact.plan((5, 9, 3), dropout=0.3, **how)
+    data = Dataset(Rows(x, y), Rows(x[:9], y[:9]))
     whole, first = (Trainer(plan, data, initial_state(plan)) for _ in range(2))
     curve = list(first.run(until=4))
     second = Trainer(plan, data, first.state())

@@ -54,8 +54,8 @@ def test_divergence_is_noticed():
 def test_the_host_waits_once_an_epoch(cupy, monkeypatch):
     copies, real = [], cupy.asnumpy
     monkeypatch.setattr(cupy, "asnumpy", lambda device: copies.append(1) or real(device))
-    plan = bp.Plan(bp.Network((11, 8, 3), dropout=0.1), engine="gpu", epochs=4, batch_size=8, shards=2)
-    list(Trainer(plan, Dataset(Rows(X, Y), Rows(X, Y), 3), initial_state(plan)).run())
+    plan = compact.plan((11, 8, 3), dropout=0.1, engine="gpu", epochs=4, batch_size=8, shards=2)
+    list(Trainer(plan, Dataset(Rows(X, Y), Rows(X, Y)), initial_state(plan)).run())
     assert len(copies) == 4
 
 
@@ -63,8 +63,8 @@ def test_a_weighted_table_is_uploaded_in_pieces_and_agrees_with_the_cpu(monkeypa
     monkeypatch.setattr(gpu, "_PIECE", 50)
     rows, weights = Rows(compact.table(67, 2, [5, 9], [4]), Y, X[:, 0] ** 2), []
     for engine in ("gpu", "cpu"):
-        plan = bp.Plan(bp.Network((20, 8, 3)), bp.Optimizer("sgd", 0.05, l1=0.1), engine=engine, epochs=3, shards=2)
-        trainer = Trainer(plan, Dataset(rows, rows[:9], 3), initial_state(plan))
+        plan = compact.plan((20, 8, 3), optimizer=bp.Optimizer("sgd", 0.05, l1=0.1), engine=engine, epochs=3, shards=2)
+        trainer = Trainer(plan, Dataset(rows, rows[:9]), initial_state(plan))
         list(trainer.run())
         weights.append(trainer.state().weights)
     np.testing.assert_allclose(*weights, rtol=0, atol=2e-6)

@@ -66,8 +66,8 @@ def ray_cluster():
 @pytest.fixture
 def other_defaults(monkeypatch):
     """Stored work must not follow today's defaults."""
-    from bp_pipelines import api
+    from bp_pipelines.api import launching
 
-    regularisation = api.DEFAULTS.strong.model_copy(update={"dropout": 0.05, "most_decay": 0.5})
+    regularisation = launching.DEFAULTS.strong.model_copy(update={"dropout": 0.05, "most_decay": 0.5})
     for name, value in {"strong": regularisation, "mild": regularisation, "batch_sizes": ((0, 7),), "knots": 3}.items():
-        monkeypatch.setitem(vars(api.DEFAULTS), name, value)
+        monkeypatch.setitem(vars(launching.DEFAULTS), name, value)

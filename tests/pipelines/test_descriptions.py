@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 from bp_pipelines import cli
 from bp_pipelines.errors import redact
-from bp_pipelines.tracking import markdown
+from bp_pipelines.reporting import markdown
 from tests.tables import customers
 
 ROWS = customers(300).rename(columns={"visits": " visits"})

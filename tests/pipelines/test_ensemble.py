@@ -1,13 +1,10 @@
-"""The greedy ensemble that ends a sweep, time budgets, and extending a search."""
+"""The greedy ensemble that ends a sweep, and time budgets."""
 
-import itertools
 import time
 from contextlib import closing
-from unittest import mock
 
 import mlflow.pyfunc
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,36 +12,28 @@ from sklearn.metrics import log_loss
 
 import bp_pipelines
 from bp_pipelines.errors import InputError
-from bp_pipelines.jobs.budget import Budget
+from bp_pipelines.jobs.schedule.budget import Budget
 from bp_pipelines.records import events
-from bp_pipelines.records.job import Job
+from bp_pipelines.records.job import JobOnDisk
 from bp_pipelines.records.lines import LineWriter
 from bp_pipelines.search import ensemble
-from bp_pipelines.search.proposer import Proposer
+from tests.searches import FRAME, SEARCH, time_runs_out
 from tests.simulation import SimulatedExecutor, carry_on, create, everything, simulate
-from tests.tables import customers
-
-FRAME = customers(260)[["income", "visits", "city", "churn"]]
-SEARCH = [
-    *("data.bins=0,6", "model.hidden=[6]", "optimizer.lr=tag(log,interval(0.003,0.1))"),
-    *("data.folds=3", "train.epochs=3", "sweep.wave=4", "sweep.eta=2", "cluster.parallel_trials=1"),
-]
-
-
-def essence(sweep):
-    return [trial.fingerprint() for trial in sweep.trials], sweep.best.trial, sweep.ensemble, sweep.metrics
 
 
 def test_errors_that_cancel_are_combined_and_a_poor_trial_is_left_out():
     noise = np.random.default_rng(0).normal(size=(200, 1))
-    assert ensemble.choose({4: noise, 7: noise + 9, 2: -3 * noise}, None, "valid_rmse", 25, 10) == {4: 0.75, 2: 0.25}
+    assert ensemble.choose({4: noise, 7: noise + 9, 2: -3 * noise}, lambda mean: np.mean(mean**2), 25, 10) == {
+        4: 0.75,
+        2: 0.25,
+    }
 
 
 @given(st.integers(0, 99), st.integers(1, 12), st.integers(1, 4))
 def test_an_ensemble_is_bounded_and_no_worse_than_its_best_trial(seed, count, most_trials):
     rng = np.random.default_rng(seed)
     chances, weights = dict(enumerate(rng.uniform(0.01, 1, (count, 30)))), rng.random(30)
-    shares = ensemble.choose(chances, weights, "valid_loss", 25, most_trials)
+    shares = ensemble.choose(chances, lambda mean: -np.average(np.log(mean), weights=weights), 25, most_trials)
     assert (len(shares) <= most_trials, sum(shares.values())) == (True, pytest.approx(1))
     mean = sum(share * chances[trial] for trial, share in shares.items())
     assert -np.log(mean) @ weights <= min(-np.log(each) @ weights for each in chances.values()) + 1e-12
@@ -91,12 +80,6 @@ def table(tmp_path_factory):
     return {"data": str(path), "target": "churn"}
 
 
-def time_runs_out(patch, after):
-    """At the scheduler's `after`-th look at the clock."""
-    looks = itertools.count()
-    patch.setattr(Budget, "seconds_left", lambda self: after - next(looks))
-
-
 @settings(max_examples=12)
 @given(
     st.integers(0, 160),
@@ -121,33 +104,9 @@ def test_a_search_that_runs_out_of_time_anywhere_has_a_model_and_is_replayed(
     assert everything(folder)[:5] == whole[:5]
 
 
-def test_a_search_that_was_cut_short_is_reproduced_and_extended(project, table):
-    with pytest.MonkeyPatch.context() as patch:
-        time_runs_out(patch, 7)
-        cut = bp_pipelines.sweep(SEARCH, "sweep.trials=400", "sweep.minutes=9", **table, quiet=True)
-    assert cut.ran_out_of_time
-    assert {run.info.status for run in project.runs()} == {"FINISHED"}
-    longer = bp_pipelines.resume("last", "sweep.trials=7", "cluster.parallel_trials=1", quiet=True)
-    assert (len(longer.trials), longer.ran_out_of_time) == (7, False)
-    again = bp_pipelines.reproduce(cut.run_id, "cluster.parallel_trials=1", quiet=True)
-    assert (again.identical, essence(again)) == (True, essence(longer))
-
-
-def test_an_extension_that_is_interrupted_and_damaged_keeps_the_old_model_and_ends_the_same(project, table):
-    short = bp_pipelines.sweep(SEARCH, "sweep.trials=4", **table, quiet=True)
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Proposer, "next_wave", mock.Mock(side_effect=KeyboardInterrupt))
-        bp_pipelines.resume("last", "sweep.trials=8", "cluster.parallel_trials=1", quiet=True)
-    assert len(bp_pipelines.load_model("last").members) == 3 * len(short.ensemble)
-    (journal,) = project.folder.glob("outputs/*/journal.jsonl")
-    journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:4]))
-    longer = simulate(project.folder / "other", *SEARCH, "sweep.trials=8", **table)
-    assert essence(bp_pipelines.resume("last", quiet=True)) == essence(longer)
-
-
 def test_a_budget_keeps_time_back_for_the_trials_that_mlflow_does_not_have_yet(tmp_path, table, monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: 0.0)
-    with closing(Job.open(create(tmp_path, *SEARCH, "sweep.minutes=1", **table))) as job:
+    with closing(JobOnDisk.open(create(tmp_path, *SEARCH, "sweep.minutes=1", **table))) as job:
         budget, receipts = Budget(job), LineWriter(job.folder.receipts)
         whole = budget.seconds_left()
         receipts.append({"state": "opened"})
@@ -160,22 +119,3 @@ def test_a_budget_keeps_time_back_for_the_trials_that_mlflow_does_not_have_yet(t
 
 def test_a_real_clock_ends_a_search(tmp_path, table):
     assert len(simulate(tmp_path, *SEARCH, "sweep.trials=400", "sweep.minutes=0.001", **table).trials) == 1
-
-
-def test_an_extended_search_retrains_nothing_and_is_the_longer_search(project, table):
-    search = [*SEARCH, "sweep.halving=false"]
-    short = bp_pipelines.sweep(search, "sweep.trials=2", **table, quiet=True)
-    more = ["sweep.trials=7", "cluster.parallel_trials=1", "tracking.run_name=longer", "tracking.tags.team=two"]
-    extended = bp_pipelines.resume(short.run_id, more, quiet=True)
-    assert {run.data.tags.get("team") for run in project.runs()} == {"two"}
-    assert project.mlflow.get_logged_model(extended.model_uri[8:]).name == "longer-ensemble-of-7"
-    assert essence(extended) == essence(simulate(project.folder / "other", *search, "sweep.trials=7", **table))
-    kept = [[(each.run_id, each.train_seconds) for each in sweep.trials[:2]] for sweep in (short, extended)]
-    assert (extended.run_id, kept[1], len(project.runs())) == (short.run_id, kept[0], 8)
-    winners = [run.info.run_id for run in project.runs() if run.data.tags.get("bp.winner") == "true"]
-    assert winners == [extended.best.run_id]
-    assert extended.model_uri != short.model_uri
-    served = mlflow.pyfunc.load_model(project.mlflow.get_logged_model(extended.model_uri[8:]).artifact_location)
-    pd.testing.assert_frame_equal(served.predict(FRAME), bp_pipelines.load_model(short.run_id).predict(FRAME))
-    assert project.mlflow.get_run(short.run_id).data.metrics["ensemble_valid_loss"] == extended.metrics["valid_loss"]
-    assert len(bp_pipelines.resume(short.run_id, "sweep.trials=5", quiet=True).trials) == 7

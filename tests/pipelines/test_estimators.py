@@ -98,7 +98,7 @@ import numpy as np, threadpoolctl
 from bp_pipelines import BPRegressor
 
 def interrupt():
-    while threading.active_count() < 4:
+    while threading.active_count() < 3:
         time.sleep(0.1)
     time.sleep(0.5)
     os.kill(os.getpid(), signal.SIGINT)

@@ -136,7 +136,7 @@ def test_a_damaged_job_is_named_and_set_aside_and_resume_redoes_what_was_lost(pr
 def test_damaged_weights_never_reach_mlflow(project):
     folder = create(project.folder / "outputs", "train.epochs=2", kind="run")
     expected = carry_on(folder).weights_sha256
-    zero_the_middle(folder.trial_files(0) / "weights.safetensors")
+    zero_the_middle(folder.latest_files(0) / "weights.safetensors")
     assert "damaged: results that were yet to be sent" in project.run("runs").stderr
     assert not project.runs()
     assert project.json("resume", "last")["weights_sha256"] == expected
@@ -215,7 +215,7 @@ def fail():
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_error_that_the_driver_cannot_load_is_told_as_text_and_not_tried_again(project, workers):
     (project.folder / "failing.py").write_text(ONLY_ON_WORKERS)
-    environment = sabotage(project, "self.widths[1] == 2 and __import__('failing').fail()")
+    environment = sabotage(project, "self.blocks[0].units == 2 and __import__('failing').fail()")
     sweep = ["sweep", "model.width=1,2", "train.epochs=1", "train.batch_size=128", "cluster.parallel_trials=2"]
     done = project.run(*sweep, f"cluster.workers={workers}", "--json", env=environment)
     assert [trial["error"] for trial in json.loads(done.stdout)["trials"]] == [
@@ -236,7 +236,9 @@ def sabotage(project, action):
 
 
 def test_a_trial_that_keeps_killing_its_worker_or_raises_fails_alone(project):
-    environment = sabotage(project, "self.widths[1] == 2 and os.kill(os.getpid(), 9), 1 / (self.widths[1] - 3)")
+    environment = sabotage(
+        project, "self.blocks[0].units == 2 and os.kill(os.getpid(), 9), 1 / (self.blocks[0].units - 3)"
+    )
     sweep = project.json("sweep", "model.width=1,2,3,4", "train.epochs=1", "cluster.parallel_trials=2", env=environment)
     assert [trial["status"] for trial in sweep["trials"]] == ["finished", "failed", "failed", "finished"]
     assert "a worker died" in sweep["trials"][1]["error"]

@@ -15,7 +15,7 @@ from bp import weights
 from bp_pipelines.data import folds
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.predictor import Predictor
-from bp_pipelines.records.stored import StoredRun
+from bp_pipelines.records.stored import Stored
 from tests.project import outcome
 from tests.simulation import SimulatedExecutor, carry_on, create, simulate, trained
 from tests.tables import customers, load
@@ -82,7 +82,7 @@ def test_scores_are_out_of_fold_and_the_model_is_the_folds_mean(tmp_path, save, 
     folder = create(
         tmp_path, *SMALL, "data.weight=w", kind="run", data=str(save(FRAME.assign(w=FRAME.visits + 1))), target=target
     )
-    run, stored = carry_on(folder), StoredRun.in_folder(folder.trial_files(0))
+    run, stored = carry_on(folder), Stored.in_folder(folder.latest_files(0))
     model, data = (
         Predictor.load(stored.document, stored.read),
         load(tmp_path / "table.csv", target, folds=5, weight="w"),

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import bp_pipelines
-from bp_pipelines import api
+from bp_pipelines.api import launching
 from bp_pipelines.records import checkpoints
-from tests.stored_work import fingerprints
+from tests.stored_work import assert_is_extended, fingerprints
 
 FORMAT1 = Path(__file__).parents[1] / "fixtures" / "format1"
 EXPECTED = json.loads((FORMAT1 / "expected.json").read_text())
@@ -54,6 +54,7 @@ def test_a_stored_pruned_search_predicts_and_is_reproduced_whole_and_by_trial(pr
     assert (again.identical, again.best.trial, fingerprints(again.to_json()["trials"])) == (True, 4, SEARCHED)
     pruned = bp_pipelines.reproduce(ids["trial2"], **moved)
     assert (pruned.identical, pruned.status) == (True, "pruned")
+    assert_is_extended(project, FORMAT1, ids["sweep"])
 
 
 def test_a_killed_search_is_left_alone_until_it_is_resumed_and_then_ends_as_it_would_have(project):
@@ -62,7 +63,7 @@ def test_a_killed_search_is_left_alone_until_it_is_resumed_and_then_ends_as_it_w
     for path in job.rglob("*.json*"):
         path.write_text(path.read_text().replace("/project", str(project.folder)))
     before = (job / "journal.jsonl").read_bytes()
-    api.open_catalog(api.Config())
+    launching.open_catalog(launching.Config())
     assert (job / "journal.jsonl").read_bytes() == before
     result = bp_pipelines.resume("last")
     assert (result.best.trial, fingerprints(result.to_json()["trials"])) == (4, SEARCHED)

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pytest
 
 import bp_pipelines
-from bp_pipelines import BPClassifier, BPRegressor, InputError, estimators
+from bp_pipelines import BPClassifier, BPRegressor, InputError
+from bp_pipelines.api import estimators
 from tests.tables import customers, least_squares_model, load, noise, predict_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from bp.tables import as_table
+from bp.tables import as_compact
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.loader import Loader
 from tests import golden
@@ -31,7 +31,7 @@ CASES = {
 def encoded_hash(case, dtype):
     data = Loader().prepare(Data(**USUAL | CASES[case]), dtype)
     parts = [data.rows(part) for part in ("train", "valid", "test")]
-    return golden.digest(*(array for rows in parts for array in (as_table(rows.x).cells, rows.y)))
+    return golden.digest(*(array for rows in parts for array in (as_compact(rows.x).cells, rows.y)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -10,12 +10,14 @@ import pytest
 
 import bp
 import bp_pipelines
+from bp.objectives import Objective
 from bp.problem import Dataset, Rows
+from bp.targets import Target
 from bp.training import Trainer, initial_state
 from bp_pipelines import BPClassifier, BPRegressor, InputError, cli
 from bp_pipelines.reporting.blocks import as_text
 from bp_pipelines.reporting.explanation import ranking_table
-from bp_pipelines.reporting.results import of_sweep
+from bp_pipelines.reporting.summary import of_sweep
 from tests.simulation import SimulatedExecutor, carry_on, create, simulate, trained
 from tests.tables import noise, visits
 
@@ -25,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 def test_each_half_is_scored_at_the_epoch_that_is_best_on_the_other():
     rows, halves = noise(90).to_numpy(), np.arange(30) % 2
     train, valid = Rows(rows[:60, :6], rows[:60, 6:]), Rows(rows[60:, :6], rows[60:, 6:])
-    plan = bp.Plan(bp.Network((6, 9, 1), "relu", "identity", "squared"), bp.Optimizer(lr=0.05), epochs=25)
+    plan = bp.Plan(bp.Network.of((6, 9, 1)), Objective.of(Target.numbers(1)), bp.Optimizer(lr=0.05), epochs=25)
 
     def run(validated, until=None, state=None):
         trainer = Trainer(plan, Dataset(train, validated), state or initial_state(plan))

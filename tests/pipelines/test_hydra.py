@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bp_pipelines import InputError
-from bp_pipelines.api import new_spec
+from bp_pipelines.api.launching import new_spec
 from bp_pipelines.config.request import Request, build_space
 
 FILES = {

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 
 from bp_pipelines.errors import Damaged
 from bp_pipelines.records import events, journal
+from bp_pipelines.records.job import JobOnDisk
 from bp_pipelines.records.lines import LineReader, LineWriter
 from bp_pipelines.storage import seal, unseal
+from tests.simulation import SimulatedExecutor, carry_on, create
 
 NUMBERS = st.floats(allow_nan=False, allow_infinity=False)
 SCORES = st.dictionaries(st.text(max_size=8), NUMBERS, max_size=3)
@@ -33,6 +35,17 @@ def test_events_come_back_as_they_were_even_after_a_write_was_cut_short(tmp_path
         with path.open("ab") as file:
             file.write(seal(entry.to_json())[:cut])
     assert list(journal.entries(LineReader(path))) == entries
+
+
+def test_an_event_of_an_unknown_kind_is_kept_and_is_no_damage(tmp_path):
+    folder = create(tmp_path, "data=xor", "train.epochs=9", kind="run")
+    carry_on(folder, SimulatedExecutor(crash_at=4))
+    with closing(JobOnDisk.open(folder)) as job:
+        job.log(events.from_json({"event": "LayersMeasured", "trial": 0, "norms": [1.5]}))
+    with closing(JobOnDisk.open(folder)) as job:
+        assert not job.has_lost_work
+    assert carry_on(folder).status == "finished"
+    assert b'"norms":[1.5]' in folder.journal.read_bytes()
 
 
 @given(EVENTS, st.data())

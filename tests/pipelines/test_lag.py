@@ -7,12 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bp_pipelines import api
+from bp_pipelines.api import launching
 from bp_pipelines.config.request import Request
 from bp_pipelines.records import spec as specs
-from bp_pipelines.records.job import Job
-from bp_pipelines.records.results import Cut
-from bp_pipelines.records.serial import from_json
+from bp_pipelines.records.job import JobOnDisk
 from bp_pipelines.search.proposer import Proposer
 from bp_pipelines.search.ranking import Setting, Standing
 from tests.simulation import SimulatedExecutor, carry_on, create, everything
@@ -29,7 +27,7 @@ def table(tmp_path_factory):
 
 
 def spec_of(*overrides):
-    return api.new_spec(Request([*SPACE, *overrides]), "sweep")[0]
+    return launching.new_spec(Request([*SPACE, *overrides]), "sweep")[0]
 
 
 def proposed(spec, choose):
@@ -62,14 +60,8 @@ def test_a_search_begins_as_a_random_one_for_as_long_as_it_lags_and_then_looks_n
     assert near[1] > 1.5 * near[0]
 
 
-def test_the_default_searches_do_not_lag_and_nor_does_one_that_was_stored_without_a_lag():
+def test_the_default_searches_do_not_lag():
     assert [spec_of().lag.waves(wave, 12) for wave in range(3)] == [0, 0, 0]
-    stored = spec_of("sweep.trials=5000").model_dump(mode="json", exclude={"lag": True, "sweep": {"lag"}})
-    assert from_json(specs.Spec, stored).lag.waves(400, 12) == 0
-
-
-def test_a_cut_of_an_earlier_format_limits_all_its_trials_alike():
-    assert from_json(Cut, {"wave": 1, "stage": 2, "cancelled": [4, 7]}).limits() == {4: 2, 7: 2}
 
 
 @pytest.mark.parametrize("to_first_rung", [False, True])
@@ -77,7 +69,7 @@ def test_any_cluster_and_any_crash_give_one_workers_search(tmp_path, table, monk
     for name, value in {"_SMALL_SEARCH": 0, "_LARGE_SEARCH": 0 if to_first_rung else 100}.items():
         monkeypatch.setattr(specs, name, value)
     alone, spread, crashed = (create(tmp_path, *SPACE, "sweep.trials=40", "sweep.wave=6", **table) for _ in range(3))
-    with closing(Job.open(alone)) as job:
+    with closing(JobOnDisk.open(alone)) as job:
         assert (job.spec.lag.least, job.spec.lag.to_first_rung) == (16, to_first_rung)
     carry_on(spread, VirtualCluster(32, nodes_come_and_go=True, seed=1))
     for crash_at in (30, 70, 70):

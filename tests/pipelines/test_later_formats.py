@@ -13,7 +13,7 @@ import pytest
 
 import bp_pipelines
 from bp_pipelines.storage import seal, unseal
-from tests.stored_work import fingerprints
+from tests.stored_work import assert_is_extended, fingerprints
 
 pytestmark = pytest.mark.usefixtures("other_defaults")
 
@@ -49,6 +49,7 @@ def test_a_stored_run_and_a_stored_search_predict_and_are_reproduced(project, st
     again = bp_pipelines.reproduce(ids["sweep"], "cluster.parallel_trials=1", **moved)
     assert again.identical
     assert_is_the_stored_search(again, stored)
+    assert_is_extended(project, stored, ids["sweep"])
 
 
 def test_a_killed_search_ends_as_it_would_have(project, stored):

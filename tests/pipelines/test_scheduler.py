@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bp_pipelines import InputError, api
+from bp_pipelines import InputError
+from bp_pipelines.api import launching
 from bp_pipelines.config.schema import Data
-from bp_pipelines.data import split
+from bp_pipelines.data import decisions, split
 from bp_pipelines.data.tables import fitting, guessing, table_source
 from bp_pipelines.records.folder import JobFolder
 from tests.simulation import SimulatedExecutor, carry_on, create, everything, simulate
@@ -120,16 +121,31 @@ def test_a_resumed_job_guesses_nothing_again_and_keeps_the_defaults_it_began_wit
         (fitting, "fit_columns"),
     ):
         monkeypatch.setattr(module, name, forbidden)
-    regularisation = api.DEFAULTS.strong.model_copy(update={"dropout": 0.05})
+    regularisation = launching.DEFAULTS.strong.model_copy(update={"dropout": 0.05})
     for name in ("strong", "mild"):
-        monkeypatch.setitem(vars(api.DEFAULTS), name, regularisation)
-    monkeypatch.setitem(vars(api.DEFAULTS), "batch_sizes", ((0, 7),))
+        monkeypatch.setitem(vars(launching.DEFAULTS), name, regularisation)
+    monkeypatch.setitem(vars(launching.DEFAULTS), "batch_sizes", ((0, 7),))
     carry_on(folder)
     assert everything(folder) == undisturbed
 
 
+def test_a_trial_finds_its_decisions_by_their_ids_and_a_lost_one_is_never_guessed_anew(new_search, undisturbed):
+    folder, lost = new_search(), new_search()
+    for each in (folder, lost):
+        carry_on(each, SimulatedExecutor(crash_at=3))
+    shutil.rmtree(lost.decisions)
+    real_key, real_split = decisions.key_of, split.membership
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(split, "membership", lambda *given: real_split(*given)[::-1])
+        with pytest.raises(InputError, match="has lost its split of the data, and this bp makes another"):
+            carry_on(lost)
+        patch.setattr(decisions, "key_of", lambda kind, config: real_key(kind, config)[::-1])
+        carry_on(folder)
+    assert everything(folder)[:5] == undisturbed[:5]
+
+
 def test_a_job_stores_every_key_so_that_no_later_default_reaches_it(tmp_path):
-    (base,) = api.new_spec(api.Request(["~optimizer"]), "run")[0].space.bases.values()
+    (base,) = launching.new_spec(launching.Request(["~optimizer"]), "run")[0].space.bases.values()
     assert (base["data"].keys(), base["optimizer"]["beta1"]) == (Data.model_fields.keys(), 0.9)
 
 

@@ -1,8 +1,6 @@
 import itertools
-import json
 import shlex
 import statistics
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -105,16 +103,14 @@ def test_a_trial_that_was_pruned_on_its_first_folds_is_reproduced_and_predicts(p
 def test_different_losses_rank_by_accuracy_and_different_rows_name_no_winner(project):
     done = project.run("sweep", "model.loss=squared,cross_entropy", "data.seed=1,2", "train.epochs=2", *ALONE)
     assert "none is the winner" in done.stdout
-    sweep = json.loads(
-        Path(project.mlflow.download_artifacts(done.stdout.split("sweep ")[-1][:32], "sweep.json")).read_text()
-    )
-    rankings = sweep["conclusion"]["rankings"]
+    sweep = project.json("runs", done.stdout.split("sweep ")[-1][:32])
+    rankings = sweep["rankings"]
     assert [(each["metric"], {place["trial"] for place in each["places"]}) for each in rankings] == [
         ("valid_accuracy", {0, 2}),
         ("valid_accuracy", {1, 3}),
     ]
     assert all(each["places"][0]["score"] >= each["places"][1]["score"] for each in rankings)
-    assert sweep["conclusion"]["best"] is None
+    assert sweep["best"] is None
 
 
 def test_a_swept_key_replaces_the_default_space_and_a_grid_does_not_prune():

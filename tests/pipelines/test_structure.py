@@ -11,6 +11,7 @@ import pytest
 import sqlalchemy
 
 from bp_pipelines.cluster import ray_internals
+from bp_pipelines.config.defaults import Defaults, Regularisation
 from bp_pipelines.tracking import mlflow_internals
 from bp_pipelines.version import build
 
@@ -44,6 +45,14 @@ def test_mlflows_tables_have_the_columns_that_bp_rewrites(empty_store):
 )
 def test_only_one_file_reaches_into_each_library(pattern, allowed):
     assert {path.name for path in SOURCES if re.search(pattern, path.read_text())} == allowed
+
+
+def test_only_the_upgrades_know_of_old_formats():
+    knowing = {
+        path.parent.name for path in SOURCES if re.search(r"(?i)formats?[ _]?[1-4]\b|bp 0\.\d", path.read_text())
+    }
+    assert knowing == {"upgrades"}
+    assert all(field.is_required() for kind in (Defaults, Regularisation) for field in kind.model_fields.values())
 
 
 def test_the_build_id_covers_both_packages_and_the_configs_but_not_their_place(tmp_path):

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, log_loss, recall_score
 from sklearn.preprocessing import scale
 
 from bp_pipelines import InputError, cli
-from bp_pipelines.records.remarks import remarks
+from bp_pipelines.assessment.remarks import remarks
 from bp_pipelines.reporting.data_summary import describe
 from tests.simulation import SimulatedExecutor, carry_on, create, everything, simulate, trained
 from tests.tables import load, rare_class

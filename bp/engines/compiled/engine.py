@@ -10,6 +10,7 @@ import numpy as np
 
 from bp.activations import ACTIVATIONS
 from bp.arrays import HostArray
+from bp.backprop import Dense
 from bp.engines.compiled import library
 from bp.engines.compiled.host import MAX_TILE_ROWS, host
 from bp.engines.compiled.layout import (
@@ -25,16 +26,17 @@ from bp.engines.compiled.layout import (
     TABLE_ROWS,
     TRAIN,
     Layer,
-    Run,
+    Setup,
     padded,
 )
 from bp.engines.compiled.packing import Packing
 from bp.engines.interface import AllReduce, Epoch, Tally, own_spans, own_valid_rows
+from bp.network import Network
 from bp.optimizers import RULES
 from bp.problem import Dataset, Plan, row_weights
 from bp.randomness import dropout_threshold
 from bp.shards import Span, halves
-from bp.tables import Expansion, as_table
+from bp.tables import Expansion, as_compact
 
 
 def _aligned(dtype: str, *shape: int) -> HostArray:
@@ -56,6 +58,15 @@ def _completed_sums(span: Span) -> list[int]:
     return [*left, *right[:-1], right[-1] + 1]
 
 
+def _hidden_layers(network: Network) -> tuple[str, float]:
+    """Their activation and their dropout."""
+    layers = [block for block in network.blocks if type(block) is Dense]
+    kinds = {(layer.activation or "identity", layer.dropout) for layer in layers[:-1]}
+    if len(layers) < len(network.blocks) or len(kinds) > 1:
+        raise ValueError("the cpu engine has code only for dense layers that are alike: use engine=numpy")
+    return kinds.pop() if kinds else ("identity", 0.0)
+
+
 class CompiledEngine:
     platform: str | None = None
 
@@ -64,30 +75,31 @@ class CompiledEngine:
         self._work, self._panel = library.work(plan.dtype), host().panel(plan.dtype)
         self._band = BAND_VECTORS * host().lanes(plan.dtype)
         self._helpers = ThreadPoolExecutor(threads) if threads > 1 else None
-        self._run, self._arrays = Run(), dict[Any, HostArray]()
+        self._run, self._arrays = Setup(), dict[Any, HostArray]()
         network, dtype, batch = plan.network, plan.dtype, min(plan.batch_size, len(data.train))
         valid, spans = own_valid_rows(len(data.valid), all_reduce), own_spans(plan.shards, all_reduce)
-        table = as_table(data.train.x)
+        table = as_compact(data.train.x)
+        self._activation, dropout = _hidden_layers(network)
         self._packing = Packing(network, table.expansion, self._panel, self._band)
-        self._valid_z = np.empty((valid.stop - valid.start, network.widths[-1]), dtype)
+        self._valid_z = np.empty((valid.stop - valid.start, network.outputs), dtype)
         self._valid_losses = np.empty(len(self._valid_z))
         self._arrivals = _aligned("int64", 8)
         capacity = max(batch, 48 * threads)
         stack_size = (plan.shards.bit_length() + 1) * MAX_TILE_ROWS * self._panel + PAD
-        strip, widest = STRIP_VECTORS * host().lanes(dtype), max(map(padded, network.widths[1:]))
+        strip, widest = STRIP_VECTORS * host().lanes(dtype), max(padded(block.units) for block in network.blocks)
         strips_size = (plan.shards.bit_length() + 2) * CHUNK * strip
         scratch_size = GROUP * stack_size + max(self._panel * capacity, strip * widest, strips_size)
         masks_size = (capacity // CHUNK + plan.shards + 1) * (widest + CHUNK)
         tree = [(sums, at == span[1]) for span in spans for at, sums in enumerate(_completed_sums(span), span[0] + 1)]
         self._set(
-            activation=list(ACTIVATIONS).index(network.activation),
-            loss=LOSS_CODES.index((network.loss, network.output)),
+            activation=list(ACTIVATIONS).index(self._activation),
+            loss=LOSS_CODES.index((plan.objective.loss_name, plan.objective.output)),
             rule=list(RULES).index(plan.optimizer.rule),
-            drop_below=int(dropout_threshold(network.dropout)),
-            keep_scale=1 / (1 - network.dropout),
+            drop_below=int(dropout_threshold(dropout)),
+            keep_scale=1 / (1 - dropout),
             x=np.ascontiguousarray(table.cells, dtype),
             cells=table.expansion.cells,
-            y=network.targets(data.train.y, dtype),
+            y=plan.objective.wanted_outputs(data.train.y, dtype),
             row_weights=row_weights(plan, data),
             rows=len(data.train),
             batch=batch,
@@ -96,14 +108,14 @@ class CompiledEngine:
             stop_shard=spans[-1][1] if spans else 0,
             spans=len(spans),
             tree=np.array(tree, np.int64),
-            valid_x=np.ascontiguousarray(as_table(data.valid.x).cells[valid], dtype),
-            valid_y=network.targets(data.valid.y[valid], dtype),
+            valid_x=np.ascontiguousarray(as_compact(data.valid.x).cells[valid], dtype),
+            valid_y=plan.objective.wanted_outputs(data.valid.y[valid], dtype),
             valid_rows=len(self._valid_z),
             valid_z=self._valid_z,
             valid_losses=self._valid_losses,
             capacity=capacity,
-            targets=_aligned(dtype, capacity, _stride(network.widths[-1])),
-            live=(np.arange(padded(network.widths[-1])) < network.widths[-1]).astype(dtype),
+            targets=_aligned(dtype, capacity, _stride(network.outputs)),
+            live=(np.arange(padded(network.outputs)) < network.outputs).astype(dtype),
             row_losses=np.zeros(capacity),
             threads=threads,
             arrivals=self._arrivals,
@@ -132,11 +144,11 @@ class CompiledEngine:
         self._state = _aligned(dtype, 1 + RULES[self.plan.optimizer.rule].moments, _stride(packing.size))
         self._best = np.zeros_like(self._state[0])
         self._layers = (Layer * len(packing.shapes))()
-        widths = self._run.cells, *self.plan.network.widths[1:]
+        widths = self._run.cells, *(block.units for block in self.plan.network.blocks)
         activations = [_aligned(dtype, capacity, _stride(width)) for width in widths]
         for buffer in activations:
             buffer[:, PAD - 1] = 1
-        sent, has_zeros = 0, ACTIVATIONS[self.plan.network.activation].is_often_zero
+        sent, has_zeros = 0, ACTIVATIONS[self._activation].is_often_zero
         for layer, start, (fan_in, fan_out), (below, above) in zip(
             self._layers, packing.starts, packing.shapes, pairwise(activations), strict=True
         ):
@@ -207,4 +219,7 @@ class CompiledEngine:
         def work(thread: int) -> None:
             self._work(ctypes.addressof(self._run), mode, thread, first, stop)
 
-        list(self._helpers.map(work, range(self.threads))) if self._helpers else work(0)
+        if self._helpers:
+            list(self._helpers.map(work, range(self.threads)))
+        else:
+            work(0)

@@ -13,7 +13,7 @@ Gradients that go to other workers use plain (1 + inputs, padded outputs) rows, 
 from ctypes import Structure, c_double, c_int64, c_void_p
 from typing import Any, ClassVar
 
-from bp.losses import ELEMENTWISE
+from bp.losses import LOSSES
 
 PAD = 16
 BAND_VECTORS = 4  # across a panel of weights that are looked up
@@ -22,6 +22,7 @@ CHUNK = 64  # links of a sparse product that share a mask
 STRIP_VECTORS = 8  # its sums, which are enough to keep the processor busy
 GROUP = 16  # tiles of a gradient that are worked on together
 TRAIN, SUM, APPLY, EVALUATE = range(4)  # SUM and APPLY are the halves of TRAIN, before and after an all-reduce
+ELEMENTWISE = {pair: loss.formula for pair, loss in LOSSES.items() if loss.is_elementwise}
 LOSS_CODES = [*ELEMENTWISE, ("cross_entropy", "softmax"), ("squared", "softmax")]
 
 # What each field holds: `int`, `double`, or a pointer to numbers of some type. `real` is the run's dtype.
@@ -42,7 +43,7 @@ LAYER_FIELDS = {
     "sparse_deltas": "int",
     "sent_at": "int",  # where this layer starts in a gradient that is exchanged
 }
-RUN_FIELDS = {
+SETUP_FIELDS = {
     "layers": "int",  # the address of an array of Layer
     "layer_count": "int",
     "activation": "int",
@@ -107,8 +108,8 @@ class Layer(Structure):
     _fields_: ClassVar = _fields(LAYER_FIELDS)
 
 
-class Run(Structure):
-    _fields_: ClassVar = _fields(RUN_FIELDS)
+class Setup(Structure):
+    _fields_: ClassVar = _fields(SETUP_FIELDS)
 
 
 def padded(width: int) -> int:

@@ -16,7 +16,7 @@ from bp.engines.compiled.host import host
 from bp.version import core_digest
 
 ENTRY = "bp_work"
-Work = Callable[[int, int, int, int, int], None]  # (address of a Run, mode, thread, first update, stop update)
+Work = Callable[[int, int, int, int, int], None]  # (address of a Setup, mode, thread, first update, stop update)
 
 _loaded: list[llvm.ExecutionEngine] = []  # the code lives as long as these do
 

@@ -1,7 +1,6 @@
 """Between the network's flat vector of parameters and the compiled code's panels (see layout.py)."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 
@@ -15,9 +14,9 @@ class Packing:
     def __init__(self, network: Network, expansion: Expansion, panel: int, band: int) -> None:
         self._network, self._expansion, self._panel, self._band = network, expansion, panel, band
         # The first layer multiplies only the plain inputs.
-        self.shapes = list(pairwise((len(expansion.plain), *network.widths[1:])))
+        self.shapes = [(block.inputs, block.units) for block in network.with_inputs(len(expansion.plain)).blocks]
         sizes = [(1 + padded(fan_in)) * padded(fan_out) for fan_in, fan_out in self.shapes]
-        sizes.append(len(expansion.looked_up) * padded(network.widths[1]))
+        sizes.append(len(expansion.looked_up) * padded(network.blocks[0].units))
         *self.starts, self.lookups_start, self.size = np.cumsum([0, *sizes]).tolist()
 
     def pack(self, flat: HostArray, packed: HostArray) -> None:
@@ -30,7 +29,7 @@ class Packing:
 
     def _matching(self, flat: HostArray, packed: HostArray) -> Iterator[tuple[HostArray, HostArray, slice | HostArray]]:
         """A view of the packed parameters, and the rows of a view of the flat ones that hold the same."""
-        layers, looked_up, every = self._network.layers(flat), self._expansion.looked_up, slice(None)
+        layers, looked_up, every = self._network.by_block(flat), self._expansion.looked_up, slice(None)
         for number, ((w, b), start, (fan_in, _)) in enumerate(zip(layers, self.starts, self.shapes, strict=True)):
             for panel, units in _panels(packed[start:], 1 + padded(fan_in), len(b), self._panel):
                 yield panel[0], b[units], every

@@ -31,7 +31,7 @@ class Demand:
 
     def including(self, plan: Plan, rows: int, cells: int, folds: int) -> "Demand":
         network, batch = plan.network, min(plan.batch_size, rows)
-        multiplied = network.size - (network.widths[0] - cells) * network.widths[1]
+        multiplied = network.with_inputs(cells).size
         return replace(
             self,
             folds=max(self.folds, folds),

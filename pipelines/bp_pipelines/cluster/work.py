@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from bp.engines.interface import AllReduce
+from bp.objectives import Scores
 from bp.problem import Dataset, Plan
-from bp.training import Scores, State, Trainer, Validation, initial_state
+from bp.training import State, Trainer, Validation, initial_state
 
 REPORT_SECONDS = 1.0
 

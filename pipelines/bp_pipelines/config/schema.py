@@ -11,17 +11,16 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from bp import losses
 from bp.activations import ACTIVATIONS, OUTPUTS
 from bp.engines import ENGINES
-from bp.losses import LOSSES
-from bp.network import INITS, choose_output
+from bp.objectives import RANKING_METRICS, choose_loss
 from bp.optimizers import NAMES, SCHEDULES
+from bp.randomness import INITS
 from bp_pipelines.errors import InputError, refuse_url, suggest
 
 MAX_TRIALS = 100_000
 PATH_KEYS = ("data.path", "data.valid_path", "data.test_path", "model.init_weights")
-CLASS_METRICS = tuple(f"valid_{name}" for name in ("accuracy", "auc", "average_precision", "f1", "balanced_accuracy"))
-NUMBER_METRICS = ("valid_rmse", "valid_mae", "valid_r2")
 
 
 def one_of(*names: str) -> AfterValidator:
@@ -156,14 +155,14 @@ def holds_arrays(data: Data) -> bool:
     return data.name != "file" or path.suffix.lower() == ".npz" or (path.is_dir() and any(path.glob("*-*[-.]idx*")))
 
 
-class Model(Section):
+class Architecture(Section):
     hidden: tuple[Count, ...] = (128, 128)
     # These two reshape `hidden`, so that a search can vary them.
     depth: Annotated[Natural, Field(le=1000)] | None = None
     width: Count | None = None
     activation: Annotated[str, one_of(*ACTIVATIONS)] = "relu"
     output: Annotated[str, AfterValidator(_can_be_an_output), one_of("auto", "softmax", *OUTPUTS)] = "auto"
-    loss: Annotated[str, one_of("auto", *dict(LOSSES.keys()))] = "auto"
+    loss: Annotated[str, one_of("auto", *losses.NAMES)] = "auto"
     dropout: Fraction | Auto = "auto"
     init: Annotated[str, one_of("auto", *INITS)] = "auto"
     init_weights: FilePath | None = None
@@ -270,7 +269,7 @@ class Sweep(Section):
     rungs: Annotated[tuple[Annotated[Fraction, Field(gt=0)], ...], AfterValidator(_rising)] = (1 / 9, 1 / 3)
     eta: Annotated[Count, Field(ge=2)] = 3
     repeats: Annotated[Count, Field(le=MAX_TRIALS)] = 1
-    metric: Annotated[str, one_of("auto", "valid_loss", *CLASS_METRICS, *NUMBER_METRICS)] = "auto"
+    metric: Annotated[str, one_of("auto", *RANKING_METRICS)] = "auto"
 
 
 class RunConfig(Section):
@@ -279,7 +278,7 @@ class RunConfig(Section):
     seed: Natural = 0
     engine: Annotated[str, one_of(*ENGINES)] = "cpu"
     data: Data = Data()
-    model: Model = Model()
+    model: Architecture = Architecture()
     optimizer: Optimizer = Optimizer()
     train: Train = Train()
 
@@ -367,6 +366,6 @@ def check_combinations(config: RunConfig) -> None:
     if (held_out := held_out + (0 if data.test_path else data.test_fraction)) >= 1:
         raise InputError(f"data.valid_fraction and data.test_fraction add up to {held_out:g}: keep them below 1")
     try:
-        choose_output(config.model.output, config.model.loss, classes=2)
+        choose_loss(config.model.loss, config.model.output, has_classes=True)
     except ValueError as error:
         raise InputError(f"model.loss and model.output do not fit: {error}") from None

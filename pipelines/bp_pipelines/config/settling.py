@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from bp.activations import ACTIVATIONS
-from bp.network import choose_output
+from bp.losses import LOSSES
+from bp.objectives import choose_loss
 from bp.optimizers import unused_settings
 from bp.shards import default_shards
 from bp_pipelines.config.defaults import Defaults, Regularisation
-from bp_pipelines.config.schema import Data, Model, RunConfig, Train
+from bp_pipelines.config.schema import Architecture, Data, RunConfig, Train
 from bp_pipelines.errors import InputError
 
 # A setting without effect is given these values, so that equal runs have equal configs.
@@ -21,7 +22,7 @@ _WIDTH_IF_NONE_IS_GIVEN = 128
 class Size:
     rows: int  # that one network learns from
     columns: int
-    classes: int  # 0 for a regression
+    has_classes: bool
     unevenness: float = 1.0  # class weights make the rows worth this many times fewer
 
 
@@ -31,20 +32,21 @@ def _or(value: Any, automatic: Any) -> Any:
 
 def settle_target_scaling(config: RunConfig) -> Data:
     """An output that squashes its values cannot reach a standardised target."""
-    is_unbounded = config.model.output in ("auto", "identity") and config.model.loss != "cross_entropy"
+    output, loss = config.model.output, config.model.loss
+    is_unbounded = output in ("auto", "identity") and (loss == "auto" or (loss, "identity") in LOSSES)
     return config.data.model_copy(update={"scale_target": _or(config.data.scale_target, is_unbounded)})
 
 
-def _hidden(model: Model) -> tuple[int, ...]:
+def _hidden(model: Architecture) -> tuple[int, ...]:
     if model.depth is None and model.width is None:
         return model.hidden
     width = model.width or (model.hidden[0] if model.hidden else _WIDTH_IF_NONE_IS_GIVEN)
     return (width,) * (len(model.hidden) if model.depth is None else model.depth)
 
 
-def _model(model: Model, regularisation: Regularisation, classes: int) -> dict[str, Any]:
+def _model(model: Architecture, regularisation: Regularisation, has_classes: bool) -> dict[str, Any]:
     try:
-        output, loss = choose_output(model.output, model.loss, classes)
+        loss, output = choose_loss(model.loss, model.output, has_classes)
     except ValueError as error:
         raise InputError(f"model.loss and model.output do not fit the data: {error}") from None
     hidden = _hidden(model)
@@ -88,7 +90,7 @@ def settle(config: RunConfig, defaults: Defaults, size: Size, is_validated_table
     regularisation = defaults.strong if overfits else defaults.mild
     batch_size = _or(train.batch_size, max(batch for fewest, batch in defaults.batch_sizes if rows >= fewest))
     sections = {
-        "model": _model(config.model, regularisation, size.classes),
+        "model": _model(config.model, regularisation, size.has_classes),
         "optimizer": {
             **{name: _or(getattr(optimizer, name), getattr(regularisation, name)) for name in ("lr", "beta2")},
             "l1": _or(optimizer.l1, _l1(regularisation, batch_size, size)),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bp.targets import Target
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data import arrays
 from bp_pipelines.data.array_source import target_cells
@@ -16,13 +17,13 @@ from bp_pipelines.data.tables.layout import Layout
 from bp_pipelines.data.tables.reading import FileReading, Reading
 from bp_pipelines.data.targets import TargetReader
 from bp_pipelines.errors import InputError
-from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs, Target
+from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs
 from bp_pipelines.inference.meaning import Meaning
 from bp_pipelines.storage import Json
 
 
 def _reader_of(target: Target) -> TargetReader:
-    """For arrays and for format 1, which store the labels alone."""
+    """For a run that stored only its labels, as one on arrays does."""
     if not target.labels:
         return TargetReader(target.name, Meaning("number"), [], [])
     return TargetReader(target.name, Meaning("category", levels="numbers"), target.labels, [])
@@ -32,7 +33,7 @@ def _reader_of(target: Target) -> TargetReader:
 class Inherited:
     encoder: Encoder
     reading: Reading
-    learnt: LearntRows | None = None  # None if the run is from before format 5
+    learnt: LearntRows | None = None  # None if the run did not store them
     split: str | None = None  # the digest of the split whose held-out rows its networks have not seen
 
     @staticmethod
@@ -84,8 +85,10 @@ class Inherited:
         weight = {inputs.weight: Meaning("number")} if inputs.weight else {}
         reading = replace(self.reading, main=FileReading(usual, [], []), weight=weight)
         part = table_source.load_other(origin, config, reading, may_lack_weights=True)[1]
-        lacks_weights = [f"{origin.name} has no column {inputs.weight}, so its rows all count alike"]
-        return replace(part, notes=[*part.notes, *lacks_weights * (bool(weight) and part.weights is None)])
+        if weight and part.weights is None:
+            note = f"{origin.name} has no column {inputs.weight}, so its rows all count alike"
+            return replace(part, notes=[*part.notes, note])
+        return part
 
     def _labelled_arrays(self, path: Path, config: Data) -> Part:
         read = arrays.read_npz(path)

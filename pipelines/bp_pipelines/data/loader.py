@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bp.arrays import HostArray
+from bp.targets import Target
 from bp_pipelines.config.defaults import DEFAULTS, Defaults
 from bp_pipelines.config.schema import Data, holds_arrays
 from bp_pipelines.data import amounts, array_source, arrays, split
@@ -24,7 +25,7 @@ from bp_pipelines.data.tables.frames import Held
 from bp_pipelines.data.tables.reading import Reading
 from bp_pipelines.data.targets import positive_class
 from bp_pipelines.errors import InputError
-from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs, Target
+from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs
 from bp_pipelines.inference.meaning import loosely
 from bp_pipelines.storage import Json, file_sha256
 
@@ -139,8 +140,8 @@ class Loader:
                 f"the bp that stored this misread {name}: it took the classes for {encoder.target.labels[:8]}, "
                 f"and they are {source.labels[:8]}. Train it anew"
             )
-        inherited = self._inherited
-        data = Prepared(name, config, source, splitter, made, encoder, files, dtype, inherited, self._refit_decisions)
+        decided = self._inherited, self._decisions.ids(config), self._refit_decisions
+        data = Prepared(name, config, source, splitter, made, encoder, files, dtype, *decided)
         rows, width = sum(map(data.count, split.PARTS)), encoder.inputs.expansion.cells + max(len(source.labels), 1)
         check_size(rows, width, np.dtype(dtype).itemsize, config, "once encoded,")
         return data
@@ -173,7 +174,7 @@ class Loader:
             return []
         data = self.prepare(config, "float32")
         stored, again = data.encoder, _fit(data.config, data.source, data.split, self._defaults)
-        differing = [stored.target.name] * (stored.target != again.target)
+        differing = [] if stored.target == again.target else [stored.target.name]
         if isinstance(stored.inputs, TableInputs) and isinstance(again.inputs, TableInputs):
             features = {column.name: column.features for column in again.inputs.columns}
             differing += [
@@ -211,7 +212,7 @@ class Loader:
             return array_source.load(config, paths)
         stored = self._decisions.find("reading", config)
         known = Reading.from_json(stored) if stored else self._inherited.reading if self._inherited else Reading()
-        source = table_source.load(config, paths, known, self._defaults.reads_like_format_1)
+        source = table_source.load(config, paths, known, self._defaults.guesses_loosely)
         if source.reading and known.main is None:
             self._decisions.keep("reading", config, source.reading.to_json())
         return source

@@ -10,6 +10,7 @@ from safetensors.numpy import save
 
 from bp.arrays import HostArray
 from bp.problem import ALWAYS_LEARNT, Dataset, Rows
+from bp.targets import Target
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data import learnt
 from bp_pipelines.data.inherited import Inherited
@@ -19,9 +20,9 @@ from bp_pipelines.data.split import PARTS, Split, rows_of
 from bp_pipelines.data.splitting import Splitter
 from bp_pipelines.data.tables.fitting import commonest_first
 from bp_pipelines.data.targets import may_be_counts
-from bp_pipelines.inference.encoder import Encoder, TableInputs, Target
+from bp_pipelines.inference.encoder import Encoder, TableInputs
 from bp_pipelines.inference.features import Category
-from bp_pipelines.storage import Json, document
+from bp_pipelines.storage import document
 
 Files = dict[str, tuple[str, str]]  # the path and SHA-256 of each file that was read, by its role
 
@@ -45,7 +46,8 @@ class DataFacts:
     is_table: bool
     class_totals: tuple[float, ...]  # the training rows of each class, by their weights
     validated_classes: int  # that the validated rows have
-    may_be_counts: bool  # whether what was taken for classes may be
+    may_be_counts: bool  # whether what was taken for classes may be counts
+    decisions: dict[str, str]  # their ids
 
     @property
     def folds(self) -> int:
@@ -74,6 +76,7 @@ class Prepared:
     files: Files
     dtype: str
     inherited: Inherited | None  # from the run in model.init_from
+    decisions: dict[str, str]  # their ids
     refit_decisions: Callable[[Data, Splitter, bool], tuple[Encoder, Split]]
 
     @property
@@ -144,14 +147,14 @@ class Prepared:
         return Rows(x, self.encoder.target.encode(file.y[rows]), self.weights(part))
 
     def dataset(self) -> Dataset:
-        train, valid, target = self.rows("train"), self.rows("valid"), self.encoder.target
+        train, valid = self.rows("train"), self.rows("valid")
         if self.folds is None:
             valid = replace(valid, halves=self.split.halves)
         elif self.split.halves is not None:
             halves = np.zeros(len(train), np.uint8)
             halves[self.folds != ALWAYS_LEARNT] = self.split.halves
             train = replace(train, halves=halves)
-        return Dataset(train, valid, len(target.labels), target.units, self.folds, self.rolls)
+        return Dataset(train, valid, self.folds, self.rolls)
 
     def inner_dataset(self, fraction: float) -> Dataset:
         """With some of the training rows as its validation rows."""
@@ -215,6 +218,7 @@ class Prepared:
             source.reading and source.reading.main and source.target in source.reading.main.layout.categories
         )
         y = target.encode(self.targets("train"))
+        totals = np.bincount(y, self.weights("train"), len(target.labels)).tolist() if target.labels else []
         return DataFacts(
             name=self.name,
             config=self.config,
@@ -229,33 +233,29 @@ class Prepared:
             validation_set=self._digest(self.validated, file_hash, source.target, source.labels),
             scored_rows=scored_rows,
             is_table=source.reading is not None,
-            class_totals=tuple(np.bincount(y, self.weights("train"), len(target.labels)).tolist())
-            if target.labels
-            else (),
+            class_totals=tuple(totals),
             validated_classes=len(np.unique(self.targets(self.validated))) if target.labels else 0,
             may_be_counts=not is_declared and may_be_counts(source.labels, source.main.y),
+            decisions=self.decisions,
         )
 
     @cached_property
-    def inputs_record(self) -> Json:
-        return self.encoder.inputs_record()
-
-    @cached_property
-    def inputs_record_of_format_4(self) -> Json:
-        """What a file that was exported from this data in formats 1 to 4 holds."""
+    def rare_levels(self) -> dict[str, list[str]]:
+        """The commonest of each category's, which some files of weights have in the hash of their inputs."""
         inputs, train, rare_levels = self.encoder.inputs, self.whole("train"), {}
         for column in inputs.columns if isinstance(inputs, TableInputs) else ():
             if isinstance(category := column.features[0], Category):
                 levels, _ = commonest_first(train.x.by_name[column.name])
                 rare_levels[column.name] = levels[len(category.levels) :][:10_000]
-        return self.encoder.inputs_record(rare_levels)
+        return rare_levels
 
     @cached_property
     def documents(self) -> dict[str, bytes]:
         """The files in which a run stores what was decided about its data, and which rows it has learnt."""
         reading = self.source.reading and self.source.reading.for_the_store(set(self.encoder.inputs.names))
+        decided = {"reading": reading and reading.to_json(), "split": self.split.to_json(), "decisions": self.decisions}
         return {
-            "encoder.json": document(self.encoder.to_json()),
-            "data.json": document({"reading": reading and reading.to_json(), "split": self.split.to_json()}),
+            "encoder.json": self.encoder.document,
+            "data.json": document(decided),
             learnt.FILE_NAME: save({learnt.TENSOR: self.learnt.to_tensor()}),
         }

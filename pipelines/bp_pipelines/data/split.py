@@ -1,6 +1,6 @@
 """Cutting rows into training, validation and test parts. Each part keeps the file's order.
 
-Runs of format 1 did not store their split, and are split again by this code. Its results must never change.
+A run that has not stored its split is split again by this code, so its results must never change.
 """
 
 import base64

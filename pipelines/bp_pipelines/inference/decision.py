@@ -7,9 +7,10 @@ import numpy as np
 
 from bp.arrays import HostArray
 from bp.problem import loss_weights
+from bp.targets import Target
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.columns import Columns, Levels
-from bp_pipelines.inference.encoder import TableInputs, Target
+from bp_pipelines.inference.encoder import TableInputs
 
 _LEVELS = sorted([number / 100 for number in range(1, 100)] + [0.975, 0.995, 0.998, 0.999])
 
@@ -54,8 +55,8 @@ class Residuals:
             raise InputError(f"an interval's level is between 0 and 1, such as 0.9, and not {level:g}")
         if not self.levels:
             raise InputError(
-                "this model has no residuals for an interval. It needs folds or validation rows, "
-                "and a run from before bp 0.4 gets them from bp reproduce"
+                "this model has no residuals for an interval. It needs folds or validation rows. "
+                "If an older bp trained it with those, bp reproduce gives it residuals"
             )
         if level > self.levels[-1]:
             raise InputError(f"this model's validation rows allow an interval of at most {self.levels[-1]:g}")
@@ -90,6 +91,5 @@ class UnseenIds:
         if not isinstance(values, Levels):
             return ~np.isin(values, self.known)
         places = column.known_levels.places(values.names)
-        return np.array([place < 0 or not name for place, name in zip(places, values.names, strict=True)], bool)[
-            values.codes
-        ]
+        is_unseen = [place < 0 or not name for place, name in zip(places, values.names, strict=True)]
+        return np.array(is_unseen, bool)[values.codes]

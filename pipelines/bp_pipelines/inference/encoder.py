@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from bp import exact
 from bp.arrays import HostArray
 from bp.tables import Expansion, Inputs
-from bp.units import Units, from_logarithms
+from bp.targets import Target
+from bp_pipelines import storage
 from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.columns import Columns, read_floats
 from bp_pipelines.inference.features import Category, Column, Number
@@ -20,6 +20,7 @@ from bp_pipelines.inference.meaning import Meaning
 from bp_pipelines.inference.table_coder import TableCoder
 
 _BLOCK_CELLS = 1 << 22  # encoded at a time, so that the float64 copies stay small
+_HASHED_OF_A_NUMBER = ("part", "fill", "flags_gaps", "offset", "scale", "knots", "scores", "edges", "centres")
 
 
 @dataclass(frozen=True)
@@ -114,75 +115,36 @@ class ArrayInputs:
 
 
 @dataclass(frozen=True)
-class Target:
-    name: str
-    labels: list[str]  # as they were written; empty for regression
-    offset: list[float]  # one for each output of a regression
-    scale: list[float]
-    several: list[str] = field(default_factory=list)  # the columns' names, if there is more than one
-    log_shift: float | None = None  # if logarithms are learnt, what is added before they are taken
-
-    @property
-    def names(self) -> list[str]:
-        return self.several or [self.name]
-
-    @property
-    def units(self) -> Units:
-        return Units(tuple(self.scale), None if self.log_shift is None else tuple(self.offset))
-
-    def encode(self, y: HostArray) -> HostArray:
-        """From class numbers, or from numbers in the user's units. One that has no logarithm becomes NaN."""
-        if self.labels:
-            return y
-        if self.log_shift is not None:
-            y = np.where(y + self.log_shift > 0, exact.log(np, np.maximum(y + self.log_shift, 1e-300)), np.nan)
-        return np.asarray((y - np.array(self.offset)) / np.array(self.scale))
-
-    def decode(self, outputs: HostArray) -> HostArray:
-        values = outputs * np.array(self.scale) + np.array(self.offset)
-        return np.asarray(values if self.log_shift is None else from_logarithms(values) - self.log_shift)
-
-    def to_json(self) -> dict[str, Any]:
-        unset = ["several"] * (not self.several) + ["log_shift"] * (self.log_shift is None)
-        return {name: value for name, value in vars(self).items() if name not in unset}
-
-    def typed_labels(self) -> HostArray:
-        """As integers, floats or booleans, if that is what they all spell."""
-        for kind in (int, float, "True".__eq__):
-            try:
-                values = [kind(label) for label in self.labels]
-            except ValueError:
-                continue
-            if list(map(str, values)) == self.labels and "nan" not in self.labels:
-                return np.array(values)
-        return np.array(self.labels, object)
-
-
-@dataclass(frozen=True)
 class Encoder:
     inputs: ArrayInputs | TableInputs
     target: Target
 
-    def inputs_record(self, rare_levels: Mapping[str, list[str]] | None = None) -> dict[str, Any]:
-        """The columns in order, and a hash of how each becomes the network's inputs.
+    @cached_property
+    def inputs_record(self) -> dict[str, Any]:
+        """The columns in order, and a hash of how each becomes the network's inputs."""
+        return self.record_with({})
 
-        Formats 1 to 4 also hashed each category's rare levels. Given those, this is the record that they made.
-        """
+    def record_with(self, rare_levels: Mapping[str, list[str]]) -> dict[str, Any]:
+        """Exported weights are checked against the hash, so a new field may join it only where that field is in use."""
 
         def hashed(column: Column, feature: Number | Category) -> dict[str, Any]:
             if isinstance(feature, Number):
-                return vars(feature)
-            rare = [] if rare_levels is None else rare_levels[column.name]
-            return {"levels": feature.levels, "has_rest": feature.has_rest, "rare": rare}
+                return {name: getattr(feature, name) for name in _HASHED_OF_A_NUMBER}
+            return {"levels": feature.levels, "has_rest": feature.has_rest, "rare": rare_levels.get(column.name, [])}
 
-        encoding: Any = self.inputs.to_json()
         if isinstance(self.inputs, TableInputs):
-            encoding = [(c.name, [hashed(c, feature) for feature in c.features]) for c in self.inputs.columns]
+            encoding: Any = [(c.name, [hashed(c, feature) for feature in c.features]) for c in self.inputs.columns]
+        else:
+            encoding = {"offset": self.inputs.offset, "scale": self.inputs.scale}
         digest = hashlib.sha256(json.dumps(encoding).encode()).hexdigest()[:16]
         return {"columns": self.inputs.names, "encoding": digest}
 
+    @cached_property
+    def document(self) -> bytes:
+        return storage.document(self.to_json())
+
     def to_json(self) -> dict[str, Any]:
-        return {"inputs": self.inputs.to_json(), "target": self.target.to_json()}
+        return {"inputs": self.inputs.to_json(), "target": vars(self.target)}
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Encoder":

@@ -84,6 +84,4 @@ class Column:
     def from_json(stored: dict[str, Any]) -> "Column":
         meaning = Meaning.from_json(stored["meaning"])
         kind: Any = Category if meaning.kind == "category" else Number
-        # Formats 1 to 4 listed a category's rare levels.
-        features = [{name: value for name, value in each.items() if name != "rare"} for each in stored["features"]]
-        return Column(stored["name"], meaning, [kind(**feature) for feature in features])
+        return Column(stored["name"], meaning, [kind(**feature) for feature in stored["features"]])

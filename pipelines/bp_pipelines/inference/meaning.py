@@ -38,7 +38,7 @@ class Meaning:
     unit: str = ""  # which may follow the number
     currency: str = ""
     has_multipliers: bool = False  # K for thousands and M for millions
-    counts_ticks: bool = False  # format 1 took a column of time spans for a count of their smallest unit
+    counts_ticks: bool = False  # whether a column of time spans is a count of their smallest unit
 
     # A date.
     order: str | None = None  # dmy, mdy or ymd; None if training had no date that needed one
@@ -50,10 +50,10 @@ class Meaning:
     # A time or a duration.
     counts_minutes: bool = False  # whether 45:30 is minutes and seconds, and not hours and minutes
 
-    # A category. `text` keeps levels as they are written. `numbers` takes 1 and 1.0 for one level. `loose` is how
-    # format 1 read every category: it also ignores case and a final full stop.
+    # A category. `text` keeps levels as they are written. `numbers` takes 1 and 1.0 for one level. `loose` also
+    # ignores case and a final full stop.
     levels: str = "text"
-    plain_spaces: bool = False  # whether all kinds of space are one, as are all line ends. Formats 1 to 4 lack this
+    plain_spaces: bool = False  # whether all kinds of space are one, as are all line ends
 
     # A dropped column. Meanings are stored, so this never quotes a cell.
     reason: str = ""
@@ -79,7 +79,6 @@ class Meaning:
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Meaning":
         values: dict[str, Any] = {name: tuple(each) if type(each) is list else each for name, each in stored.items()}
-        values.pop("sample", None)  # a cell of a dropped column, which formats 2 to 4 held
         return Meaning(**values)
 
 

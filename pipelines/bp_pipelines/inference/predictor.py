@@ -14,12 +14,14 @@ from safetensors.numpy import load
 
 from bp.arrays import HostArray
 from bp.network import Network
+from bp.objectives import Objective
+from bp.targets import Target
 from bp.weights import by_member, flatten, sha256
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.columns import find_columns
 from bp_pipelines.inference.decision import Decision, Residuals, UnseenIds
-from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs, Target
+from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs
 from bp_pipelines.inference.frames import as_pandas, values_of
 from bp_pipelines.inference.meaning import loosely
 from bp_pipelines.inference.members import Mean, Member
@@ -69,14 +71,18 @@ class Predictor:
         tensors, members = cache(lambda name: _tensors(read(name))), []
         model = document("model.json")
         for number, stored in enumerate(model["members"]):
-            network = Network(**stored["network"] | {"widths": tuple(stored["network"]["widths"])})
+            network = Network.from_json(stored["network"])
             parameters = _checked_weights(network, tensors(stored["weights_file"]), number, stored)
-            members.append(
-                Member(stored["weight"], encoder(stored["encoder_file"]), network, parameters, stored["dtype"])
-            )
-        decision, residuals = Decision(**model.get("decision", {})), Residuals(**model.get("residuals", {}))
-        unseen_ids = UnseenIds.from_json(stored) if (stored := model.get("unseen_ids")) else None
-        return Predictor(members, decision, residuals, unseen_ids)
+            own = encoder(stored["encoder_file"])
+            objective = Objective.of(own.target, stored["loss"], stored["output"], network.outputs)
+            members.append(Member(stored["weight"], own, network, objective, parameters))
+        unseen_ids = model["unseen_ids"] and UnseenIds.from_json(model["unseen_ids"])
+        return Predictor(members, Decision(**model["decision"]), Residuals(**model["residuals"]), unseen_ids)
+
+    @property
+    def objective(self) -> Objective:
+        """That of the first member, which has the largest share."""
+        return self.members[0].objective
 
     @property
     def target(self) -> Target:
@@ -115,7 +121,7 @@ class Predictor:
         if len(self.target.labels) != 2:
             raise InputError("model.threshold is for a model of two classes")
         if self.decision.positive is None:
-            raise InputError("this run is from before bp 0.4 and has no positive class: bp reproduce gives it one")
+            raise InputError("this run is from an older bp and has no positive class: bp reproduce gives it one")
         return replace(self, decision=replace(self.decision, threshold=threshold))
 
     def with_members(self, members: Sequence[Member]) -> "Predictor":
@@ -160,7 +166,13 @@ class Predictor:
 
     @cached_property
     def _typed_labels(self) -> Any:
-        return pd.Series(self.target.typed_labels()).array
+        """As integers, floats or booleans, if that is what they all spell."""
+        labels = self.target.labels
+        for kind in (int, float, "True".__eq__):
+            with suppress(ValueError):
+                if list(map(str, values := [kind(label) for label in labels])) == labels and "nan" not in labels:
+                    return pd.Series(np.array(values)).array
+        return pd.Series(np.array(labels, object)).array
 
     @cached_property
     def _output_names(self) -> pd.Index:
@@ -171,7 +183,7 @@ class Predictor:
         return [f"{word}_{name}" for name in self.target.several or range(outputs)] if outputs > 1 else [word]
 
     def answers(self, parsed: Any) -> tuple[HostArray, HostArray]:
-        """Each row's class probabilities or numbers, and its class number if there are classes."""
+        """Each row's class probabilities and its class number, or for a regression its numbers twice."""
         blocks = [self._mean(parsed[start : start + _BLOCK]) for start in range(0, len(parsed) or 1, _BLOCK)]
         mean, chosen = map(np.concatenate, zip(*blocks, strict=True))
         return mean, self.decision.classes(mean, chosen)

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from bp.arrays import HostArray
-from bp.tables import Expander, Expansion, Table
+from bp.tables import CompactRows, Expander, Expansion
 from bp_pipelines.inference.columns import Columns
 from bp_pipelines.inference.dates import part_of
 from bp_pipelines.inference.features import Category, Column, Number
@@ -85,7 +85,7 @@ class TableCoder:
         is_kept = [inputs in looked_up for inputs in (*self._compact.ramps, *self._compact.levels)]
         self._kept = len(self._compact.plain) + _where(is_kept)
 
-    def encode(self, rows: Columns, dtype: str, chosen: HostArray | None = None) -> Table:
+    def encode(self, rows: Columns, dtype: str, chosen: HostArray | None = None) -> CompactRows:
         """Of the chosen rows, or else of all."""
         count = len(rows if chosen is None else chosen)
         cells, plain = np.empty((count, self.expansion.cells), dtype), len(self.expansion.plain)
@@ -109,4 +109,4 @@ class TableCoder:
         else:
             for start in range(0, count, step):
                 encode_block(start)
-        return Table(cells, self.expansion)
+        return CompactRows(cells, self.expansion)

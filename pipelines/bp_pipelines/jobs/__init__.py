@@ -1,1 +1,1 @@
-"""A job is one run or one sweep, with a folder under outputs/ until MLflow holds its result."""
+"""A job is one run or one sweep. Its driver plans it, schedules its trials and concludes it, in that order."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from bp_pipelines.config.schema import Tracking
 from bp_pipelines.errors import InputError, redact
 from bp_pipelines.records.folder import FoundHeader, JobFolder, damaged_files, find_header, job_folders
-from bp_pipelines.records.job import Busy, Job, take_lock
+from bp_pipelines.records.job import Busy, JobOnDisk, take_lock
 from bp_pipelines.records.spec import Header
 from bp_pipelines.tracking.location import sqlite_file
 from bp_pipelines.tracking.receipts import Receipts, SenderState
@@ -35,10 +35,10 @@ def matching(name: str, store: str | None) -> list[JobFolder]:
     return sorted(found, key=preference, reverse=True)
 
 
-def open_first_free(folders: list[JobFolder], name: str) -> Job:
+def open_first_free(folders: list[JobFolder], name: str) -> JobOnDisk:
     for folder in folders:
         with suppress(Busy):
-            return Job.open(folder)
+            return JobOnDisk.open(folder)
     raise InputError(f"{folders[0].name if name == 'last' else name} is still running in another process")
 
 
@@ -70,7 +70,7 @@ def _attend_to(folder: JobFolder, current: Tracking, say: Callable[[str], None])
     tracking = stored_tracking(found.header, current) if found.header else current
     if not tracking or not found.has_begun or receipts.state == SenderState.KILLED:
         return
-    if damaged or found.format == 1:
+    if damaged or found.older:
         _mark_without_reading(folder, tracking)
     else:
         Tracker(folder, tracking).stop(_MARKING_SECONDS)

@@ -1,1 +1,1 @@
-"""What a job stores: its spec, its journal of events, its checkpoints and its results, in every released format."""
+"""What a job stores: its spec, its journal of events, its checkpoints and its results."""

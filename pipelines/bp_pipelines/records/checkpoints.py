@@ -10,15 +10,17 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from bp.arrays import HostArray
-from bp.training import Progress, Scores, State, Validation
-from bp_pipelines.storage import FORMAT, format_of, write_atomically
+from bp.objectives import Scores
+from bp.training import Progress, State, Validation
+from bp_pipelines.storage import FORMAT, write_atomically
+from bp_pipelines.upgrades.chain import upgraded
 
 _TENSORS = ("weights", "moments", "kept", "valid_z", "valid_losses")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A fold's also holds what the journal does not, since that knows only of whole trials."""
+    """The journal knows only of whole trials, so a fold's curve and validation results are kept here."""
 
     state: State
     curve: list[Scores] = field(default_factory=list)
@@ -59,13 +61,12 @@ def read(path: Path) -> Checkpoint | None:
             return None
     except (SafetensorError, OSError, KeyError, TypeError):
         return None
-    header = json.loads(metadata["bp"])
-    format_of(header, path.name)
+    header = upgraded("checkpoint", json.loads(metadata["bp"]), path.name)
     progress = Progress(**header["progress"])
     validation = Validation(tensors["valid_z"], tensors["valid_losses"]) if "valid_z" in tensors else None
     crossed = validation if progress.best_on_halves else None
     state = State(progress, tensors["weights"], tensors["moments"], tensors["kept"], crossed)
-    return Checkpoint(state, header.get("curve", []), validation, header.get("hosts", []), header.get("platform"))
+    return Checkpoint(state, header["curve"], validation, header["hosts"], header["platform"])
 
 
 def latest(folder: Path, up_to_epoch: float = math.inf) -> Checkpoint | None:

@@ -4,13 +4,14 @@ A field called `files` holds the checksum of each file that was staged for the e
 """
 
 from dataclasses import dataclass, field
+from typing import get_args
 
-from bp.training import Scores
+from bp.objectives import Scores
 from bp_pipelines.config.schema import RunConfig
 from bp_pipelines.config.space import Point
+from bp_pipelines.records import serial
 from bp_pipelines.records.data_summary import DataSummary
 from bp_pipelines.records.results import Conclusion, Cut, RunResult, Share
-from bp_pipelines.records.spec import Header
 from bp_pipelines.storage import Json
 
 
@@ -18,7 +19,7 @@ from bp_pipelines.storage import Json
 class JobStarted:
     """Always the first event. It is also the spare copy of job.json."""
 
-    header: Header
+    header: Json
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,15 @@ class WaveProposed:
 class TrialStarted:
     trial: int
     config: RunConfig  # with no `auto` left
-    title: str  # what tells it apart from others, in a few words
+    title: str  # a single run's name. A sweep's trials are named by their numbers and by what is varied
     data_sha256: dict[str, str]  # of each data file, by its role
-    metric: str | None = None  # what it is ranked by
-    validation_set: str | None = None  # it is ranked among the trials that have the same
-    reading: str | None = None
-    command: str | None = None  # that trains it alone
-    varied: Json = field(default_factory=dict)
-    scored_rows: dict[str, str] = field(default_factory=dict)  # a digest of the valid and of the test rows
+    metric: str | None  # what it is ranked by
+    validation_set: str | None  # it is ranked among the trials that have the same
+    reading: str | None  # that of its DataDescribed
+    command: str | None  # that trains it alone
+    varied: Json
+    scored_rows: dict[str, str]  # a digest of the valid and of the test rows
+    decisions: dict[str, str] | None  # the id of each kind of decision about its data; None if those were not stored
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class TrialCompleted:
 
     trial: int
     result: RunResult
-    files: dict[str, int]
+    files: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,6 @@ class TimeRanOut:
 @dataclass(frozen=True)
 class TrialCancelled:
     trial: int
-    varied: Json
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,6 @@ class WinnerChosen:
 @dataclass(frozen=True)
 class WinnerScored:
     trial: int
-    varied: Json
     test: Scores  # or, if no rows were held out, those of the training rows
     baselines: dict[str, Scores]
     files: dict[str, int] = field(default_factory=dict)
@@ -120,8 +120,14 @@ class EnsembleChosen:
 @dataclass(frozen=True)
 class JobEnded:
     conclusion: Conclusion
-    winner: RunResult | None  # with its test scores
     files: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """An event of a kind that a later bp has added. It is kept, and has no effect."""
+
+    stored: Json
 
 
 Event = (
@@ -139,9 +145,19 @@ Event = (
     | WinnerScored
     | EnsembleChosen
     | JobEnded
+    | Unknown
 )
+_KINDS = {kind.__name__: kind for kind in get_args(Event) if kind is not Unknown}
+
+
+def to_json(event: Event) -> Json:
+    return event.stored if isinstance(event, Unknown) else {"event": type(event).__name__} | serial.to_json(event)
+
+
+def from_json(stored: Json) -> Event:
+    return serial.from_json(_KINDS[stored["event"]], stored) if stored["event"] in _KINDS else Unknown(stored)
 
 
 def trial_of(event: Event) -> int | None:
     """None for an event of the whole job."""
-    return getattr(event, "trial", None)
+    return event.stored.get("trial") if isinstance(event, Unknown) else getattr(event, "trial", None)

@@ -1,20 +1,34 @@
 """Where things lie in a job's folder under outputs/, and what state the folder is in. Nothing here changes it."""
 
+import copy
 import hashlib
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from bp_pipelines.errors import Damaged
-from bp_pipelines.records import events, format1, journal
+from bp_pipelines.records import events, journal
 from bp_pipelines.records.lines import LineReader
 from bp_pipelines.records.serial import from_json
 from bp_pipelines.records.spec import Header
-from bp_pipelines.storage import FORMAT, checksums, format_of, unseal
+from bp_pipelines.storage import FORMAT, Json, checksums, unseal
+from bp_pipelines.upgrades import chain
 
 OUTPUTS = Path("outputs")
 JOB_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
+
+
+def place_of(event: events.Event) -> str | None:
+    """Of the files that go with it, if any do."""
+    match event:
+        case events.TrialEnded():
+            return f"trials/{event.trial}"
+        case events.TrialCompleted():
+            return f"completed/{event.trial}"
+    return {events.WinnerScored: "winner", events.EnsembleChosen: "ensemble", events.JobEnded: "sweep"}.get(type(event))
 
 
 @dataclass(frozen=True)
@@ -65,42 +79,16 @@ class JobFolder:
     def checkpoints(self, trial: int) -> Path:
         return self.path / "checkpoints" / str(trial)
 
-    def trial_files(self, trial: int) -> Path:
-        return self.path / "trials" / str(trial)
-
-    def completed_files(self, trial: int) -> Path:
-        return self.path / "completed" / str(trial)
-
-    def latest_files(self, trial: int) -> Path:
-        """Only a trial that is to be completed ever has that folder, and is completed before its model is used."""
-        return completed if (completed := self.completed_files(trial)).exists() else self.trial_files(trial)
-
-    @property
-    def winner_files(self) -> Path:
-        return self.path / "winner"
-
-    @property
-    def ensemble_files(self) -> Path:
-        return self.path / "ensemble"
-
-    @property
-    def sweep_files(self) -> Path:
-        return self.path / "sweep"
-
     def files_of(self, event: events.Event) -> Path | None:
         """Where the files that go with an event are staged."""
-        match event:
-            case events.TrialEnded():
-                return self.trial_files(event.trial)
-            case events.TrialCompleted():
-                return self.completed_files(event.trial)
-            case events.WinnerScored():
-                return self.winner_files
-            case events.EnsembleChosen():
-                return self.ensemble_files
-            case events.JobEnded() if self.sweep_files.exists() or event.files:
-                return self.sweep_files
-        return None
+        place = place_of(event)
+        ends_a_run = isinstance(event, events.JobEnded) and not event.files and not (self.path / "sweep").exists()
+        return None if place is None or ends_a_run else self.path / place
+
+    def latest_files(self, trial: int) -> Path:
+        """A trial that is to be completed has a second folder, and is completed before its model is used."""
+        completed = self.path / "completed" / str(trial)
+        return completed if completed.exists() else self.path / "trials" / str(trial)
 
     def has_whole_files(self, event: events.Event) -> bool:
         staged = self.latest_files(event.trial) if isinstance(event, events.WinnerChosen) else self.files_of(event)
@@ -110,8 +98,8 @@ class JobFolder:
 @dataclass(frozen=True)
 class FoundHeader:
     header: Header | None  # None if no copy of it is whole
-    format: int
     is_damaged: bool  # whether job.json is
+    older: Json | None = None  # as it is stored, if the folder is yet to be upgraded
 
     @property
     def has_begun(self) -> bool:
@@ -129,27 +117,29 @@ def job_folders() -> list[JobFolder]:
 
 def find_header(folder: JobFolder) -> FoundHeader:
     """From job.json, or else from the journal's first event."""
-    first = journal.parse(next(LineReader(folder.journal).new(), None))
-    spare = first.event.header if first and isinstance(first.event, events.JobStarted) else None
-    number, stored = FORMAT, None
+    own, first_line = None, next(LineReader(folder.journal).new(), None)
     with suppress(Damaged, FileNotFoundError):
-        stored = unseal(folder.header.read_bytes())
-    if stored and "format" in stored:
-        number = format_of(stored, str(folder.header))
-        del stored["format"]
-        if number == 1 and spare:  # a migration was cut short, after it had written the journal
-            return FoundHeader(spare, FORMAT, is_damaged=True)
-        with suppress(KeyError, ValueError):
-            return FoundHeader(from_json(Header, format1.header(stored) if number == 1 else stored), number, False)
-    return FoundHeader(spare, FORMAT, is_damaged=True)
+        own = unseal(folder.header.read_bytes())
+    for preferred in (own, None):
+        with suppress(KeyError, ValidationError):
+            if stored := chain.stored_header(preferred, first_line):
+                current = chain.upgraded("job", copy.deepcopy(stored) | {"events": []}, str(folder.header))
+                current.pop("events")
+                older = stored if stored["format"] < FORMAT else None
+                return FoundHeader(from_json(Header, current), preferred is None, older)
+    return FoundHeader(None, is_damaged=True)
 
 
 def damaged_files(folder: JobFolder, found: FoundHeader, sent: int) -> list[str]:
     """Their names. Staged files are checked only for the events after byte `sent`, which MLflow does not have yet."""
-    damaged = [folder.header] * found.is_damaged
-    damaged += [path for path in (folder.journal, folder.receipts) if None in LineReader(path).new()]
-    if found.format > 1 and found.has_begun and not any(LineReader(folder.journal).raw()):
-        damaged.append(folder.journal)
+    damaged = [path.name for path in (folder.journal, folder.receipts) if None in LineReader(path).new()]
+    if found.is_damaged:
+        damaged.insert(0, folder.header.name)
+    if found.older:
+        return damaged
+    if found.has_begun and not any(LineReader(folder.journal).raw()):
+        damaged.append(folder.journal.name)
     unsent = filter(None, map(journal.parse, LineReader(folder.journal, sent).new()))
-    has_spoilt_results = not all(folder.has_whole_files(entry.event) for entry in unsent)
-    return [path.name for path in damaged] + ["results that were yet to be sent"] * has_spoilt_results
+    if not all(folder.has_whole_files(entry.event) for entry in unsent):
+        damaged.append("results that were yet to be sent")
+    return damaged

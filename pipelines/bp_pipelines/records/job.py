@@ -1,26 +1,81 @@
-"""A job, held by the one process that drives it: its header, its journal, and the history that the journal tells."""
+"""A job, held by the one process that drives it: its header, its history, and the files of its results."""
 
+import math
 import secrets
 import shutil
 import time
+import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from bp.training import Scores
+from bp.objectives import Scores
 from bp_pipelines.config.schema import Config
-from bp_pipelines.config.space import Space
 from bp_pipelines.errors import InputError, redact
-from bp_pipelines.records import events, format1, journal
-from bp_pipelines.records.folder import JOB_NAME, OUTPUTS, FoundHeader, JobFolder, find_header
+from bp_pipelines.records import checkpoints, events, journal
+from bp_pipelines.records.checkpoints import Checkpoint
+from bp_pipelines.records.folder import OUTPUTS, FoundHeader, JobFolder, find_header, place_of
 from bp_pipelines.records.history import History
 from bp_pipelines.records.lines import LineReader, LineWriter
-from bp_pipelines.records.serial import to_json
-from bp_pipelines.records.spec import Header, Outline, Spec
-from bp_pipelines.records.stored import StoredRun
+from bp_pipelines.records.serial import from_json, to_json
+from bp_pipelines.records.spec import Header, Outline, Past, Spec
+from bp_pipelines.records.stored import Stored
 from bp_pipelines.storage import FORMAT, Json, replacing, seal, write_atomically
+from bp_pipelines.upgrades.chain import upgrade_job
+
+
+class Job:
+    """This one is kept in memory alone, as an estimator's is, so it cannot be resumed."""
+
+    folder: JobFolder | None = None
+
+    def __init__(self, header: Header) -> None:
+        self.header, self.history = header, History()
+        self.past = header.past.history if header.past else History()
+        self._files: dict[str, dict[str, bytes]] = {}
+
+    @property
+    def spec(self) -> Spec:
+        return self.header.spec
+
+    def amend(self, **changes: Any) -> None:
+        """Of its header."""
+        self.header = self.header.model_copy(update=changes)
+
+    def begin(self, outline: Outline) -> None:
+        self.amend(outline=outline)
+        self.log(_started(self.header))
+
+    def log(self, event: events.Event) -> None:
+        self.history.add(event)
+
+    def log_with_files(self, event: Any, files: dict[str, bytes]) -> None:
+        self._stage(str(place_of(event)), files)
+        self.log(replace(event, files={name: zlib.crc32(content) for name, content in files.items()}))
+
+    def staged(self, place: str) -> Stored:
+        return Stored.of(self._files[place])
+
+    def stored_trial(self, number: int) -> Stored:
+        """A trial that has been completed has a second set of files."""
+        return self.staged(f"completed/{number}" if number in self.history.completed else f"trials/{number}")
+
+    def save_checkpoint(self, trial: int, network: str, checkpoint: Checkpoint) -> None:
+        """`network` tells the trial's networks apart."""
+
+    def latest_checkpoint(self, trial: int, network: str, up_to_epoch: float = math.inf) -> Checkpoint | None:
+        return None
+
+    def drop_checkpoints(self, trial: int) -> None:
+        """Once its result has been logged."""
+
+    def _stage(self, place: str, files: dict[str, bytes]) -> None:
+        self._files[place] = files
 
 
 class Busy(Exception):
@@ -41,59 +96,68 @@ def _settings(config: Config) -> Json:
     return {"cluster": config.cluster, "tracking": tracking}
 
 
+def _started(header: Header) -> events.JobStarted:
+    return events.JobStarted({"format": FORMAT} | to_json(header))
+
+
 def _write_header(folder: JobFolder, header: Header) -> None:
-    write_atomically(folder.header, seal({"format": FORMAT} | to_json(header)))
+    write_atomically(folder.header, seal(_started(header).header))
 
 
-def _rewrite_journal(folder: JobFolder, entries: Iterable[journal.Entry | None], keep_old_as: str) -> None:
+def _rewrite_journal(folder: JobFolder, lines: Iterable[Json], keep_old_as: str) -> None:
     with FileLock(folder.sender_lock):  # the last driver's sender may still be reading it
-        shutil.copyfile(folder.journal, folder.path / keep_old_as)
+        if folder.journal.exists():
+            shutil.copyfile(folder.journal, folder.path / keep_old_as)
         with replacing(folder.journal) as file:
-            file.writelines(seal(entry.to_json()) for entry in entries if entry)
+            file.writelines(map(seal, lines))
 
 
 def _mend(folder: JobFolder, found: FoundHeader) -> tuple[Header, bool]:
     """Brings the folder to today's format and drops what is damaged. Also says whether anything was lost."""
-    header = found.header
-    if header is None:
+    if (header := found.header) is None:
         raise InputError(f"{folder.header} is damaged and has no copy, so the job cannot go on: start it again")
-    if found.format == 1 and folder.journal.exists():
-        header = format1.with_outline(header, folder.journal)
-        _rewrite_journal(folder, format1.entries(header, folder.journal), "journal.format1.jsonl")
-    if found.is_damaged or found.format < FORMAT:
-        _write_header(folder, header)
+    upgraded_lines = None
+    if found.older:
+        stored, upgraded_lines = upgrade_job(found.older, list(LineReader(folder.journal).new()), folder.decisions)
+        header = from_json(Header, stored)
+    first = journal.Entry(_started(header), int(header.created * 1000), 0)
 
     def salvaged() -> Iterable[journal.Entry | None]:
-        first = journal.Entry(events.JobStarted(header), int(header.created * 1000), 0)
-        return journal.salvage(first, map(journal.parse, LineReader(folder.journal).new()), folder.has_whole_files)
+        lines = LineReader(folder.journal).new() if upgraded_lines is None else upgraded_lines
+        lines = (first.to_json() if line and line.get("event") == "JobStarted" else line for line in lines)
+        return journal.salvage(first, map(journal.parse, lines), folder.has_whole_files)
 
-    if anything_lost := None in salvaged():
-        _rewrite_journal(folder, salvaged(), "journal.damaged.jsonl")
+    if (anything_lost := None in salvaged()) or upgraded_lines:
+        whole = (entry.to_json() for entry in salvaged() if entry)
+        _rewrite_journal(folder, whole, "journal.damaged.jsonl" if anything_lost else "journal.older.jsonl")
+    _write_header(folder, header)
     return header, anything_lost
 
 
-class Job:
+class JobOnDisk(Job):
+    """It has a folder under outputs/, whose journal takes each event before the history does."""
+
+    folder: JobFolder
+
     def __init__(self, folder: JobFolder, header: Header, lock: FileLock) -> None:
-        self.folder, self.header, self._lock = folder, header, lock
+        super().__init__(header)
+        self.folder, self._lock, self._numbering = folder, lock, journal.Numbering()
         self.opened = time.monotonic()
         self.is_new = self.has_lost_work = False
-        self.history, self._numbering = History(), journal.Numbering()
         for entry in journal.entries(LineReader(folder.journal)):
             self._numbering.entry(entry.event, entry.time)
             self.history.add(entry.event)
         self.journal = LineWriter(folder.journal)
 
     @staticmethod
-    def create(spec: Spec, config: Config, outputs: Path = OUTPUTS, name: str | None = None) -> "Job":
-        folder = JobFolder(outputs.absolute() / (name or f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"))
-        if folder.path.exists() or (name and not JOB_NAME.fullmatch(name)):
-            raise InputError(f"cannot make the job's folder {folder.path}")
-        header = Header(created=time.time(), spec=spec, **_settings(config))
+    def create(spec: Spec, config: Config, outputs: Path = OUTPUTS, past: Past | None = None) -> "JobOnDisk":
+        folder = JobFolder(outputs.absolute() / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}")
+        header = Header(created=time.time(), spec=spec, past=past, **_settings(config))
         try:
             folder.path.mkdir(parents=True)
             lock = take_lock(folder)
             _write_header(folder, header)
-            job = Job(folder, header, lock)
+            job = JobOnDisk(folder, header, lock)
         except OSError as error:
             shutil.rmtree(folder.path, ignore_errors=True)
             raise InputError(f"cannot write to {outputs.absolute()}: {error.strerror}") from None
@@ -101,63 +165,70 @@ class Job:
         return job
 
     @staticmethod
-    def open(folder: JobFolder) -> "Job":
-        """To go on with it. A job in an older format is migrated, and a damaged one is mended."""
+    def open(folder: JobFolder) -> "JobOnDisk":
+        """To go on with it. A job in an older format is upgraded, and a damaged one is mended."""
         lock = take_lock(folder)
         try:
             for cut_short in folder.path.rglob(".*.partial"):
                 cut_short.unlink()
             folder.marked.unlink(missing_ok=True)
             header, anything_lost = _mend(folder, find_header(folder))
-            job = Job(folder, header, lock)
+            job = JobOnDisk(folder, header, lock)
         except BaseException:
             lock.release()
             raise
         job.has_lost_work = anything_lost
         return job
 
-    @property
-    def spec(self) -> Spec:
-        return self.header.spec
-
-    @property
-    def is_sweep(self) -> bool:
-        return self.spec.kind == "sweep"
+    @contextmanager
+    def being_filled(self) -> Iterator["JobOnDisk"]:
+        """A new job takes what it needs from earlier runs within this, and is removed if that fails."""
+        try:
+            yield self
+        except BaseException:
+            self.remove()
+            self.close()
+            raise
 
     def remember_settings(self, config: Config) -> None:
-        self._amend(_settings(config) | {"spec": self.spec.with_budget(config.sweep)})
+        self.amend(**_settings(config), spec=self.spec.with_budget(config.sweep))
 
-    def take_space(self, space: Space) -> None:
-        """Before the job has begun."""
-        self._amend({"spec": self.spec.model_copy(update={"space": space})})
-
-    def begin(self, outline: Outline) -> None:
-        self._amend({"outline": outline})
-        self.log(events.JobStarted(self.header))
-
-    def _amend(self, changes: Json) -> None:
-        self.header = self.header.model_copy(update=changes)
+    def amend(self, **changes: Any) -> None:
+        super().amend(**changes)
         _write_header(self.folder, self.header)
 
     def log(self, event: events.Event) -> None:
         self.journal.append(self._numbering.entry(event, time.time_ns() // 1_000_000).to_json())
-        self.history.add(event)
+        super().log(event)
 
     def curves(self, trials: Collection[int]) -> dict[int, list[Scores]]:
         """Read from the journal, so that the driver's memory does not grow with the epochs."""
         curves: dict[int, list[Scores]] = defaultdict(list)
         for line in LineReader(self.folder.journal).new():
-            is_wanted = line is not None and line.get("trial") in trials
-            if is_wanted and (entry := journal.parse(line)) and isinstance(entry.event, events.EpochsTrained):
-                curves[entry.event.trial] += entry.event.curve
+            if line and line["event"] == "EpochsTrained" and line["trial"] in trials:
+                curves[line["trial"]] += line["curve"]
         return curves
 
-    def stored_trial(self, number: int) -> StoredRun:
-        result = self.history.trials[number].result
-        is_completed = result is not None and result.is_completed
-        return StoredRun.in_folder(
-            self.folder.latest_files(number) if is_completed else self.folder.trial_files(number)
-        )
+    def staged(self, place: str) -> Stored:
+        return Stored.in_folder(self.folder.path / place)
+
+    def _stage(self, place: str, files: dict[str, bytes]) -> None:
+        """The disk is not waited for. If a power cut spoils a file, its checksum shows that, and it is made again."""
+        shutil.rmtree(folder := self.folder.path / place, ignore_errors=True)
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+    def save_checkpoint(self, trial: int, network: str, checkpoint: Checkpoint) -> None:
+        if not checkpoint.curve:  # then the journal has its curve, and must never be behind it
+            self.journal.sync()
+        checkpoints.write(self.folder.checkpoints(trial) / network, checkpoint)
+
+    def latest_checkpoint(self, trial: int, network: str, up_to_epoch: float = math.inf) -> Checkpoint | None:
+        return checkpoints.latest(self.folder.checkpoints(trial) / network, up_to_epoch)
+
+    def drop_checkpoints(self, trial: int) -> None:
+        shutil.rmtree(self.folder.checkpoints(trial), ignore_errors=True)
 
     def close(self) -> None:
         self.journal.close()

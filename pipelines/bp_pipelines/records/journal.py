@@ -3,16 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import get_args
 
 from bp_pipelines.errors import Damaged
 from bp_pipelines.records import events
 from bp_pipelines.records.events import Event, trial_of
 from bp_pipelines.records.lines import LineReader
-from bp_pipelines.records.serial import from_json, to_json
 from bp_pipelines.storage import Json
 
-_KINDS = {kind.__name__: kind for kind in get_args(Event)}
 _CONCLUDING = events.WinnerChosen | events.WinnerScored | events.EnsembleChosen | events.JobEnded
 
 
@@ -23,8 +20,7 @@ class Entry:
     place: int  # how many events of the same trial came before, so that a lost one is noticed
 
     def to_json(self) -> Json:
-        facts = {"event": type(self.event).__name__, "time": self.time, "place": self.place}
-        return facts | dict(to_json(self.event))
+        return events.to_json(self.event) | {"time": self.time, "place": self.place}
 
 
 class Numbering:
@@ -47,7 +43,7 @@ def parse(line: Json | None) -> Entry | None:
     if line is None:
         return None
     try:
-        return Entry(from_json(_KINDS[line["event"]], line), line["time"], line["place"])
+        return Entry(events.from_json(line), line["time"], line["place"])
     except (KeyError, ValueError):
         return None
 

@@ -6,10 +6,7 @@ from enum import StrEnum
 from statistics import fmean
 
 from bp_pipelines.config.overrides import as_text
-from bp_pipelines.config.schema import CLASS_METRICS
 from bp_pipelines.storage import Json
-
-_HIGHER_IS_BETTER = (*CLASS_METRICS, "valid_r2")
 
 
 class Status(StrEnum):
@@ -31,11 +28,6 @@ class Status(StrEnum):
 
     def __repr__(self) -> str:
         return repr(self.value)
-
-
-def cost(metric: str, score: float) -> float:
-    """The score, turned so that lower is better."""
-    return -score if metric in _HIGHER_IS_BETTER else score
 
 
 def varied_text(varied: Json) -> str:
@@ -126,7 +118,7 @@ class Place:
     score: float  # their mean
     spread: float | None  # their standard deviation
     pruned: bool
-    rung: int | None = None  # at which it was
+    rung: int | None = None  # at which it was pruned
 
 
 @dataclass(frozen=True)
@@ -135,7 +127,7 @@ class Ranking:
 
     metric: str
     places: list[Place]
-    repeats: int = 1  # the trials that each place stands for
+    repeats: int  # the trials that each place stands for
 
     def trials_at(self, place: Place) -> range:
         return range(place.trial, place.trial + self.repeats)
@@ -158,13 +150,8 @@ class Cut:
     """Where a sweep's time ran out."""
 
     wave: int  # the last that had been proposed
-    cancelled: list[int]  # the trials that had not ended
-    rungs_reached: dict[int, int] = field(default_factory=dict)  # by those of them that had reached any
-    stage: int = 0  # formats 2 and 3 have this one count for all of them
-
-    def limits(self) -> dict[int, int]:
-        """The rungs that a replay trains each cancelled trial to, since others were pruned by its scores there."""
-        return dict.fromkeys(self.cancelled, self.stage) | self.rungs_reached
+    # By each trial that was cancelled. A replay trains it that far, since others were pruned by its scores there.
+    rungs_reached: dict[int, int]
 
 
 @dataclass(frozen=True)
@@ -172,51 +159,23 @@ class Conclusion:
     """How a job ended."""
 
     status: Status
-    best: int | None = None  # the winner's trial number
-    rankings: list[Ranking] = field(default_factory=list)
-    command: str | None = None
-    identical: bool | None = None
-    error: str | None = None
-    ensemble: list[Share] = field(default_factory=list)
-    ensemble_metrics: dict[str, float] = field(default_factory=dict)
-    ensemble_threshold: float | None = None
-    ran_out_of_time: bool = False
-
-
-@dataclass(frozen=True)
-class SweepResult:
-    status: Status
-    run_id: str | None
-    trials: list[RunResult]
-    best: RunResult | None = None
     rankings: list[Ranking] = field(default_factory=list)
     command: str | None = None  # that trains the winner alone
     identical: bool | None = None  # for a reproduction
     error: str | None = None
+    ran_out_of_time: bool = False
+
+
+@dataclass(frozen=True)
+class SweepResult(Conclusion):
+    run_id: str | None = None
+    trials: list[RunResult] = field(default_factory=list)
+    best: RunResult | None = None
     ensemble: list[Share] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)  # these three are the ensemble's, or else the winner's
     threshold: float | None = None
     model_uri: str | None = None
-    ran_out_of_time: bool = False
     page: str | None = None  # of its ranked trials in MLflow's UI, from the # on
-
-    @staticmethod
-    def concluded(
-        run_id: str | None, trials: list[RunResult], end: Conclusion, ensemble_uri: str | None = None
-    ) -> "SweepResult":
-        best = next((trial for trial in trials if trial.trial == end.best), None)
-        model: Json = {"metrics": end.ensemble_metrics, "threshold": end.ensemble_threshold, "model_uri": ensemble_uri}
-        if best and not end.ensemble:
-            model = {name: getattr(best, name) for name in model}
-        same = ("rankings", "command", "identical", "error", "ensemble", "ran_out_of_time")
-        return SweepResult(
-            end.status,
-            run_id,
-            trials,
-            best,
-            **model,
-            **{name: getattr(end, name) for name in same},
-        )
 
     def to_json(self) -> Json:
         runs = {"trials": [trial.to_json() for trial in self.trials], "best": self.best and self.best.to_json()}

@@ -5,49 +5,25 @@ import math
 import platform
 import subprocess
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from bp_pipelines.config.defaults import Defaults
+from bp_pipelines.config.overrides import escaped
 from bp_pipelines.config.schema import Cluster, RunConfig, Section, Sweep, Tracking
-from bp_pipelines.config.space import Point, Space
+from bp_pipelines.config.space import Space
 from bp_pipelines.errors import InputError
-from bp_pipelines.records.results import Cut, Share
+from bp_pipelines.records.history import History
+from bp_pipelines.storage import Json
 from bp_pipelines.version import build
 
 Kind = Literal["run", "sweep"]
 _SMALL_SEARCH, _LARGE_SEARCH = 200, 1000
 _LEAST_LAG, _LAG_SHARE = 0.4, 0.3  # of the trials beyond a small search's, and of those so far
-
-
-class Original(Section):
-    """The job that a reproduction repeats."""
-
-    run_id: str
-    version: str
-    best: int | None
-    fingerprints: list[list[Any]]
-    configs: dict[int, RunConfig] = Field(default_factory=dict)  # as they were settled, by trial number
-    waves: list[list[Point]] = Field(default_factory=list)
-    cuts: list[Cut] = Field(default_factory=list)
-    ensemble: list[Share] = Field(default_factory=list)
-    completed: list[int] = Field(default_factory=list)  # the trials that were refitted, or scored on unseen ids
-    pruned_at: int | None = None  # the folds, or without them the epochs, when one pruned trial is repeated alone
-
-
-class Earlier(Section):
-    """What a search that is being extended had done when it finished."""
-
-    waves: int = 0
-    trials: int = 0  # the numbers that those waves used up
-    best: int | None = None
-    cancelled: list[int] = Field(default_factory=list)
-    best_varied: dict[str, Any] = Field(default_factory=dict)
-    pruned_at: dict[int, int] = Field(default_factory=dict)  # the rung, by each setting's first trial
-    points: list[list[Point]] = Field(default_factory=list)  # these two are in the journal too, which may lose them
-    cuts: list[Cut] = Field(default_factory=list)
 
 
 class Lag(Section):
@@ -78,11 +54,25 @@ class Spec(Section):
     defaults: Defaults
     command: list[str] = Field(default_factory=list)  # what the command that trains one trial alone starts with
     provenance: dict[str, str]
-    original: Original | None = None
     moved: dict[str, str] = Field(default_factory=dict)  # data files' paths, from what they were to what they are
-    earlier: Earlier = Earlier()
-    lag: Lag = Lag()
-    spares_first_setting: bool = False  # from pruning, so that a search with a time budget soon has a model
+    lag: Lag
+    spares_first_setting: bool  # from pruning, so that a search with a time budget soon has a model
+
+    @staticmethod
+    def of_one_run(config: RunConfig, defaults: Defaults, provenance: dict[str, str]) -> "Spec":
+        return Spec(
+            kind="run",
+            space=Space(bases={"[]": escaped(config.model_dump(mode="json"))}, folder="/"),
+            sweep=Sweep(method="grid", halving=False),
+            defaults=defaults,
+            provenance=provenance,
+            lag=Lag(),
+            spares_first_setting=False,
+        )
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.kind == "sweep"
 
     @property
     def varied_keys(self) -> list[str]:
@@ -108,6 +98,33 @@ class Outline(Section):
     starting_weights: dict[str, int] = Field(default_factory=dict)  # the checksums of the job's own copies
 
 
+@dataclass(frozen=True)
+class Record:
+    """A finished job, from which it can be shown, reproduced and extended. A sweep's is its sweep.json."""
+
+    spec: Spec
+    outline: Outline
+    events: list[Json]
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.events)
+
+
+@dataclass(frozen=True)
+class Past:
+    """The finished job whose decisions a new one replays, to reproduce it or to go on from it."""
+
+    run_id: str
+    extends: bool
+    jobs: list[str]  # the names of the jobs that made its runs: the first, and each that extended it
+    events: list[Json]
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.events)
+
+
 class Header(Section):
     """The content of job.json."""
 
@@ -116,6 +133,22 @@ class Header(Section):
     cluster: Cluster
     tracking: Tracking  # with *** in place of a password
     outline: Outline | None = None
+    past: Past | None = None
+
+    @property
+    def extends(self) -> bool:
+        return self.past is not None and self.past.extends
+
+    @property
+    def reproduces(self) -> str | None:
+        """The id of that run."""
+        return self.past.run_id if self.past and not self.past.extends else None
+
+    @property
+    def trials(self) -> int:
+        """That it is to have. `bp resume` may have changed a search's."""
+        sweep = self.spec.sweep
+        return self.outline.trials if self.outline and sweep.method == "grid" else int(sweep.trials) * sweep.repeats
 
 
 def provenance() -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""Showing a job to people: progress, tables and pictures."""
+"""Showing a job to people: progress, summaries and pictures."""

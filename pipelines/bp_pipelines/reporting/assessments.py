@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 import pandas as pd
 
-from bp.training import Scores
-from bp_pipelines.data.importance import Importance, Importances
-from bp_pipelines.data.scoring import Outcomes
+from bp.objectives import Scores
+from bp_pipelines.assessment.importance import Importance, Importances
+from bp_pipelines.assessment.scoring import Outcomes
 from bp_pipelines.reporting.blocks import Block, Grid, Readable
 from bp_pipelines.reporting.illustrations import importance_files
 from bp_pipelines.storage import Json
@@ -64,12 +64,9 @@ class Evaluation(Readable):
         return model_pictures.of_outcomes(self.outcomes, self.data[:40])
 
     def blocks(self) -> Iterator[Block]:
-        weighted = ", by their weights" * (self.outcomes.weights is not None)
-        about = (
-            ""
-            if self.positive is None or "recall" not in self.metrics
-            else f"; precision, recall and F1 are of {self.positive}"
-        )
+        weighted = "" if self.outcomes.weights is None else ", by their weights"
+        has_a_positive = self.positive is not None and "recall" in self.metrics
+        about = f"; precision, recall and F1 are of {self.positive}" if has_a_positive else ""
         yield from (f"{self.rows:,} rows of {self.data}{weighted}{about}", "")
         models = {"model": self.metrics} | {f"{name} model": each for name, each in self.baselines.items()}
         yield Grid(["", *models], [[name, *(each.get(name) for each in models.values())] for name in self.metrics])

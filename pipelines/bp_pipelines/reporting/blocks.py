@@ -1,8 +1,8 @@
-"""A report is a sequence of lines and tables. It is shown on a terminal, as text, or in a notebook."""
+"""A report is a sequence of lines and tables. It is shown on a terminal, as text, as HTML, or as Markdown."""
 
 import html
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rich.table import Table
@@ -30,13 +30,40 @@ class Grid:
         return table
 
 
-Block = str | Grid
+@dataclass(frozen=True)
+class Marked:
+    """A line in which some words lead to a page, or with None are emphasised, where that can be shown."""
+
+    text: str
+    marks: Mapping[str, str | None]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Command:
+    purpose: str
+    line: str
+
+    def __str__(self) -> str:
+        return f"{self.purpose}: {self.line}"
+
+
+Block = str | Grid | Marked | Command
+
+
+def emphasised(beginning: str, rest: str = "") -> Marked:
+    return Marked(f"{beginning} {rest}".strip(), {beginning: None})
 
 
 def show(blocks: Iterable[Block]) -> None:
     """On standard output."""
     for block in blocks:
-        print(printable(block)) if isinstance(block, str) else plain_console(stderr=False).print(block.for_a_terminal())
+        if isinstance(block, Grid):
+            plain_console(stderr=False).print(block.for_a_terminal())
+        else:
+            print(printable(block))
 
 
 def as_text(blocks: Iterable[Block]) -> str:
@@ -45,7 +72,7 @@ def as_text(blocks: Iterable[Block]) -> str:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
-    return "\n".join(printable(block) if isinstance(block, str) else aligned(block) for block in blocks)
+    return "\n".join(aligned(block) if isinstance(block, Grid) else printable(block) for block in blocks)
 
 
 def as_html(blocks: Iterable[Block]) -> str:
@@ -55,8 +82,8 @@ def as_html(blocks: Iterable[Block]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
     def element(block: Block) -> str:
-        if isinstance(block, str):
-            return f"<p>{html.escape(printable(block))}</p>" if block.strip() else ""
+        if not isinstance(block, Grid):
+            return f"<p>{html.escape(printable(block))}</p>" if str(block).strip() else ""
         body = "".join(row(cells, "td") for cells in block.cells())
         return f"<table><thead>{row(map(printable, block.header), 'th')}</thead><tbody>{body}</tbody></table>"
 

@@ -33,7 +33,7 @@ def _notes(runs: Sequence[Json]) -> Iterator[str]:
 
 
 def _split_of(run: Json) -> tuple[object, ...]:
-    """The nearest there is to a digest of its rows, for a run from before format 5."""
+    """The nearest there is to a digest of its rows, for a run that has none."""
     return run["facts"]["data_sha256"], *(run["params"].get(f"data.{key}") for key in _SPLIT_KEYS)
 
 

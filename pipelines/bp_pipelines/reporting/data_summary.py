@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bp_pipelines.assessment import leaks
 from bp_pipelines.data.amounts import dominating_rows
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.source import Part, Source
@@ -22,7 +23,6 @@ from bp_pipelines.inference.encoder import TableInputs
 from bp_pipelines.inference.features import Category, Column
 from bp_pipelines.inference.meaning import Meaning, loosely
 from bp_pipelines.records.data_summary import DataFile, DataSummary
-from bp_pipelines.reporting import leaks
 
 _LISTED = 12
 _SAMPLE = 10_000  # rows
@@ -123,7 +123,7 @@ def _warnings(data: Prepared, sample: Part, inputs: TableInputs) -> Iterator[str
 
 def _targets_dress(source: Source) -> str:
     meaning = source.reading.target.meaning if source.reading and source.reading.target else Meaning("number")
-    facts = _how_it_is_read(meaning) + ["in hours"] * (meaning.kind != "number")
+    facts = _how_it_is_read(meaning) if meaning.kind == "number" else [*_how_it_is_read(meaning), "in hours"]
     return f" ({', '.join(facts)})" if facts else ""
 
 
@@ -154,7 +154,7 @@ def _what_is_learnt(data: Prepared) -> Iterator[tuple[str, str]]:
         classes = [f"{label} ({share:.0%})" for label, share in zip(source.labels, shares, strict=True)]
         yield "target", f"{source.target}: classification into {_listed(classes)}"
     else:
-        on_logarithms = ", on a log scale" * (config.scale_target == "log")
+        on_logarithms = ", on a log scale" if config.scale_target == "log" else ""
         yield "target", f"{source.target}: regression{_targets_dress(source)}{on_logarithms}"
     if (weights := data.weights("train")) is not None:
         yield "weight", f"{config.weight}: from {weights.min():,.6g} to {weights.max():,.6g}"

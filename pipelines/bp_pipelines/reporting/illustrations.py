@@ -1,27 +1,19 @@
 """The pictures and tables that are stored with a winner or a sweep. Matplotlib is slow to load, so it comes late."""
 
 import io
-import threading
 from collections.abc import Callable, Collection
-from importlib import import_module
 
 import pandas as pd
 
-from bp.training import Scores
-from bp_pipelines.data.importance import Importances
-from bp_pipelines.data.scoring import Outcomes
+from bp.objectives import Scores
+from bp_pipelines.assessment.importance import Importances
+from bp_pipelines.assessment.scoring import Outcomes
 from bp_pipelines.records.results import SweepResult, trial_name
 from bp_pipelines.reporting import explanation
-from bp_pipelines.reporting.data_summary import summarise as summarise
-from bp_pipelines.reporting.data_summary import with_examples as with_examples
 from bp_pipelines.reporting.writers import write_delimited
 from bp_pipelines.storage import document
 
 _MOST_CURVES, _MOST_RANKINGS = 60, 10
-
-
-def warm_up() -> None:
-    threading.Thread(target=import_module, args=["bp_pipelines.reporting.pictures"], daemon=True).start()
 
 
 def importance_files(found: Importances, rows: str) -> dict[str, bytes]:
@@ -34,7 +26,7 @@ def importance_files(found: Importances, rows: str) -> dict[str, bytes]:
 def winner_files(curve: list[Scores], kept_epoch: int, outcomes: Outcomes, part: str) -> dict[str, bytes]:
     from bp_pipelines.reporting import model_pictures, pictures
 
-    files = {"convergence.png": pictures.convergence(curve, kept_epoch)}
+    files = {"convergence.png": pictures.convergence(curve, kept_epoch)} if curve else {}
     return files | model_pictures.of_outcomes(outcomes, f"{part} rows")
 
 
@@ -51,11 +43,11 @@ def sweep_files(
         if not ranking.places:
             continue
         folder, metric = f"validation set {number}/" if len(sweep.rankings) > 1 else "", ranking.metric
-        shown = [place.trial for place in ranking.places[:_MOST_CURVES]]
-        curves = curves_of(set(shown))
-        drawn = metric if metric in curves[shown[0]][0] else "valid_loss"  # some scores are taken only at the end
-        lines = {names[trial]: [scores[drawn] for scores in curves[trial] if drawn in scores] for trial in shown}
-        files[f"{folder}curves.png"] = pictures.overlaid_curves(lines, drawn)
+        curves = curves_of({place.trial for place in ranking.places[:_MOST_CURVES]})
+        if shown := [place.trial for place in ranking.places if place.trial in curves]:
+            drawn = metric if metric in curves[shown[0]][0] else "valid_loss"  # some scores are taken only at the end
+            lines = {names[trial]: [scores[drawn] for scores in curves[trial] if drawn in scores] for trial in shown}
+            files[f"{folder}curves.png"] = pictures.overlaid_curves(lines, drawn)
         ranked = table[(table["validation_set"] == number).fillna(False)]
         if varied := [key for key in keys if ranked[key].nunique() > 1]:
             shares = explanation.importances(ranked, varied)

@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bp.arrays import HostArray
-from bp_pipelines.data.importance import Importances
-from bp_pipelines.data.scoring import Outcomes
+from bp_pipelines.assessment.importance import Importances
+from bp_pipelines.assessment.scoring import Outcomes
 from bp_pipelines.reporting.figures import panels, picture
 
 _MOST_CLASSES, _MOST_CURVES, _MOST_TARGETS, _MOST_COLUMNS = 30, 10, 9, 25
@@ -54,7 +54,7 @@ def _for_each_class(title: str, x: str, y: str, curves: dict[str, tuple[HostArra
     figure, (axes,) = panels(1, 3.6, 3.6, right=0.9 + 0.075 * max(20, *map(len, curves)))
     for xs, ys in curves.values():
         step = len(xs) // _MOST_POINTS + 1
-        axes.plot([*xs[::step], xs[-1]], [*ys[::step], ys[-1]], marker="." * (len(xs) <= _CALIBRATION_BINS))
+        axes.plot([*xs[::step], xs[-1]], [*ys[::step], ys[-1]], marker="." if len(xs) <= _CALIBRATION_BINS else "")
     axes.set(title=title, xlabel=x, ylabel=y, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return figure, axes
 
@@ -116,7 +116,8 @@ def calibration(outcomes: Outcomes, rows: str) -> Figure:
 def _for_each_target(outcomes: Outcomes, title: str) -> tuple[Figure, list[tuple[Axes, str, HostArray, HostArray]]]:
     """Each target's panel, its name, and a sample of its actual and predicted values."""
     count, step = min(outcomes.actual.shape[1], _MOST_TARGETS), len(outcomes.actual) // _MOST_POINTS + 1
-    names = outcomes.target.several or [outcomes.target.name + f"[{at}]" * (count > 1) for at in range(count)]
+    name = outcomes.target.name
+    names = outcomes.target.several or ([f"{name}[{at}]" for at in range(count)] if count > 1 else [name])
     figure, each_axes = panels(count, 4, 4, left=0.9)
     each_axes[0].set_title(title)
     columns = outcomes.actual[::step].T, outcomes.answers[::step].T
@@ -162,7 +163,7 @@ def of_outcomes(outcomes: Outcomes, rows: str) -> dict[str, bytes]:
     """By their files' names. `rows` says which they are."""
     if not outcomes.target.labels:
         return {f"{draw.__name__}.png": draw(outcomes, rows) for draw in (predicted_against_actual, residuals)}
-    rows += ", weighted" * (outcomes.weights is not None)
+    rows += "" if outcomes.weights is None else ", weighted"
     curves = {"roc": roc, "precision_recall": precision_and_recall, "calibration": calibration}
     drawn = {f"{name}.png": draw(outcomes, rows) for name, draw in curves.items() if _classes_shown(outcomes)}
     return {"confusion_matrix.png": confusion(outcomes, rows)} | drawn

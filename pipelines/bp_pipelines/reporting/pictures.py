@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bp.training import Scores
+from bp.objectives import Scores
 from bp_pipelines.reporting.figures import heading, logarithmic, panels, picture
 
 

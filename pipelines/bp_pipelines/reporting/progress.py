@@ -3,27 +3,32 @@
 import itertools
 import math
 import statistics
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from bp.training import Scores
+from bp.objectives import Scores, cost
 from bp_pipelines.config.schema import Sweep
-from bp_pipelines.records import events
+from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.records.data_summary import DataSummary
 from bp_pipelines.records.history import History
-from bp_pipelines.records.results import RunResult, Status, cost, varied_text
+from bp_pipelines.records.results import RunResult, Status, varied_text
 from bp_pipelines.records.spec import Header
-from bp_pipelines.reporting.data_summary import as_lines
+from bp_pipelines.reporting.data_summary import as_lines, summarise, with_examples
+from bp_pipelines.reporting.observer import Observer
 from bp_pipelines.reporting.terminal import plain_console, printable
 
 _LINE_SECONDS = 5.0
 
 
-class TerminalObserver:
+class TerminalObserver(Observer):
+    wants_pictures = True
+
     def __init__(self, quiet: bool = False) -> None:
         self._console = plain_console(stderr=True, quiet=quiet)
         self._meter: _Meter | None = None
@@ -31,8 +36,13 @@ class TerminalObserver:
     def say(self, text: str) -> None:
         self._console.print(printable(text), soft_wrap=True)
 
-    def see_data(self, summary: DataSummary, inputs: int) -> None:
-        self.say("\n".join(as_lines(summary, inputs)))
+    def see_data(self, data: Prepared, name: str) -> DataSummary:
+        summary = summarise(data, name)
+        self.say("\n".join(as_lines(with_examples(summary, data), data.encoder.inputs.width)))
+        return summary
+
+    def warm_up(self) -> None:
+        threading.Thread(target=import_module, args=["bp_pipelines.reporting.pictures"], daemon=True).start()
 
     @contextmanager
     def watching(self, header: Header, history: History) -> Iterator[None]:
@@ -41,9 +51,9 @@ class TerminalObserver:
             self._meter = _Meter(header, history, bar, self.say)
             yield
 
-    def see(self, event: events.Event) -> None:
-        if self._meter and isinstance(event, events.TrialEnded):
-            self._meter.ended(event.result)
+    def see_result(self, result: RunResult) -> None:
+        if self._meter:
+            self._meter.ended(result)
 
     def see_epochs(self, trial: int, fold: int, first_epoch: int, curve: list[Scores]) -> None:
         if self._meter:
@@ -64,28 +74,25 @@ class _Meter:
     """Work is counted in whole trials, so that an estimate of the time left allows for pruning."""
 
     def __init__(self, header: Header, history: History, bar: Progress, say: Callable[[str], None]) -> None:
-        assert header.outline
         self._history, self._bar, self._say = history, bar, say
-        self._is_sweep, self._trials = header.spec.kind == "sweep", header.outline.trials
-        if header.spec.sweep.method != "grid":  # `bp resume` may have changed it
-            self._trials = int(header.spec.sweep.trials) * header.spec.sweep.repeats
-        if original := header.spec.original:  # which may have run out of time
-            self._trials = len(original.fingerprints)
+        self._is_sweep, self._trials, minutes = header.spec.is_sweep, header.trials, header.spec.sweep.minutes
+        if header.past and header.reproduces:  # it goes as far as its past did, however long that takes
+            self._trials, minutes = len(header.past.history.results), None
         self._repeats = header.spec.sweep.repeats
         self._scores: dict[int, list[float]] = defaultdict(list)  # of settings that lack some, by their first trials
         self._counted: dict[int, float] = defaultdict(float)  # of each trial that has not ended
-        self._ended = len(history.results())
+        self._ended = len(history.results)
         self._work, self._done = (self._trials - self._ended) * _share_trained(header.spec.sweep), 0.0
         self._best: dict[str | None, tuple[float, int]] = {}  # by validation set
-        self._leader, self._is_extended = "", bool(header.spec.earlier.trials)
-        for result in history.results().values():
+        self._leader = ""
+        for result in history.results.values():
             self._consider_for_the_lead(result)
         self._started = self._last_line = time.monotonic()
-        self._deadline = self._started + 60 * (math.inf if original else header.spec.sweep.minutes or math.inf)
+        self._deadline = self._started + 60 * (minutes or math.inf)
         self._task = bar.add_task("starting", total=1)
 
     def trained(self, trial: int, fold: int, epoch: int, curve: list[Scores]) -> None:
-        config = self._history.trials[trial].started.config
+        config = self._history.started[trial].config
         epochs, folds = int(config.train.epochs), 1 if config.data.folds == "auto" else config.data.folds
         self._counted[trial] += len(curve) / epochs / folds
         self._done += len(curve) / epochs / folds
@@ -117,7 +124,7 @@ class _Meter:
 
     def _consider_for_the_lead(self, result: RunResult) -> None:
         """A setting leads by the mean of its repeats, once they have all finished."""
-        started, first = self._history.trials[result.trial].started, result.trial - result.trial % self._repeats
+        started, first = self._history.started[result.trial], result.trial - result.trial % self._repeats
         if not (metric := started.metric) or metric not in result.metrics or result.status != Status.FINISHED:
             return
         self._scores[first].append(result.metrics[metric])
@@ -129,7 +136,7 @@ class _Meter:
                 self._leader = f"best so far: {metric} {score:.4g} (trial {first})"
 
     def _show_sweep(self) -> None:
-        leader = self._leader if len(self._best) == 1 and not self._is_extended else ""
+        leader = self._leader if len(self._best) == 1 else ""
         self._show(f"{self._ended}/{self._trials} trials done", leader, is_last=self._ended == self._trials)
 
     def _show(self, count: str, note: str, is_last: bool, knows_time: bool = True) -> None:

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from bp.objectives import cost
 from bp_pipelines.config.space import Point
-from bp_pipelines.records.results import Place, Ranking, cost
+from bp_pipelines.records.results import Place, Ranking
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,15 +49,9 @@ def by_validation_set(standings: Iterable[Standing]) -> list[list[Standing]]:
 
 
 def _place(standing: Standing) -> Place:
-    scores = standing.scores
+    scores, rung = standing.scores, standing.pruned_at
     spread = statistics.stdev(scores) if len(scores) > 1 else None
-    return Place(
-        standing.setting.trials.start,
-        statistics.fmean(scores),
-        spread,
-        standing.pruned_at is not None,
-        standing.pruned_at,
-    )
+    return Place(standing.setting.trials.start, statistics.fmean(scores), spread, rung is not None, rung)
 
 
 def rank(standings: Iterable[Standing]) -> list[Ranking]:

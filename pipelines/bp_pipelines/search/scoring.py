@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bp_pipelines.config.schema import CLASS_METRICS, NUMBER_METRICS
+from bp.objectives import Objective
 from bp_pipelines.errors import InputError
 
 
@@ -14,8 +14,8 @@ class Likeness:
     class_weights: bool = True
 
 
-def choose_metric(asked: str, data_name: str, likeness: Likeness, *, has_classes: bool, has_valid_rows: bool) -> str:
-    fitting = CLASS_METRICS if has_classes else NUMBER_METRICS
+def choose_metric(asked: str, data_name: str, likeness: Likeness, objective: Objective, has_valid_rows: bool) -> str:
+    fitting = [f"valid_{name}" for name in objective.ranking_scores]
     if not has_valid_rows:
         if asked != "auto":
             raise InputError(f"sweep.metric={asked} needs validation rows, and {data_name} has none")

@@ -1,155 +1,111 @@
-"""The description of each run in MLflow: all that the terminal said of it, for a reader who never saw that."""
+"""The description of each run in MLflow: its summary, with what else a reader who never saw the terminal needs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from bp_pipelines.records.data_summary import DataSummary
 from bp_pipelines.records.history import History
-from bp_pipelines.records.remarks import remarks
-from bp_pipelines.records.results import Conclusion, Place, RunResult, Status, SweepResult, shares_text, varied_text
-from bp_pipelines.records.score_table import score_table
-from bp_pipelines.records.spec import Spec
-from bp_pipelines.tracking import links, markdown
-from bp_pipelines.tracking.markdown import text
+from bp_pipelines.records.results import RunResult, Status
+from bp_pipelines.records.spec import Header
+from bp_pipelines.reporting import markdown, summary
+from bp_pipelines.reporting.blocks import Block, Command, Marked, emphasised
+from bp_pipelines.tracking import links
 from bp_pipelines.tracking.receipts import Receipts
 
 _MOST_WARNINGS, _LONGEST_ROLE, _MOST_SUMMARIES = 8, 700, 3
+_ALERT = "There are warnings about the data below."  # MLflow shows only the first lines until it is asked for more
 
 
-def _warnings(summary: DataSummary) -> Iterator[str]:
-    return (f"**Warning:** {text(warning[:500])}" for warning in summary.warnings[:_MOST_WARNINGS])
+def _warnings(read: list[DataSummary]) -> list[Block]:
+    return [emphasised("Warning:", warning[:500]) for data in read for warning in data.warnings[:_MOST_WARNINGS]]
 
 
-def _alert(summaries: Iterable[DataSummary]) -> str:
-    """MLflow shows only a description's first lines until it is asked for more."""
-    return "**There are warnings about the data below.**" * any(summary.warnings for summary in summaries)
-
-
-def _data(summary: DataSummary) -> Iterator[str]:
-    yield f"**Data:** {text(summary.sizes)}."
-    cut = [(role, columns[:_LONGEST_ROLE] + "..." * (len(columns) > _LONGEST_ROLE)) for role, columns in summary.roles]
-    yield "\n".join(f"- {role}: {text(columns)}" for role, columns in cut)
+def _data(read: list[DataSummary], with_columns: bool = True) -> Iterator[Block]:
+    for data in read:
+        yield emphasised("Data:", f"{data.sizes}.")
+        for role, columns in data.roles if with_columns else ():
+            yield f"{role}: {columns[:_LONGEST_ROLE]}..." if len(columns) > _LONGEST_ROLE else f"{role}: {columns}"
 
 
 class Describer:
     """It tells of the history as that stands now."""
 
-    def __init__(self, spec: Spec, history: History, receipts: Receipts) -> None:
-        self._spec, self._history, self._receipts = spec, history, receipts
+    def __init__(self, header: Header, history: History, receipts: Receipts) -> None:
+        self._header, self._history, self._receipts = header, history, receipts
 
-    def _link(self, words: str, trial: int | None) -> str:
+    def _page(self, trial: int | None) -> str | None:
         experiment_id, run_id = self._receipts.experiment_id, self._receipts.run_ids.get(trial)
-        return f"[{words}]({links.to_run(experiment_id, run_id)})" if experiment_id and run_id else words
+        return links.to_run(experiment_id, run_id) if experiment_id and run_id else None
 
-    def _commands(self, trial: int | None, command: str | None, purpose: str) -> Iterator[str]:
-        if command:
-            yield f"{purpose}:\n\n{markdown.command(command)}"
+    def _how_to_repeat(self, trial: int | None) -> Iterator[Block]:
         if run_id := self._receipts.run_ids.get(trial):
-            yield f"To repeat it exactly, and compare the hashes:\n\n{markdown.command(f'bp reproduce {run_id}')}"
+            yield Command("To repeat it exactly, and compare the hashes", f"bp reproduce {run_id}")
 
-    def _reproduction(self) -> Iterator[str]:
-        if (original := self._spec.original) and (end := self._history.conclusion):
-            outcome = "The hashes are identical" if end.identical else "**The hashes differ**"
-            yield f"This reproduces run {original.run_id}. {outcome}."
+    def _opening(self, read: list[DataSummary]) -> Iterator[Block]:
+        if _warnings(read):
+            yield emphasised(_ALERT)
+        if self._header.reproduces and (end := self._history.conclusion):
+            outcome = "The hashes are identical" if end.identical else "The hashes differ"
+            yield Marked(f"This reproduces run {self._header.reproduces}. {outcome}.", {"The hashes differ": None})
 
     @cached_property
-    def places(self) -> dict[int, tuple[int, int, Place]]:
-        """For each trial that is ranked: its rank, among how many, and its setting's place."""
+    def ranks(self) -> dict[int, tuple[int, int]]:
+        """For each trial that is ranked: its rank, and among how many."""
         rankings = self._history.conclusion.rankings if self._history.conclusion else []
         return {
-            number: (rank, len(ranking.places), place)
+            number: (rank, len(ranking.places))
             for ranking in rankings
             for rank, place in enumerate(ranking.places, 1)
             for number in ranking.trials_at(place)
         }
 
-    def _how_it_ended(self, number: int, result: RunResult | None) -> Iterator[str]:
-        past = self._history.trials[number]
-        if past.is_cancelled:
-            yield "**Cancelled:** the sweep ran out of time before this trial had ended."
-        elif result and result.status == Status.PRUNED:
-            extent = f"fold {len(result.folds)}" if result.folds else f"epoch {result.epochs}"
-            metric, eta = past.started.metric or "score", self._spec.sweep.eta
-            caution = " Its scores are of fewer rows than a finished trial's, so do not compare them." * bool(
-                result.folds
-            )
-            yield f"**Pruned** after {extent}, where its {metric} was not among the best 1 in {eta}.{caution}"
-        elif result and result.error and result.status == Status.DIVERGED:
-            yield f"**It diverged** {text(result.error.removeprefix('diverged '))}"
-        elif result and result.error:
-            yield f"**It failed:** {text(result.error)}"
+    def _standing(self, number: int) -> Block:
+        said, marks = f"Trial {number} of this sweep.", {"this sweep": self._page(None), "It is the winner.": None}
+        if number in self.ranks:
+            said += " It ranks {} of {}.".format(*self.ranks[number])
+        if self._history.conclusion and (best := self._history.best) is not None:
+            said += " It is the winner." if best == number else f" The winner is trial {best}."
+            marks[f"trial {best}"] = self._page(best)
+        return Marked(said, marks)
 
-    def _standing(self, number: int) -> str:
-        end, said = self._history.conclusion, f"Trial {number} of {self._link('this sweep', None)}."
-        if number in self.places:
-            said += " It ranks {} of {}.".format(*self.places[number][:2])
-        if end and end.best is not None:
-            said += (
-                " **It is the winner.**"
-                if end.best == number
-                else f" The winner is {self._link(f'trial {end.best}', end.best)}."
-            )
-        return said
+    def _beside_baselines(self, result: RunResult) -> RunResult:
+        """Any trial that was validated on the winner's rows can be set beside the winner's baselines."""
+        winner, had_other_rows = self._history.winner, result.status == Status.PRUNED and result.folds
+        if not winner or result.baselines or had_other_rows:
+            return result
+        shared = {
+            model: {name: score for name, score in scores.items() if name in result.metrics}
+            for model, scores in winner.baselines.items()
+        }
+        return replace(result, baselines=shared)
 
     def of_trial(self, number: int) -> str:
-        """Or of a single run."""
-        past, winner, is_sweep = (
-            self._history.trials[number],
-            self._history.winners_result(),
-            self._spec.kind == "sweep",
-        )
-        result, summary = past.result, self._history.data.get(past.started.reading or "")
-        if result and winner and winner.trial == number:
-            result = winner
-        elif result and winner and not (result.status == Status.PRUNED and result.folds):  # which had other rows
-            same_rows = {
-                name: {k: v for k, v in each.items() if k in result.metrics} for name, each in winner.baselines.items()
-            }
-            result = replace(result, baselines=same_rows)
-        parts = [self._standing(number)] if is_sweep else [*self._reproduction(), _alert([summary] if summary else [])]
-        parts += self._how_it_ended(number, result)
-        if result and result.metrics:
-            parts += [
-                markdown.table(*score_table(result, None, past.started.metric or "")),
-                *map(text, remarks(result)),
-            ]
-        parts += _warnings(summary) if summary else ()
-        if result:
-            parts += self._commands(
-                number, past.started.command, "To train it alone" if is_sweep else "It was trained with"
-            )
-        if summary:
-            parts += [f"**Data:** {text(summary.sizes)}."] if is_sweep else _data(summary)
-        return markdown.document(parts)
-
-    def _outcome(self, end: Conclusion) -> Iterator[str]:
-        winner = self._history.winners_result()
-        results = [winner if winner and winner.trial == n else each for n, each in self._history.results().items()]
-        sweep, statuses = SweepResult.concluded(None, results, end), [each.status for each in results]
-        counts = ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
-        tally = f"{len(statuses)} trials: {counts}."
-        tally += " Its time ran out, and any others were cancelled." * end.ran_out_of_time
-        if not sweep.best:
-            why = end.error or "the trials were scored on different rows, so each is ranked only among its like"
-            yield from (f"**There is no winner:** {text(why)}.", tally)
-            return
-        metric = end.rankings[0].metric
-        link = self._link(f"trial {end.best}", end.best)
-        yield f"The winner by {metric} is {link}: {text(varied_text(sweep.best.varied))}"
-        yield tally
-        if sweep.own_metrics:
-            yield f"The sweep's model is an ensemble of trials {shares_text(end.ensemble)}."
-        yield markdown.table(*score_table(sweep.best, sweep.own_metrics, metric))
-        yield from map(text, remarks(sweep))
+        """A single run is trial 0 of its job."""
+        history, is_sweep = self._history, self._header.spec.is_sweep
+        started, result = history.started[number], self._beside_baselines(history.result(number))
+        read = [history.data[started.reading]] if started.reading in history.data else []
+        blocks = [self._standing(number)] if is_sweep else list(self._opening(read))
+        if number in history.cancelled:
+            blocks.append(emphasised("Cancelled:", "the sweep ran out of time before this trial had ended."))
+        elif result.error:
+            blocks.append(emphasised(f"It {result.status}:", result.error.removeprefix("diverged ")))
+        blocks += [*summary.outcome_of_run(result, started.metric or ""), *_warnings(read)]
+        if result.status.has_ended:
+            purpose = "To train it alone" if is_sweep else "It was trained with"
+            blocks += [Command(purpose, started.command)] if started.command else []
+            blocks += self._how_to_repeat(number)
+        return markdown.document([*blocks, *_data(read, with_columns=not is_sweep)])
 
     def of_sweep(self) -> str:
-        end, page = self._history.conclusion, links.of_job(self._spec, self._receipts)
-        summaries = list(self._history.data.values())[:_MOST_SUMMARIES]
-        parts = [" ".join([f"[See its trials, best first.]({page})" if page else "", _alert(summaries)]).strip()]
-        parts += [*self._reproduction(), *(self._outcome(end) if end else ())]
-        if self._spec.earlier.trials:
-            parts.append("This search was extended. Its params are those of its first budget and its first winner.")
-        parts += [warning for summary in summaries for warning in _warnings(summary)]
-        parts += self._commands(None, end.command, "To train the winner alone") if end else ()
-        return markdown.document([*parts, *(part for summary in summaries for part in _data(summary))])
+        end, read = self._history.conclusion, list(self._history.data.values())[:_MOST_SUMMARIES]
+        link = "See its trials, best first."
+        blocks = [Marked(link, {link: links.of_job(self._header.spec, self._receipts)}), *self._opening(read)]
+        if end and self._history.best is None:
+            why = end.error or "the trials were scored on different rows, so each is ranked only among its like"
+            blocks.append(emphasised("There is no winner:", f"{why}."))
+        if end:
+            blocks += [*summary.outcome_of_sweep(self._history.sweep(), self._page), *self._how_to_repeat(None)]
+        if self._header.extends:
+            blocks.append("This search was extended. Its params are those of its first budget and its first winner.")
+        return markdown.document([*blocks, *_warnings(read), *_data(read)])

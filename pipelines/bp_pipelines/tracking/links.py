@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from urllib.parse import quote, urlencode
 
-from bp_pipelines.records.results import cost
+from bp.objectives import cost
 from bp_pipelines.records.spec import Spec
 from bp_pipelines.storage import Json
 from bp_pipelines.tracking.receipts import Receipts
@@ -51,10 +51,10 @@ def to_trials(experiment_id: str, sweep_id: str, by: str = "best_valid_loss") ->
 
 
 def of_job(spec: Spec, receipts: Receipts) -> str | None:
-    experiment_id, run_id = receipts.experiment_id, receipts.run_ids.get(None if spec.kind == "sweep" else 0)
+    experiment_id, run_id = receipts.experiment_id, receipts.run_ids.get(None if spec.is_sweep else 0)
     if not experiment_id or not run_id:
         return None
-    if spec.kind == "run":
+    if not spec.is_sweep:
         return to_run(experiment_id, run_id)
     return to_view(experiment_id, run_id) if receipts.has_view else to_trials(experiment_id, run_id, RANK)
 

@@ -3,20 +3,22 @@
 from collections.abc import Iterator
 
 from mlflow import MlflowClient
-from mlflow.entities import Run, ViewType
+from mlflow.entities import ViewType
 
 from bp_pipelines.config.schema import Tracking
 from bp_pipelines.records.results import Status
-from bp_pipelines.tracking.store import all_experiments, all_runs, impatiently, open_store
+from bp_pipelines.tracking.store import MlflowRun, all_experiments, all_runs, impatiently, open_store
 from bp_pipelines.tracking.updates import MLFLOW_STATUS
 
 
-def runs_of_job(client: MlflowClient, experiments: list[str], job: str, status: Status | None = None) -> Iterator[Run]:
+def runs_of_job(
+    client: MlflowClient, experiments: list[str], job: str, status: Status | None = None
+) -> Iterator[MlflowRun]:
     having = f" AND attributes.status = '{MLFLOW_STATUS[status]}'" if status else ""
     return all_runs(client, experiments, f"tags.`bp.job` = '{job}'{having}", ViewType.ALL)
 
 
-def _set_status(client: MlflowClient, run: Run, status: Status) -> None:
+def _set_status(client: MlflowClient, run: MlflowRun, status: Status) -> None:
     client.set_tag(run.info.run_id, "bp.status", status)
     client.set_terminated(run.info.run_id, MLFLOW_STATUS[status])
 

@@ -14,18 +14,21 @@ import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 from mlflow.entities import LoggedModel
-from mlflow.models import Model, ModelSignature
+from mlflow.models import Model as MlflowModel
+from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
 import bp
 from bp_pipelines import errors, inference, storage
 from bp_pipelines.environment import environment
+from bp_pipelines.exporting.weights import model_files
 from bp_pipelines.inference import isolation
-from bp_pipelines.inference.encoder import ArrayInputs, Encoder
+from bp_pipelines.inference.encoder import ArrayInputs
 from bp_pipelines.inference.features import Category, Column
 from bp_pipelines.inference.predictor import Predictor
-from bp_pipelines.records.stored import StoredEnsemble, StoredRun
-from bp_pipelines.tracking import markdown
+from bp_pipelines.records.stored import Stored
+from bp_pipelines.reporting import markdown
+from bp_pipelines.reporting.blocks import Block, Grid
 
 _REQUIREMENTS = ("mlflow", "narwhals", "numpy", "pandas", "pyarrow", "safetensors")
 _MOST_DESCRIBED = 50  # columns
@@ -47,7 +50,7 @@ class BadInput(MlflowException, ValueError):
     '''The MLflow server passes on the message of its own exceptions only.'''
 
 
-class Model(PythonModel):
+class BpModel(PythonModel):
     def load_context(self, context):
         def read(name):
             return Path(context.artifacts[name]).read_bytes()
@@ -67,7 +70,7 @@ class Model(PythonModel):
         return table["prediction"].to_numpy() if "prediction" in table else table.filter(regex="^prediction").to_numpy()
 
 
-set_model(Model())
+set_model(BpModel())
 """
 
 
@@ -92,16 +95,6 @@ def _write_code(folder: Path) -> Path:
     package = folder / f"bp_model_{hashlib.sha256(repr(sorted(code.items())).encode()).hexdigest()[:12]}"
     _write_files(package, code)
     return package
-
-
-def _model_files(stored: StoredRun | StoredEnsemble) -> dict[str, bytes]:
-    """In today's format, which is the one that the carried code reads."""
-    model = stored.document("model.json")
-    encoders = {member["encoder_file"] for member in model["members"]}
-    weights = {member["weights_file"] for member in model["members"]}
-    documents = {"model.json": model} | {name: Encoder.from_json(stored.document(name)).to_json() for name in encoders}
-    files = {name: storage.document(value) for name, value in documents.items()}
-    return files | {name: stored.read(name) for name in weights}
 
 
 @contextmanager
@@ -130,7 +123,7 @@ def _values(column: Column) -> str:
     """A few common levels, or the range."""
     if isinstance(feature := column.features[0], Category):
         levels = [level[:16] for level in feature.levels if level]
-        return ", ".join(levels[:3]) + f" and {len(levels) - 3:,} more" * (len(levels) > 3)
+        return ", ".join(levels[:3]) + (f" and {len(levels) - 3:,} more" if len(levels) > 3 else "")
     ends = [end for end in (column.meaning.lowest, column.meaning.highest) if end is not None]
     return " to ".join(str(np.datetime64(int(e), "D")) if column.meaning.kind == "date" else f"{e:,.6g}" for e in ends)
 
@@ -161,9 +154,10 @@ def _signature_and_example(predictor: Predictor, padded: list[str]) -> tuple[Mod
 
 
 class Packager:
-    def __init__(self, stored: StoredRun | StoredEnsemble, data: storage.Json) -> None:
+    def __init__(self, stored: Stored, data: storage.Json) -> None:
         """`data` is the data.json of the run, or of any of the ensemble's."""
-        self._stored, self._predictor = stored, Predictor.load(stored.document, stored.read)
+        self._predictor = Predictor.load(stored.document, stored.read)
+        self.files = model_files(self._predictor)  # in today's format, which is the one that the carried code reads
         layout = ((data["reading"] or {}).get("main") or {}).get("layout", {})
         header = [*layout.get("names", []), *layout.get("padded", [])]
         # pandas keeps the spaces around a name in a header, and bp does not.
@@ -177,15 +171,14 @@ class Packager:
     def description(self) -> str:
         predictor, target = self._predictor, self._predictor.target
         what = f"one of {', '.join(target.labels[:20])}" if target.labels else "a number"
-        said = [f"It predicts {target.name}: {what}. It is the mean of {len(predictor.members)} networks."]
+        said: list[Block] = [f"It predicts {target.name}: {what}. It is the mean of {len(predictor.members)} networks."]
         if (positive := predictor.decision.positive) is not None and predictor.decision.threshold is not None:
             said.append(
                 f"A row is called {target.labels[positive]} from a probability of {predictor.decision.threshold:.4g}."
             )
         rows = [(each.name, each.meaning.kind, _values(each)) for each in self._columns()[:_MOST_DESCRIBED]]
-        table = markdown.table(["column", "kind", "in training"], rows) if rows else None
-        more = f"It takes {len(predictor.inputs.names):,} columns."
-        return markdown.document([*map(markdown.text, said), more, table])
+        said.append(f"It takes {len(predictor.inputs.names):,} columns.")
+        return markdown.document([*said, Grid(["column", "kind", "in training"], rows)] if rows else said)
 
     def save(self, folder: Path, run_id: str, logged: LoggedModel | None) -> Path:
         """Returns the model's folder, which is within this one."""
@@ -193,11 +186,11 @@ class Packager:
         ids: Any = {"model_uuid": logged.model_id, "model_id": logged.model_id} if logged else {}
         # MLflow tries the code out. Left alone, it also copies a uv project's own files into the model.
         with _importable(folder), environment(MLFLOW_UV_AUTO_DETECT="false"):
-            package, files = _write_code(folder), _model_files(self._stored)
+            package, files = _write_code(folder), self.files
             _write_files(folder, files | {"model.py": _ENTRY.format(package=package.name).encode()})
             mlflow.pyfunc.save_model(
                 folder / "model",
-                mlflow_model=Model(logged.artifact_location if logged else "model", run_id, **ids),
+                mlflow_model=MlflowModel(logged.artifact_location if logged else "model", run_id, **ids),
                 python_model=str(folder / "model.py"),
                 code_paths=[str(package)],
                 artifacts={name: str(folder / name) for name in files},

@@ -7,7 +7,7 @@ import itertools
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, get_args
@@ -18,17 +18,15 @@ from mlflow.exceptions import MlflowException
 
 from bp_pipelines.errors import Damaged, InputError, brief
 from bp_pipelines.records import events, journal
-from bp_pipelines.records.events import trial_of
 from bp_pipelines.records.folder import JobFolder, find_header
 from bp_pipelines.records.lines import LineReader, LineWriter
-from bp_pipelines.records.results import Status
 from bp_pipelines.records.spec import Header
-from bp_pipelines.tracking import datasets, marking, views
+from bp_pipelines.tracking import datasets, marking, own_texts, views
 from bp_pipelines.tracking.location import sqlite_file, user_at
 from bp_pipelines.tracking.model_logging import ModelLogger
 from bp_pipelines.tracking.receipts import Receipt, Receipts, SenderState
-from bp_pipelines.tracking.store import check_artifacts, experiment_id, impatiently, open_store
-from bp_pipelines.tracking.updates import MLFLOW_STATUS, Update, Updater
+from bp_pipelines.tracking.store import MlflowRun, check_artifacts, experiment_id, impatiently, open_store
+from bp_pipelines.tracking.updates import MLFLOW_STATUS, ShownModel, Update, Updater
 
 Step = tuple[journal.Entry, Update]
 _OPENING = (events.JobStarted, events.DataDescribed)
@@ -47,6 +45,7 @@ class Sender:
         self._knows_every_run = False  # a run has no receipt if its sender died just after making it
         self._updater: Updater | None = None  # whose history is that of the entries that have been sent
         self._points_held: dict[int | None, set[tuple[str, int]]] = {}  # those that earlier senders logged
+        self._just_made: dict[int | None, MlflowRun] = {}  # so nobody has edited these, and they need not be fetched
         self.client: MlflowClient
         self._models: ModelLogger
         self._experiment_id: str
@@ -81,7 +80,7 @@ class Sender:
             self.note(Receipt(SenderState.SENDING))
 
     def fail(self, error: Exception) -> None:
-        self._knows_every_run, self._updater = False, None
+        self._knows_every_run, self._updater, self._just_made = False, None, {}
         self.note(Receipt(SenderState.FAILING, brief(error)))
 
     def mark_killed(self) -> None:
@@ -142,8 +141,8 @@ class Sender:
 
     def _send(self, trial: int | None, steps: list[Step]) -> None:
         try:
-            for entry, _ in steps:
-                if trial == trial_of(entry.event) and (files := self.folder.files_of(entry.event)):
+            for _, update in steps:
+                if update.files_of and (files := self.folder.files_of(update.files_of)):
                     self.client.log_artifacts(self.receipts.run_ids[trial], str(files))
             self._log_values(trial, steps)
             self._log_the_rest(trial, steps)
@@ -158,8 +157,8 @@ class Sender:
         return header
 
     def _caught_up_updater(self) -> Updater:
-        updater, reader = Updater(self._header, self.receipts, user_at(self.uri)), LineReader(self.folder.journal)
-        entries = journal.entries(reader)
+        updater = Updater(self._header, self.folder.name, self.receipts, user_at(self.uri))
+        entries = journal.entries(reader := LineReader(self.folder.journal))
         while reader.offset < self.receipts.offset:
             updater.history.add(next(entries).event)
         return updater
@@ -193,77 +192,74 @@ class Sender:
             self.client.restore_run(run_id)
 
     def _find_runs(self) -> None:
+        """An extension also takes over its past's runs, but not those of another that was given up."""
         if self._knows_every_run:
             return
-        for run in marking.runs_of_job(self.client, [self._experiment_id], self.folder.name):
-            trial = int(run.data.tags["bp.trial"]) if "bp.trial" in run.data.tags else None
-            if trial not in self.receipts.run_ids:
-                self.note(Receipt(trial=trial, run_id=run.info.run_id))
+        past = self._header.past
+        for job in (self.folder.name, *(past.jobs if past else ())):
+            for run in marking.runs_of_job(self.client, [self._experiment_id], job):
+                trial = int(run.data.tags["bp.trial"]) if "bp.trial" in run.data.tags else None
+                is_of_this_job = not past or job == self.folder.name or trial is None or trial in past.history.results
+                if is_of_this_job and trial not in self.receipts.run_ids:
+                    self.note(Receipt(trial=trial, run_id=run.info.run_id))
         self._knows_every_run = True
 
     def _create(self, trial: int | None, steps: list[Step]) -> None:
         if trial in self.receipts.run_ids:
             return
         entry, update = steps[0]
-        tags = update.tags | {"bp.job": self.folder.name}
-        if update.trial is not None:
-            tags["bp.trial"] = str(update.trial)
+        tags = own_texts.writable(update.tags, {}) | {"bp.job": self.folder.name}
+        if trial is not None:
+            tags["bp.trial"] = str(trial)
             if None in self.receipts.run_ids:
                 tags["mlflow.parentRunId"] = self.receipts.run_ids[None]
-        run = self.client.create_run(self._experiment_id, entry.time, tags, update.name)
-        self._points_held[update.trial] = set()
-        self.note(Receipt(trial=update.trial, run_id=run.info.run_id))
+        run = self.client.create_run(self._experiment_id, entry.time, tags, tags[own_texts.NAME])
+        self._points_held[trial], self._just_made[trial] = set(), run
+        self.note(Receipt(trial=trial, run_id=run.info.run_id))
 
-    def _new_points(self, trial: int | None, steps: Iterable[Step]) -> list[Metric]:
-        """MLflow drops a repeated point only if its time is the same, and an epoch that was redone has a later one."""
-        if trial not in self._points_held:
-            run_id = self.receipts.run_ids[trial]
-            curves = (self.client.get_metric_history(run_id, name) for name in self.client.get_run(run_id).data.metrics)
-            self._points_held[trial] = {(point.key, point.step) for curve in curves for point in curve}
-        return [
+    def _log_values(self, trial: int | None, steps: list[Step]) -> None:
+        """What the run has is left out: MLflow cannot change a param, and would keep a redone epoch's point twice."""
+        run_id, params, tags = self.receipts.run_ids[trial], dict[str, str](), dict[str, str]()
+        for _, update in steps:
+            params |= update.params
+            tags |= {} if update.creates else update.tags  # a run was given its first tags when it was made
+            tags |= {"bp.status": str(update.ends_as)} if update.ends_as else {}
+        if params or tags or trial not in self._points_held:
+            held = (self._just_made.pop(trial, None) or self.client.get_run(run_id)).data
+            params = {key: value for key, value in params.items() if key not in held.params}
+            tags = own_texts.writable(tags, held.tags)
+            if trial not in self._points_held:
+                curves = (self.client.get_metric_history(run_id, name) for name in held.metrics)
+                self._points_held[trial] = {(point.key, point.step) for curve in curves for point in curve}
+        points = [
             Metric(name, value, entry.time, step)
             for entry, update in steps
             for step, scores in update.points.items()
             for name, value in scores.items()
             if (name, step) not in self._points_held[trial]
         ]
-
-    def _log_values(self, trial: int | None, steps: list[Step]) -> None:
-        params: dict[str, str] = {}
-        tags: dict[str, str] = {}
-        for _, update in steps:
-            params |= update.params
-            tags |= {} if update.name else update.tags  # a run was given its first tags when it was made
-            tags |= {"bp.status": str(update.ends_as)} if update.ends_as else {}
-        self.client.log_batch(
-            self.receipts.run_ids[trial],
-            self._new_points(trial, steps),
-            list(itertools.starmap(Param, params.items())),
-            list(itertools.starmap(RunTag, tags.items())),
-            synchronous=True,
-        )
+        as_params, as_tags = itertools.starmap(Param, params.items()), itertools.starmap(RunTag, tags.items())
+        self.client.log_batch(run_id, points, list(as_params), list(as_tags), synchronous=True)
 
     def _log_the_rest(self, trial: int | None, steps: list[Step]) -> None:
         run_id = self.receipts.run_ids[trial]
         for entry, update in steps:
-            if update.reopens:
-                self.client.update_run(run_id, MLFLOW_STATUS[Status.RUNNING])
             if update.data:
                 self.client.log_inputs(run_id, datasets.inputs_of(update.data))
-            if update.model_of is not None or update.shows_ensemble:
-                self._models.link(run_id, self._model_uri(update.model_of), self._header)
+            if update.model:
+                self._models.link(run_id, self._model_uri(update.model), update.model.step)
             if update.model_scores:
-                self._models.score(run_id, self._model_uri(trial), update.model_scores)
+                self._models.score(run_id, self.receipts.model_uris[trial], update.model_scores)
             if update.view:
-                self.note(
-                    Receipt(has_view=views.save(self.client, self._experiment_id, run_id, update.view, entry.time))
-                )
+                has_view = views.save(self.client, self._experiment_id, run_id, update.view, entry.time)
+                self.note(Receipt(has_view=has_view))
             if update.ends_as:
                 self.client.set_terminated(run_id, MLFLOW_STATUS[update.ends_as], entry.time)
 
-    def _model_uri(self, trial: int | None) -> str:
-        """Logs the trial's model, or with None the ensemble, unless that has been done."""
-        if trial not in self.receipts.model_uris:
-            uri = self._models.log(self.receipts.run_ids[trial], trial, self._header)
-            self.note(Receipt(trial=trial, model_uri=uri))
-        return self.receipts.model_uris[trial]
+    def _model_uri(self, model: ShownModel) -> str:
+        """Logs it, unless that has been done."""
+        owner = None if model.is_ensemble else model.trial
+        if owner not in self.receipts.model_uris:
+            uri = self._models.log(self.receipts.run_ids[owner], model, self._header)
+            self.note(Receipt(trial=owner, model_uri=uri))
+        return self.receipts.model_uris[owner]

@@ -5,14 +5,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
 from urllib.parse import urlparse
 
 import mlflow
 import sqlalchemy
 from filelock import FileLock
-from mlflow import MlflowClient
+from mlflow import MlflowClient, entities
 from mlflow.artifacts import list_artifacts
-from mlflow.entities import Experiment, Run, ViewType
+from mlflow.entities import Experiment, ViewType
 from mlflow.exceptions import MlflowException
 
 from bp.cache import cached
@@ -24,6 +25,7 @@ from bp_pipelines.tracking import mlflow_internals
 from bp_pipelines.tracking.location import WITHOUT_PRINTING, sqlite_file
 from bp_pipelines.tracking.throttling import waiting_if_throttled
 
+MlflowRun: TypeAlias = entities.Run  # callers hand these back, without importing MLflow themselves
 _ANSWER_SECONDS, _THROTTLED_SECONDS = 8, 60
 _EXPERIMENTS_AT_ONCE = 100
 _BUCKETS = ("s3", "gs", "r2", "wasbs", "abfss")
@@ -168,7 +170,7 @@ def all_experiments(client: MlflowClient) -> Iterator[list[str]]:
 
 def all_runs(
     client: MlflowClient, experiments: list[str], where: str, view: int = ViewType.ACTIVE_ONLY, page: int = 1000
-) -> Iterator[Run]:
+) -> Iterator[MlflowRun]:
     """Newest first."""
     token = None
     while experiments:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from bp.training import Scores
+from bp.objectives import Scores
 from bp_pipelines.config.overrides import as_text
 from bp_pipelines.records import events
 from bp_pipelines.records.data_summary import DataSummary
@@ -14,6 +14,7 @@ from bp_pipelines.records.spec import Header
 from bp_pipelines.storage import Json
 from bp_pipelines.tracking import links
 from bp_pipelines.tracking.descriptions import Describer
+from bp_pipelines.tracking.own_texts import DESCRIPTION, NAME, given_name
 from bp_pipelines.tracking.receipts import Receipts
 
 MLFLOW_STATUS = {
@@ -27,22 +28,30 @@ MLFLOW_STATUS = {
 }
 _LONGEST_NAME, _LONGEST_PARAM, _LONGEST_TAG = 240, 500, 5000
 _MOST_RANKED = 200  # each costs a call once the sweep has ended, when the user is waiting
-_NOTE = "mlflow.note.content"
+_OF_TRAINING = events.TrialStarted | events.EpochsTrained | events.TrialEnded
+_OF_THE_WHOLE_SWEEP = events.JobStarted | events.DataDescribed | events.EnsembleChosen | events.WinnerScored
+
+
+@dataclass(frozen=True)
+class ShownModel:
+    trial: int  # whose model it is, or for an ensemble the first of its trials
+    is_ensemble: bool = False
+    ending: str = ""  # of its name
+    step: int = 0
 
 
 @dataclass(frozen=True)
 class Update:
     trial: int | None  # None is a sweep's parent run
-    name: str | None = None  # given by the update that creates the run
+    creates: bool = False
     params: dict[str, str] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
     points: dict[int, Scores] = field(default_factory=dict)  # by step
+    files_of: events.Event | None = None  # those that were staged for this event go to the run
     data: DataSummary | None = None
-    model_of: int | None = None  # the trial whose model this run shows
-    shows_ensemble: bool = False
+    model: ShownModel | None = None
     model_scores: Scores = field(default_factory=dict)  # those of its points that also belong to its own model
     ends_as: Status | None = None
-    reopens: bool = False
     view: Json | None = None  # of a sweep's trials
 
 
@@ -59,32 +68,46 @@ def _starting_with(prefix: str | tuple[str, ...], scores: Scores) -> Scores:
     return {name: value for name, value in scores.items() if name.startswith(prefix)}
 
 
+def _told(**facts: object) -> dict[str, str]:
+    """As bp's own tags. Those that are false or empty are left out."""
+    return {f"bp.{name}": "true" if value is True else str(value) for name, value in facts.items() if value}
+
+
+def _verdict(event: events.JobEnded) -> str | None:
+    return {True: "true", False: "false", None: None}[event.conclusion.identical]
+
+
 def _rows_tags(started: events.TrialStarted) -> dict[str, str]:
     return {f"bp.{part}_rows": digest for part, digest in started.scored_rows.items()}
-
-
-def _renamed(trial: int, varied: Json, mark: str) -> dict[str, str]:
-    return {"mlflow.runName": trial_name(trial, varied, mark)[:_LONGEST_NAME]}
 
 
 class Updater:
     """It must be given a job's events in order, from the first."""
 
-    def __init__(self, header: Header, receipts: Receipts, user: str | None) -> None:
-        self._header, self._spec, self._receipts, self._user = header, header.spec, receipts, user
-        self._is_sweep, self.history = header.spec.kind == "sweep", History()
+    def __init__(self, header: Header, job: str, receipts: Receipts, user: str | None) -> None:
+        self._header, self._spec, self._job, self._receipts, self._user = header, header.spec, job, receipts, user
+        self._is_sweep, self.history = header.spec.is_sweep, History()
+        # The finished search that this job extends, if the store has it. It stays as it is until this job has ended.
+        past = header.past
+        self._held = past.history if past and past.extends and receipts.run_ids.get(None) == past.run_id else None
 
     def updates_for(self, event: events.Event) -> Iterator[Update]:
-        """MLflow has no use for some events."""
         self.history.add(event)
-        describer, earlier = Describer(self._spec, self.history, self._receipts), self._spec.earlier
+        describer = Describer(self._header, self.history, self._receipts)
+        if self._held and isinstance(event, events.JobEnded):
+            yield from [self._ensemble_chosen(self.history.ensemble)] if self.history.ensemble else ()
+            yield from self._winner_scored(self.history.winner) if self.history.winner else ()
+        is_retold = self._held and isinstance(event, _OF_TRAINING) and event.trial in self._held.results
+        if not is_retold and not (self._held and isinstance(event, _OF_THE_WHOLE_SWEEP)):
+            yield from self._updates_for(event, describer)
+
+    def _updates_for(self, event: events.Event, describer: Describer) -> Iterator[Update]:
+        """MLflow has no use for some events."""
         match event:
-            case events.TrialStarted() | events.EpochsTrained() | events.TrialEnded() if event.trial < earlier.trials:
-                pass
             case events.JobStarted() if self._is_sweep:
                 yield self._sweep_started()
             case events.DataDescribed() if self._is_sweep:
-                yield Update(None, tags={_NOTE: describer.of_sweep()}, data=event.summary)
+                yield Update(None, tags={DESCRIPTION: describer.of_sweep()}, data=event.summary)
             case events.TrialStarted():
                 yield self._trial_started(event, describer)
             case events.EpochsTrained():
@@ -92,123 +115,126 @@ class Updater:
             case events.TrialEnded():
                 yield self._trial_ended(event, describer)
             case events.TrialCompleted():
-                yield self._trial_completed(event)
+                result = event.result
+                tags = _told(weights_sha256=result.weights_sha256, refitted=result.refitted, error=result.error)
+                unseen = _starting_with("unseen_", result.metrics)
+                yield Update(event.trial, tags=tags, points={0: unseen}, files_of=event)
             case events.TrialCancelled():
-                tags = _renamed(event.trial, event.varied, "cancelled") | {_NOTE: describer.of_trial(event.trial)}
+                tags = self._named(event.trial, "cancelled") | {DESCRIPTION: describer.of_trial(event.trial)}
                 yield Update(event.trial, tags=tags, ends_as=Status.CANCELLED)
             case events.WinnerChosen():
-                yield Update(event.trial, model_of=event.trial)
+                yield Update(event.trial, model=self._model_of(event.trial))
             case events.WinnerScored():
                 yield from self._winner_scored(event)
             case events.EnsembleChosen():
-                scores = {f"ensemble_{name}": value for name, value in event.metrics.items()}
-                tags = {"bp.ensemble": shares_text(event.shares)}
-                yield Update(None, tags=tags, points={earlier.trials: scores}, shows_ensemble=True, model_scores=scores)
+                yield self._ensemble_chosen(event)
             case events.JobEnded() if self._is_sweep:
                 yield from self._ranked_trials(describer)
                 yield self._sweep_ended(event, describer)
             case events.JobEnded():
-                yield Update(0, tags=self._verdict() | {_NOTE: describer.of_trial(0)}, ends_as=event.conclusion.status)
+                tags = _told(identical=_verdict(event)) | {DESCRIPTION: describer.of_trial(0)}
+                yield Update(0, tags=tags, ends_as=event.conclusion.status)
+
+    @property
+    def _step(self) -> int:
+        """Of the scores that an extension gives anew, since MLflow shows each metric's latest step."""
+        return self.history.proposed * self._spec.sweep.repeats if self._header.extends else 0
 
     def _first_tags(self, kind: str) -> dict[str, str]:
-        spec = self._spec
-        tags: Json = {"bp.kind": kind, "bp.status": Status.RUNNING, "mlflow.user": self._user}
+        provenance, tags = self._spec.provenance, _told(kind=kind, status=Status.RUNNING)
+        mlflows: Json = {"mlflow.user": self._user}
         if kind != "trial":
-            tags |= {
-                "bp.root": "true",
-                "bp.user": self._user,  # some servers put their own name for the user in mlflow.user
-                "bp.version": spec.provenance["bp"],
-                "bp.reproduces": spec.original and spec.original.run_id,
+            # Some servers put their own name for the user in mlflow.user.
+            tags |= _told(root=True, user=self._user, version=provenance["bp"], reproduces=self._header.reproduces)
+            mlflows |= {
                 "mlflow.source.name": "bp sweep" if self._is_sweep else "bp train",
                 "mlflow.source.type": "LOCAL",
-                "mlflow.source.git.commit": spec.provenance.get("git_commit"),
+                "mlflow.source.git.commit": provenance.get("git_commit"),
             }
-        return self._header.tracking.tags | {name: str(value) for name, value in tags.items() if value}
+        return self._header.tracking.tags | tags | {name: value for name, value in mlflows.items() if value}
 
-    def _verdict(self) -> dict[str, str]:
-        identical = self.history.conclusion and self.history.conclusion.identical
-        return {} if identical is None else {"bp.identical": str(identical).lower()}
-
-    def _sweep_name(self) -> str:
-        outline, given = self._header.outline, self._header.tracking.run_name
-        assert outline
-        return given or f"{outline.data_name[:200]}: {self._spec.sweep.method} of {outline.trials}"
+    def _named(self, trial: int | None, mark: str = "") -> dict[str, str]:
+        """The tags that name a run."""
+        header = self._header
+        if header.tracking.run_name and (trial is None or not self._is_sweep):
+            return given_name(header.tracking.run_name)
+        if trial is None:
+            assert header.outline
+            return {NAME: f"{header.outline.data_name[:200]}: {self._spec.sweep.method} of {header.trials}"}
+        started = self.history.started[trial]
+        varied = self.history.result(trial).varied or started.varied
+        return {NAME: (trial_name(trial, varied, mark) if self._is_sweep else started.title)[:_LONGEST_NAME]}
 
     def _view(self, metric: str, is_ranked: bool = False) -> Json:
-        return links.view(self._sweep_name()[:100], self._spec.varied_keys, metric, is_ranked)
+        return links.view(self._named(None)[NAME][:100], self._spec.varied_keys, metric, is_ranked)
+
+    def _model_of(self, trial: int) -> ShownModel:
+        return ShownModel(trial, ending=f"trial-{trial}" if self._header.extends else "", step=self._step)
 
     def _sweep_started(self) -> Update:
-        spec, tracking = self._spec, self._header.tracking
+        spec, tags = self._spec, self._first_tags("sweep") | self._named(None)
         settings = {f"sweep.{key}": value for key, value in spec.sweep.model_dump(exclude={"space"}).items()}
         space = {f"sweep.space.{key}": values[:_LONGEST_PARAM] for key, values in spec.space.expressions().items()}
-        name, view = self._sweep_name(), self._view(spec.sweep.metric.replace("auto", "valid_loss"))
-        if spec.earlier.trials:  # MLflow cannot change a param
-            tags = tracking.tags | {"mlflow.runName": name, "bp.status": str(Status.RUNNING)}
-            return Update(None, tags=tags, reopens=True, view=view)
-        return Update(None, name, _as_params(settings) | space, self._first_tags("sweep"), view=view)
+        view = self._view(spec.sweep.metric.replace("auto", "valid_loss"))
+        return Update(None, creates=True, params=_as_params(settings) | space, tags=tags, view=view)
 
     def _trial_started(self, event: events.TrialStarted, describer: Describer) -> Update:
-        tags = self._first_tags("trial" if self._is_sweep else "run") | {_NOTE: describer.of_trial(event.trial)}
-        tags |= {f"bp.sha256.{role}": digest for role, digest in event.data_sha256.items()} | _rows_tags(event)
-        tags |= {"bp.command": event.command} if event.command and len(event.command) <= _LONGEST_TAG else {}
-        name = (not self._is_sweep and self._header.tracking.run_name) or event.title[:_LONGEST_NAME]
+        tags = self._first_tags("trial" if self._is_sweep else "run") | self._named(event.trial) | _rows_tags(event)
+        tags |= {f"bp.sha256.{role}": digest for role, digest in event.data_sha256.items()}
+        tags |= _told(command=len(event.command or "") <= _LONGEST_TAG and event.command)
+        tags[DESCRIPTION] = describer.of_trial(event.trial)
         params, data = _params(event.config.settled_params(), event.varied), self.history.data.get(event.reading or "")
-        return Update(event.trial, name, params, tags, data=data)
+        return Update(event.trial, creates=True, params=params, tags=tags, data=data)
 
     def _trial_ended(self, event: events.TrialEnded, describer: Describer) -> Update:
         result = event.result
-        told = {
-            "bp.stopped_by": result.stopped_by,
-            "bp.weights_sha256": result.weights_sha256,
-            "bp.error": result.error,
-            "bp.hosts": " ".join(result.hosts),
-            _NOTE: describer.of_trial(event.trial),
-        }
-        tags = {name: value for name, value in told.items() if value}
+        tags = _told(stopped_by=result.stopped_by, weights_sha256=result.weights_sha256, error=result.error)
+        tags |= _told(hosts=" ".join(result.hosts)) | {DESCRIPTION: describer.of_trial(event.trial)}
         if self._is_sweep and result.status != Status.FINISHED:
-            tags |= _renamed(event.trial, result.varied, result.status)
+            tags |= self._named(event.trial, result.status)
         scores = best_scores(result.metrics) | ({"best_epoch": result.best_epoch} if result.metrics else {})
         # A single run ends with its job, once its test scores and pictures are in.
-        return Update(event.trial, tags=tags, points={0: scores}, ends_as=result.status if self._is_sweep else None)
-
-    def _trial_completed(self, event: events.TrialCompleted) -> Update:
-        result = event.result
-        told = {"weights_sha256": result.weights_sha256, "refitted": result.refitted and "true", "error": result.error}
-        tags = {f"bp.{name}": value for name, value in told.items() if value}
-        return Update(event.trial, tags=tags, points={0: _starting_with("unseen_", result.metrics)})
+        ending = result.status if self._is_sweep else None
+        return Update(event.trial, tags=tags, points={0: scores}, files_of=event, ends_as=ending)
 
     def _winner_scored(self, event: events.WinnerScored) -> Iterator[Update]:
-        marks = _renamed(event.trial, event.varied, "winner") | {"bp.winner": "true"} if self._is_sweep else {}
-        scores = best_scores(self.history.trials[event.trial].scores()) | event.test
-        yield Update(event.trial, tags=marks, points={0: event.test}, model_scores=scores)
-        if (former := self._spec.earlier.best) is not None and former != event.trial:
-            yield Update(former, tags=_renamed(former, self._spec.earlier.best_varied, "") | {"bp.winner": "false"})
+        marks = self._named(event.trial, "winner") | _told(winner=True) if self._is_sweep else {}
+        scores = best_scores(self.history.scores(event.trial)) | event.test
+        yield Update(event.trial, tags=marks, points={0: event.test}, files_of=event, model_scores=scores)
+        former = self._header.past.history.best if self._header.past and self._header.extends else None
+        if former is not None and former != event.trial:
+            yield Update(former, tags=self._named(former) | {"bp.winner": "false"})
+
+    def _ensemble_chosen(self, event: events.EnsembleChosen) -> Update:
+        scores, step = {f"ensemble_{name}": value for name, value in event.metrics.items()}, self._step
+        ending = f"ensemble-of-{len(self.history.results)}" if self._header.extends else "ensemble"
+        model, tags = ShownModel(event.shares[0].trial, True, ending, step), _told(ensemble=shares_text(event.shares))
+        return Update(None, tags=tags, points={step: scores}, files_of=event, model=model, model_scores=scores)
 
     def _ranked_trials(self, describer: Describer) -> Iterator[Update]:
-        """Only now are the ranks, the winner and the baselines known. The latest step is the one that MLflow shows."""
-        for number in self.history.trials:
-            place = describer.places[number][0] if number in describer.places else None
-            if (place or len(self.history.trials)) > _MOST_RANKED and number >= self._spec.earlier.trials:
-                continue
-            rank = {links.RANK: float(place)} if place else {}
-            tags = self._header.tracking.tags if number < self._spec.earlier.trials else {}
-            yield Update(
-                number, tags=tags | {_NOTE: describer.of_trial(number)}, points={self._spec.earlier.trials: rank}
-            )
+        """Only now are the ranks, the winner and the baselines known. An earlier trial's may all have changed."""
+        earlier, step = self._held.results if self._held else {}, self._step
+        for number in self.history.started:
+            rank = describer.ranks[number][0] if number in describer.ranks else None
+            if (rank or len(self.history.started)) <= _MOST_RANKED or number in earlier:
+                tags = self._header.tracking.tags if number in earlier else {}
+                points = {step: {links.RANK: float(rank)}} if rank else {}
+                yield Update(number, tags=tags | {DESCRIPTION: describer.of_trial(number)}, points=points)
 
     def _sweep_ended(self, event: events.JobEnded, describer: Describer) -> Update:
-        end, winner, earlier = event.conclusion, event.winner, self._spec.earlier
-        tags = self._verdict() | {_NOTE: describer.of_sweep()}
+        end, best, past = event.conclusion, self.history.best, self._header.past
+        tags = _told(identical=_verdict(event)) | {DESCRIPTION: describer.of_sweep()}
+        if past and past.extends:
+            tags |= self._header.tracking.tags | self._named(None) | _told(jobs=" ".join([*past.jobs, self._job]))
         view = self._view(end.rankings[0].metric, is_ranked=True) if end.rankings else None
-        if not winner:
-            return Update(None, tags=tags, ends_as=end.status, view=view)
-        test = _starting_with(("test_", "unseen_"), winner.metrics)
-        return Update(
-            None,
-            params={} if earlier.trials else _params(winner.params, winner.varied),
-            tags=tags | {"bp.best_trial": str(end.best)} | _rows_tags(self.history.trials[winner.trial].started),
-            points={earlier.trials: best_scores(winner.metrics) | test},
-            model_of=None if end.ensemble else end.best,
-            ends_as=end.status,
-            view=view,
+        update = Update(None, tags=tags, files_of=event, ends_as=end.status, view=view)
+        if best is None:
+            return update
+        winner = self.history.result(best)
+        return replace(
+            update,
+            params=_params(winner.params, winner.varied),
+            tags=tags | {"bp.best_trial": str(best)} | _rows_tags(self.history.started[best]),
+            points={self._step: best_scores(winner.metrics) | _starting_with(("test_", "unseen_"), winner.metrics)},
+            model=None if self.history.ensemble else self._model_of(best),
         )

@@ -8,12 +8,11 @@ from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 
 from bp_pipelines.storage import Json
-from bp_pipelines.tracking import links
+from bp_pipelines.tracking import links, own_texts
 from bp_pipelines.tracking.store import all_runs
 
 NO_VIEW = "none"  # in place of the sweep's id, in its tag bp.view
 MOST_VIEWS = 20  # each is a tag of the experiment, and some servers allow only 50 of those
-_NOTE = "mlflow.note.content"
 
 
 def save(client: MlflowClient, experiment_id: str, sweep_id: str, view: Json, time: int) -> bool:
@@ -38,5 +37,6 @@ def _remove_old_ones(client: MlflowClient, experiment_id: str, sweep_id: str) ->
         client.delete_experiment_tag(experiment_id, links.view_tag_name(run_id := run.info.run_id))
         if run.info.lifecycle_stage == "active":
             old, new = links.to_view(experiment_id, run_id), links.to_trials(experiment_id, run_id, links.RANK)
-            client.set_tag(run_id, "bp.view", NO_VIEW)
-            client.set_tag(run_id, _NOTE, run.data.tags.get(_NOTE, "").replace(old, new))
+            relinked = {own_texts.DESCRIPTION: run.data.tags.get(own_texts.DESCRIPTION, "").replace(old, new)}
+            for name, value in own_texts.writable(relinked | {"bp.view": NO_VIEW}, run.data.tags).items():
+                client.set_tag(run_id, name, value)

@@ -9,7 +9,7 @@ from bp.engines.compiled.source.machine import (
     REAL,
     Layer,
     Pointer,
-    Run,
+    Setup,
     compiled,
     prefetch,
     prefetch_block,
@@ -43,14 +43,14 @@ def copy_block(target: Pointer, target_row: int, source: Pointer, source_row: in
 
 
 @compiled
-def prefetch_state(run: Run, w: Pointer, count: int) -> None:
+def prefetch_state(run: Setup, w: Pointer, count: int) -> None:
     """Weights and their moments, so that they arrive while their gradient is worked out."""
     if run.moment_stride > _IN_CACHE:
         prefetch_block(w, run.moment_stride, 3, count)
 
 
 @compiled
-def descend(run: Run, layer: Layer, s: Pointer, w: Pointer, gradient: Pointer, biases: int, count: int) -> None:
+def descend(run: Setup, layer: Layer, s: Pointer, w: Pointer, gradient: Pointer, biases: int, count: int) -> None:
     """Moves a tile of `count` parameters, of which the first `biases` are biases."""
     rule, gap, shrinkage = run.rule, run.moment_stride, s[10]
     step = (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9], shrinkage)

@@ -6,7 +6,7 @@ from bp.engines.compiled.source.lanes import copy_padded
 from bp.engines.compiled.source.lookup import look_up, send_rows, update_lookups
 from bp.engines.compiled.source.machine import (
     Pointer,
-    Run,
+    Setup,
     compiled,
     copy,
     layer_at,
@@ -20,7 +20,7 @@ from bp.engines.compiled.source.updates import apply_total, update_layer
 
 
 @compiled
-def _gather(run: Run, row: int, x: Pointer, y: Pointer, source: int, weight: float) -> None:
+def _gather(run: Setup, row: int, x: Pointer, y: Pointer, source: int, weight: float) -> None:
     first, last = layer_at(run.layers, 0), layer_at(run.layers, run.layer_count - 1)
     copy_padded(first.inputs + (row * first.input_stride + 1), x + source * run.cells, run.cells)
     copy_padded(run.targets + row * last.stride, y + source * last.fan_out, last.fan_out)
@@ -28,7 +28,7 @@ def _gather(run: Run, row: int, x: Pointer, y: Pointer, source: int, weight: flo
 
 
 @compiled
-def _score(run: Run, thread: int, update: int, dropout: int, first: int, stop: int, upcoming: int) -> None:
+def _score(run: Setup, thread: int, update: int, dropout: int, first: int, stop: int, upcoming: int) -> None:
     hidden = run.layer_count - 1
     if run.lookups:
         look_up(run, layer_at(run.layers, 0), thread, first, stop)
@@ -49,7 +49,7 @@ def _score(run: Run, thread: int, update: int, dropout: int, first: int, stop: i
 
 
 @compiled
-def _deltas(run: Run, thread: int, update: int, batch: int) -> None:
+def _deltas(run: Setup, thread: int, update: int, batch: int) -> None:
     """Of this thread's part of this worker's rows."""
     start = batch * run.first_shard // run.shards
     count = batch * run.stop_shard // run.shards - start
@@ -69,7 +69,7 @@ def _deltas(run: Run, thread: int, update: int, batch: int) -> None:
 
 
 @compiled
-def _add_up_losses(run: Run, update: int, batch: int) -> None:
+def _add_up_losses(run: Setup, update: int, batch: int) -> None:
     for shard in range(run.first_shard, run.stop_shard):
         total = 0.0
         for row in range(batch * shard // run.shards, batch * (shard + 1) // run.shards):
@@ -78,7 +78,7 @@ def _add_up_losses(run: Run, update: int, batch: int) -> None:
 
 
 @compiled
-def _evaluate(run: Run, thread: int) -> None:
+def _evaluate(run: Setup, thread: int) -> None:
     last, room = layer_at(run.layers, run.layer_count - 1), run.capacity // run.threads
     first = thread * room
     for start in range(first, run.valid_rows, room * run.threads):
@@ -92,7 +92,7 @@ def _evaluate(run: Run, thread: int) -> None:
 
 
 @compiled
-def _update_lookups(run: Run, mode: int, thread: int, batch: int, step: Pointer) -> None:
+def _update_lookups(run: Setup, mode: int, thread: int, batch: int, step: Pointer) -> None:
     if not run.lookups:
         return
     layer = layer_at(run.layers, 0)

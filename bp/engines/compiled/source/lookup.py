@@ -12,7 +12,7 @@ from bp.engines.compiled.source import bands
 from bp.engines.compiled.source.bands import BAND
 from bp.engines.compiled.source.descent import descend
 from bp.engines.compiled.source.lanes import copy_padded
-from bp.engines.compiled.source.machine import REAL, Layer, Pointer, Run, compiled
+from bp.engines.compiled.source.machine import REAL, Layer, Pointer, Setup, compiled
 
 
 @compiled
@@ -21,7 +21,7 @@ def _within(cell: float, count: int) -> int:
 
 
 @compiled
-def _scratch(run: Run, layer: Layer, thread: int) -> tuple[Pointer, Pointer, Pointer]:
+def _scratch(run: Setup, layer: Layer, thread: int) -> tuple[Pointer, Pointer, Pointer]:
     """Room for a row of sums, for a fraction for each cell, and for a table that is one band wide."""
     row = run.lookup_scratch + thread * run.lookup_scratch_size
     fractions = row + layer.columns
@@ -29,7 +29,7 @@ def _scratch(run: Run, layer: Layer, thread: int) -> tuple[Pointer, Pointer, Poi
 
 
 @compiled
-def _add_numbers(run: Run, layer: Layer, thread: int, first: int, stop: int, begin: int, end: int) -> None:
+def _add_numbers(run: Setup, layer: Layer, thread: int, first: int, stop: int, begin: int, end: int) -> None:
     """The columns from `begin` to `end`. Their running sums lie end to end in one table."""
     constant, fractions, sums = _scratch(run, layer, thread)
     places, starts, stride, count = run.places + thread * run.places_size, run.starts, layer.stride, end - begin
@@ -60,7 +60,7 @@ def _add_numbers(run: Run, layer: Layer, thread: int, first: int, stop: int, beg
 
 
 @compiled
-def look_up(run: Run, layer: Layer, thread: int, first: int, stop: int) -> None:
+def look_up(run: Setup, layer: Layer, thread: int, first: int, stop: int) -> None:
     """Leaves these rows' share of z in the layer's outputs. The product with the plain inputs goes on from there."""
     constant, places = _scratch(run, layer, thread)[0], run.places + thread * run.places_size
     starts, numbers, begin = run.starts, run.numbers, 0
@@ -87,7 +87,7 @@ def look_up(run: Run, layer: Layer, thread: int, first: int, stop: int) -> None:
 
 @compiled
 def update_lookups(
-    run: Run,
+    run: Setup,
     layer: Layer,
     thread: int,
     batch: int,
@@ -129,7 +129,7 @@ def update_lookups(
 
 
 @compiled
-def send_rows(run: Run, layer: Layer, thread: int, batch: int) -> None:
+def send_rows(run: Setup, layer: Layer, thread: int, batch: int) -> None:
     """This worker's rows, δ and cells, go in its first span's sums. All other rows are 0, so adding is exact."""
     first, stop = batch * run.first_shard // run.shards, batch * run.stop_shard // run.shards
     for span in range(run.spans):

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from bp.engines.compiled.host import host
-from bp.engines.compiled.layout import LAYER_FIELDS, RUN_FIELDS
+from bp.engines.compiled.layout import LAYER_FIELDS, SETUP_FIELDS
 
 DTYPE = sys.argv[1]
 REAL = np.dtype(DTYPE).type
@@ -89,9 +89,9 @@ def _array_of(structure: Any) -> Any:
 Pointer: TypeAlias = Annotated[Any, types.CPointer(getattr(types, DTYPE))]
 Words: TypeAlias = Annotated[Any, types.CPointer(types.uint32)]
 Masks: TypeAlias = Annotated[Any, types.CPointer(types.int64)]
-Run: TypeAlias = Annotated[Any, _structure(RUN_FIELDS)]
+Setup: TypeAlias = Annotated[Any, _structure(SETUP_FIELDS)]
 Layer: TypeAlias = Annotated[Any, _structure(LAYER_FIELDS)]
-run_at, layer_at = _array_of(_structure(RUN_FIELDS)), _array_of(_structure(LAYER_FIELDS))
+run_at, layer_at = _array_of(_structure(SETUP_FIELDS)), _array_of(_structure(LAYER_FIELDS))
 
 
 @primitive(None)
@@ -142,7 +142,7 @@ def _give_way(builder: Any) -> None:
 
 
 @compiled
-def meet(run: Run, meeting: int) -> None:
+def meet(run: Setup, meeting: int) -> None:
     """Waits until every thread has come to its `meeting`-th barrier, without holding a core that another needs."""
     if run.threads > 1:
         _arrive(run.arrivals)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from bp.engines.compiled.layout import LOSS_CODES
+from bp.engines.compiled.layout import ELEMENTWISE, LOSS_CODES
 from bp.engines.compiled.source.lanes import Cell, Lanes, on_one_vector
-from bp.engines.compiled.source.machine import LANES, REAL, Layer, Pointer, Run, compiled
+from bp.engines.compiled.source.machine import LANES, REAL, Layer, Pointer, Setup, compiled
 from bp.engines.tracing import Symbol
-from bp.losses import ELEMENTWISE
 
 _SOFTMAX_CROSS_ENTROPY = LOSS_CODES.index(("cross_entropy", "softmax"))
 _SOFTMAX_SQUARED = LOSS_CODES.index(("squared", "softmax"))
@@ -60,7 +59,7 @@ def _sum(values: Pointer, count: int) -> Any:
 
 
 @compiled
-def losses_and_deltas(run: Run, last: Layer, first: int, stop: int) -> None:
+def losses_and_deltas(run: Setup, last: Layer, first: int, stop: int) -> None:
     """`row_losses` comes in holding each row's weight. The last layer has no slopes, so units' losses go there.
 
     Each stage goes over all the rows before the next, so that the processor can overlap their chains.

@@ -13,7 +13,7 @@ from bp.engines.compiled.source.machine import (
     Layer,
     Masks,
     Pointer,
-    Run,
+    Setup,
     Words,
     compiled,
     layer_at,
@@ -52,7 +52,7 @@ def _multiply(xp: Lanes, value: Cell, factor: Cell) -> None:
 
 @compiled
 def _finish_units(
-    run: Run, layer: Layer, keys: Words, dropout: int, row: int, rows: int, column: int, width: int
+    run: Setup, layer: Layer, keys: Words, dropout: int, row: int, rows: int, column: int, width: int
 ) -> None:
     activation, stride, fan_out = run.activation, layer.stride, layer.fan_out
     units, slopes = layer.outputs + column, layer.slopes + column
@@ -69,7 +69,7 @@ def _finish_units(
 
 
 @compiled
-def prefetch_samples(run: Run, first: int, stop: int) -> None:
+def prefetch_samples(run: Setup, first: int, stop: int) -> None:
     inputs, outputs = run.cells, layer_at(run.layers, run.layer_count - 1).fan_out
     for place in range(first, stop):
         source = run.order[place]
@@ -96,7 +96,15 @@ def _forward_sparse(layer: Layer, masks: Masks, first: int, stop: int) -> int:
 
 @compiled
 def forward(
-    run: Run, layer: Layer, hidden: bool, keys: Words, dropout: int, masks: Masks, first: int, stop: int, upcoming: int
+    run: Setup,
+    layer: Layer,
+    hidden: bool,
+    keys: Words,
+    dropout: int,
+    masks: Masks,
+    first: int,
+    stop: int,
+    upcoming: int,
 ) -> None:
     """Equation (1); the last layer is left as z. Between tiles, it fetches the batch at `upcoming` in the order."""
     links, looked_up = 1 + layer.fan_in, layer.is_first * run.lookups

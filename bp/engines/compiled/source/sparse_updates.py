@@ -8,7 +8,7 @@ from bp.engines.compiled.source.machine import (
     Layer,
     Masks,
     Pointer,
-    Run,
+    Setup,
     compiled,
     prefetch_block,
 )
@@ -17,7 +17,7 @@ from bp.engines.compiled.source.tiles import transpose
 
 
 @compiled
-def _deliver(run: Run, layer: Layer, mode: int, step: Pointer, sums: Pointer, sent: int, top: int, unit: int) -> None:
+def _deliver(run: Setup, layer: Layer, mode: int, step: Pointer, sums: Pointer, sent: int, top: int, unit: int) -> None:
     """`sums` has a strip for each unit of a chunk. Each panel's are turned, and then sent or applied."""
     turned = sums + STRIPS_SIZE  # nothing is above the bottom of the stack by now
     for column in range(unit, min(unit + CHUNK, layer.columns), PANEL):
@@ -35,7 +35,7 @@ def _deliver(run: Run, layer: Layer, mode: int, step: Pointer, sums: Pointer, se
 
 @compiled
 def _update_strips(
-    run: Run, layer: Layer, mode: int, stack: Pointer, masks: Masks, batch: int, step: Pointer, top: int, unit: int
+    run: Setup, layer: Layer, mode: int, stack: Pointer, masks: Masks, batch: int, step: Pointer, top: int, unit: int
 ) -> None:
     """The weights from a strip of inputs to a chunk of units, skipping each unit's rows whose δ is 0."""
     units, stride, input_stride = min(CHUNK, layer.columns - unit), layer.stride, layer.input_stride
@@ -64,7 +64,7 @@ def _update_strips(
 
 
 @compiled
-def update_sparse(run: Run, layer: Layer, mode: int, thread: int, batch: int, step: Pointer) -> int:
+def update_sparse(run: Setup, layer: Layer, mode: int, thread: int, batch: int, step: Pointer) -> int:
     """This thread's share of the weights on as many whole strips of inputs as there are. Returns those inputs."""
     if not layer.sparse_deltas or layer.fan_in < STRIP:
         return 0

@@ -6,7 +6,7 @@ from bp.engines.compiled.source.machine import (
     PANEL,
     Layer,
     Pointer,
-    Run,
+    Setup,
     compiled,
     prefetch_block,
 )
@@ -18,7 +18,7 @@ _BLOCK = 256  # rows of deltas that are used together, so that a large batch is 
 
 @compiled
 def _update_rows(
-    run: Run, layer: Layer, mode: int, stack: Pointer, batch: int, step: Pointer, column: int, top: int, bottom: int
+    run: Setup, layer: Layer, mode: int, stack: Pointer, batch: int, step: Pointer, column: int, top: int, bottom: int
 ) -> None:
     """Some rows of one panel. Each tile has its own stack of sums, so that all can use a block of deltas in turn."""
     width, packed, stride = min(PANEL, layer.columns - column), stack + GROUP * run.stack_size, layer.input_stride
@@ -67,7 +67,7 @@ def _update_rows(
 
 
 @compiled
-def apply_total(run: Run, layer: Layer, thread: int, step: Pointer) -> None:
+def apply_total(run: Setup, layer: Layer, thread: int, step: Pointer) -> None:
     """This thread's share of the update from the workers' summed gradient, which is read in its own order."""
     links, columns = 1 + layer.fan_in, layer.columns
     for row in range(links * thread // run.threads, links * (thread + 1) // run.threads):
@@ -80,7 +80,7 @@ def apply_total(run: Run, layer: Layer, thread: int, step: Pointer) -> None:
 
 
 @compiled
-def update_layer(run: Run, layer: Layer, mode: int, thread: int, batch: int, step: Pointer) -> None:
+def update_layer(run: Setup, layer: Layer, mode: int, thread: int, batch: int, step: Pointer) -> None:
     """This thread's share of the layer's weights. `batch` is the rows in the minibatch."""
     done = update_sparse(run, layer, mode, thread, batch, step)
     stack, links = run.scratch + thread * run.scratch_size, 1 + layer.fan_in - done

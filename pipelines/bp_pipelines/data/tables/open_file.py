@@ -14,7 +14,7 @@ from bp_pipelines.data.tables.frames import Origin
 from bp_pipelines.data.tables.guess_numbers import FileMarks, file_marks
 from bp_pipelines.data.tables.layout import Layout
 from bp_pipelines.data.tables.plain_numbers import GrowingColumns, PlainNumbers, find_plain_numbers
-from bp_pipelines.data.tables.reader import Table
+from bp_pipelines.data.tables.reader import TableFile
 from bp_pipelines.data.tables.reading import FileReading
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import Cells
@@ -28,7 +28,7 @@ _HEAD_CELLS = 100_000
 class OpenFile:
     """A file's rows, as columns of cells. A column is taken out when it is read, which frees its text."""
 
-    table: Table
+    table: TableFile
     cells: dict[str, Cells]
     marks: FileMarks
     notes: list[str]
@@ -52,7 +52,9 @@ def counted_rows(count: int) -> str:
     return f"{count:,} {'row' if count == 1 else 'rows'}"
 
 
-def _whole(table: Table, config: Data, numbers: PlainNumbers | None) -> tuple[dict[int, pa.Array], HostArray] | None:
+def _whole(
+    table: TableFile, config: Data, numbers: PlainNumbers | None
+) -> tuple[dict[int, pa.Array], HostArray] | None:
     """Each column by its place, and the rows' numbers. None if one of `numbers` turns out to be something else."""
     plain, name = list(numbers.types) if numbers else [], table.path.name
     others = [place for place in range(len(table.names)) if not numbers or place not in numbers.types]
@@ -91,7 +93,7 @@ def open_file(
     twins: Collection[str] = (),
 ) -> OpenFile:
     """`twins` are columns that must not be taken for the wanted ones, however alike their names are."""
-    table = Table(path, layout)
+    table = TableFile(path, layout)
     places = find_columns(wanted, table.names, path.name, twins)
     head = table.head(max(32, min(1000, _HEAD_CELLS // len(table.names))))
     marks, numbers = file_marks(head.table.columns if head else [], config, layout.delimiter), None

@@ -57,7 +57,7 @@ class Chunk:
     rows: HostArray  # their numbers in the file
 
 
-class Table:
+class TableFile:
     def __init__(self, path: Origin, layout: Layout) -> None:
         self.path, self.layout, self.names = path, layout, layout.column_names
         self.empty_rows, self.footnotes = 0, list[int]()

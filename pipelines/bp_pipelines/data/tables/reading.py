@@ -30,21 +30,19 @@ class FileReading:
 
     @staticmethod
     def from_json(stored: Json) -> "FileReading":
-        # Formats 2 to 4 quoted a row's cells after these words.
-        notes = ["".join(note.partition("describes the columns")[:2]) for note in stored["layout"]["notes"]]
-        layout, columns = Layout(**stored["layout"] | {"notes": notes}), _meanings_from_json(stored["columns"])
+        layout, columns = Layout(**stored["layout"]), _meanings_from_json(stored["columns"])
         return FileReading(layout, stored["headers"], stored["totals"], columns)
 
 
 @dataclass(frozen=True)
 class Reading:
-    """None is what has yet to be decided. A run of format 1 stored only the meanings of the columns that it used."""
+    """None is what has yet to be decided."""
 
     main: FileReading | None = None
     target: TargetReader | None = None
     columns: dict[str, Meaning] | None = None
     others: dict[str, FileReading] = field(default_factory=dict)  # by part
-    task: str | None = None  # all that format 1 knew of the target, beside its labels
+    task: str | None = None  # if that is all that is known of the target
     weight: dict[str, Meaning] = field(default_factory=dict)  # the column of row weights, if there is one
     more_targets: list[TargetReader] = field(default_factory=list)
     is_inherited: bool = False  # from a run on another file, which may write its numbers and dates in another way
@@ -89,6 +87,6 @@ class Reading:
             stored["columns"] and _meanings_from_json(stored["columns"]),
             {part: FileReading.from_json(each) for part, each in stored["others"].items()},
             stored.get("task"),
-            _meanings_from_json(stored.get("weight", {})),
-            list(map(TargetReader.from_json, stored.get("more_targets", []))),
+            _meanings_from_json(stored["weight"]),
+            list(map(TargetReader.from_json, stored["more_targets"])),
         )

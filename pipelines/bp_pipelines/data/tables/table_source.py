@@ -76,17 +76,17 @@ def _drop_counters(
 
 
 def _guess_columns(
-    file: OpenFile, config: Data, given: dict[str, Meaning], like_format_1: bool
+    file: OpenFile, config: Data, given: dict[str, Meaning], is_loose: bool
 ) -> dict[str, guessing.Understood]:
     """A column that is declared to be categorical is never taken for numbers."""
-    declared = set() if like_format_1 else set(file.table.layout.categories)
+    declared = set() if is_loose else set(file.table.layout.categories)
 
     def understand(cells: Cells) -> guessing.Understood:
         asked = given.get(cells.name)
         if asked is None and cells.name in declared and guessing.is_mostly_numbers(cells):
             asked = Meaning("category")
         meaning, values = guessing.understand(cells, config, file.marks, asked)
-        if like_format_1 and meaning.kind == "category":
+        if is_loose and meaning.kind == "category":
             meaning = Meaning("category", meaning.also_missing, levels="loose")
             values = columns.read_levels(cells, meaning)
         return meaning, values
@@ -95,7 +95,7 @@ def _guess_columns(
     if config.split_by_time == "auto" and not config.split_by_group:
         file.notes += split_keys.about_dates_as_numbers(found)
     if config.scale != "none":
-        _drop_counters(found, file, given, by_name=not like_format_1)
+        _drop_counters(found, file, given, by_name=not is_loose)
     return found
 
 
@@ -176,7 +176,7 @@ def _check_same_kinds(config: Data, given: dict[str, Meaning], known: Reading) -
         raise InputError(f"the run in model.init_from is a {task}, so leave data.task={config.task} out")
 
 
-def _load_main(path: Origin, config: Data, known: Reading, like_format_1: bool) -> tuple[Reading, Part, SplitKeys]:
+def _load_main(path: Origin, config: Data, known: Reading, is_loose: bool) -> tuple[Reading, Part, SplitKeys]:
     wanted = config.targets
     with explained(path):
         layout = known.main.layout if known.main else find_layout(path, config, wanted, None if wanted else True)
@@ -207,7 +207,7 @@ def _load_main(path: Origin, config: Data, known: Reading, like_format_1: bool) 
     keys = split_keys.from_cells(file, config, given | known.used, {*names, *weight})
     part = _take_out_labels(file, names, y, _weights(file, weight))
     if known.columns is None:
-        found = _guess_columns(file, config, given, like_format_1)
+        found = _guess_columns(file, config, given, is_loose)
         if config.missing is None:
             numbers = [(np.asarray(values), each) for each, values in found.values() if each.kind == "number"]
             amounts = [] if readers[0].labels else [(y[:, at], each.meaning) for at, each in enumerate(readers)]
@@ -232,8 +232,10 @@ def load_other(
     if not usual.has_header and len(layout.names) != len(usual.names):
         raise InputError(f"{path.name} has {len(layout.names)} columns, and the training file has {len(usual.names)}")
     weighing = [name for name in reading.weight if loosely(name) in map(loosely, layout.column_names)]
-    for name in reading.weight.keys() - weighing if not may_lack_weights else ():
-        raise InputError(f"{path.name} has no column {name}, and data.weight weighs its rows' scores too")
+    if reading.weight and not weighing and not may_lack_weights:
+        raise InputError(
+            f"{path.name} has no column {min(reading.weight)}, and data.weight weighs its rows' scores too"
+        )
     meanings |= {name: reading.weight[name] for name in weighing}
     file = open_file(path, config, layout, list(meanings), twins=[*usual.column_names, *reading.twins])
     for cells in file.cells.values():
@@ -251,9 +253,9 @@ def load_other(
     return found, _with_inputs(part, _each_column(file, _read_as(adapted)))
 
 
-def load(config: Data, files: Mapping[str, Origin], known: Reading, like_format_1: bool = False) -> Source:
+def load(config: Data, files: Mapping[str, Origin], known: Reading, is_loose: bool = False) -> Source:
     """`known` is how the job read these files before. Nothing that it holds is guessed again."""
-    reading, main, keys = _load_main(files["path"], config, known, like_format_1)
+    reading, main, keys = _load_main(files["path"], config, known, is_loose)
     others = {}
     for part in ("valid", "test"):
         if path := files.get(f"{part}_path"):

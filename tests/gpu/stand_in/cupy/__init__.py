@@ -58,7 +58,7 @@ class ndarray:
 
 for _name in ("add", "sub", "mul", "truediv", "matmul", "getitem", "setitem", "len"):
     setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
-for _name in ("reshape", "ravel", "astype", "sum", "max", "all", "take"):
+for _name in ("reshape", "ravel", "astype", "sum", "max", "all", "take", "swapaxes"):
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
 ndarray.__rmul__ = ndarray.__mul__
 zeros, empty, zeros_like, empty_like, arange = map(

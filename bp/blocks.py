@@ -1,0 +1,51 @@
+"""What a network is made of. A block has named tensors, passes rows forward and passes their errors back.
+
+A new kind of block is a subclass, and needs no other change to be trained by the `numpy` and `gpu` engines, summed over
+workers, checkpointed, stored and hashed.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bp.arrays import Array, ArrayModule, HostArray
+
+Tensors = Sequence[Array]  # one block's, in the order in which it lists them
+KINDS: dict[str, type["Block"]] = {}  # by the names under which they are stored
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    decays: bool = False  # whether l2 and weight decay act on it
+    shrinks: bool = False  # whether l1 does
+
+
+@dataclass(frozen=True)
+class Block(ABC):
+    name: str  # its tensors' names end in this
+    inputs: int
+    units: int
+    dropout: float = 0.0
+
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.__name__] = cls
+
+    @abstractmethod
+    def tensors(self) -> list[Tensor]: ...
+
+    @abstractmethod
+    def starting_values(self, init: str, seed: int) -> Sequence[HostArray | float]: ...
+
+    @abstractmethod
+    def forward(self, xp: ArrayModule, tensors: Tensors, x: Array, mask: Array | None) -> tuple[Array, Any]:
+        """Its output, and whatever else `backward` will need. `mask` is the dropout mask, or None outside training.
+
+        To predict with several networks at once, the tensors and `x` are given one more axis in front.
+        """
+
+    @abstractmethod
+    def backward(self, xp: ArrayModule, tensors: Tensors, x: Array, kept: Any, error: Array, out: Tensors) -> Array:
+        """From the error of its output to that of `x`. It fills `out` with its gradients, summed over the rows."""

@@ -1,0 +1,102 @@
+"""What a model said of some labelled rows, and the scores that follow from it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bp import blas, detection, exact, prediction
+from bp.arrays import HostArray
+from bp.objectives import Objective, Scores
+from bp.targets import Target
+from bp_pipelines.data.source import Part
+from bp_pipelines.inference.decision import Decision, Residuals
+from bp_pipelines.inference.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    objective: Objective
+    decision: Decision
+    actual: HostArray
+    weights: HostArray | None
+    answers: HostArray  # class probabilities, or numbers in the target's units
+    likeliest: HostArray  # each row's prediction, if there were no threshold
+    losses: HostArray
+    called: HostArray | None = None  # each row's class, by a threshold that other rows chose
+
+    @property
+    def target(self) -> Target:
+        return self.objective.target
+
+    @property
+    def predicted(self) -> HostArray:
+        return self.decision.classes(self.answers, self.likeliest) if self.called is None else self.called
+
+    @property
+    def loss_weights(self) -> HostArray | None:
+        return self.decision.loss_weights(self.actual, self.weights)
+
+    def loss(self) -> float:
+        return exact.mean(self.losses, self.loss_weights)
+
+    def scores(self, prefix: str = "") -> Scores:
+        """A score that these rows leave undefined is left out."""
+        rows = self.actual, self.predicted, self.answers, self.weights
+        with np.errstate(all="ignore"):
+            scores = {"loss": self.loss()} | self.objective.scores(*rows)
+            scores |= self.objective.further_scores(*rows, self.decision.positive)
+        return {prefix + name: value for name, value in scores.items() if math.isfinite(value)}
+
+    def thresholds(self, label: int) -> detection.Thresholds:
+        return detection.Thresholds.of(self.answers[:, label], self.actual == label, self.weights)
+
+    def take(self, rows: HostArray) -> "Outcomes":
+        arrays = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **arrays)  # type: ignore[arg-type]
+
+    def with_threshold(self, given: float | str | None, halves: HostArray | None = None) -> "Outcomes":
+        """It is a probability, or the name of the score that it is to be best for on these rows.
+
+        Given `halves`, each half of the rows is scored at the threshold that is best on the other, if each has both
+        classes.
+        """
+        if not isinstance(given, str):
+            return replace(self, decision=replace(self.decision, threshold=given))
+        chosen = self.with_threshold(self.thresholds(self.decision.positive or 0).best(given))
+        if halves is None or any(len(np.unique(self.actual[halves == half])) < 2 for half in (0, 1)):
+            return chosen
+        by_first, by_second = (self.take(halves == half).with_threshold(given).decision for half in (0, 1))
+        classes = [each.classes(self.answers, self.likeliest) for each in (by_second, by_first)]
+        return replace(chosen, called=np.where(halves == 0, *classes))
+
+    def residuals(self) -> Residuals:
+        return Residuals() if self.target.labels else Residuals.of(self.target, self.actual, self.answers, self.weights)
+
+
+def of_z(
+    objective: Objective, z: HostArray, rows: Part, decision: Decision, losses: HostArray | None = None
+) -> Outcomes:
+    """From one network's last layer. An engine's own `losses` are the same on every processor."""
+    z = z.astype(np.float64, copy=False)
+    if losses is None:
+        with np.errstate(all="ignore"):
+            wanted = objective.wanted_outputs(objective.target.encode(rows.y), "float64")
+            losses, _ = objective.loss_and_delta(np, z, wanted)
+    answers = objective.answers(z)
+    return Outcomes(objective, decision, rows.y, rows.weights, answers, objective.predictions(answers, z), losses)
+
+
+def of_answers(objective: Objective, answers: HostArray, rows: Part, decision: Decision) -> Outcomes:
+    """From a mean of networks."""
+    losses = objective.losses_of_answers(answers, rows.y)
+    return Outcomes(objective, decision, rows.y, rows.weights, answers, objective.predictions(answers), losses)
+
+
+def of_model(model: Predictor, rows: Part) -> Outcomes:
+    first = model.members[0]
+    with blas.one_thread():
+        if len(model.members) > 1:
+            return of_answers(model.objective, model.answers(rows.x)[0], rows, model.decision)
+        z = prediction.last_z(first.network, first.parameters, first.encoder.inputs.encode(rows.x, first.dtype))
+    return of_z(model.objective, z, rows, model.decision)

@@ -1,0 +1,48 @@
+"""A model's own files, and its weights alone for use elsewhere.
+
+Weights mean something only for the inputs that they were trained on, so their file records those in its metadata.
+"""
+
+import hashlib
+from dataclasses import asdict
+
+from safetensors.numpy import save
+
+from bp import weights
+from bp.arrays import HostArray
+from bp_pipelines.inference.predictor import Predictor
+from bp_pipelines.storage import Json, document
+
+
+def with_metadata(tensors: dict[str, HostArray], facts: Json) -> bytes:
+    return save(tensors, {"bp": document(facts).decode()})
+
+
+def weights_file(model: Predictor, **facts: object) -> bytes:
+    """The inputs that it records are the first member's."""
+    tensors = weights.joined([each.network.named(each.parameters) for each in model.members])
+    return with_metadata(tensors, {"inputs": model.members[0].encoder.inputs_record} | facts)
+
+
+def model_files(model: Predictor) -> dict[str, bytes]:
+    """What `Predictor.load` reads. Members with the same encoder share its file."""
+    encoders = dict.fromkeys((each.encoder.document for each in model.members), "encoder.json")
+    if len(encoders) > 1:
+        encoders = {content: f"encoder-{hashlib.sha256(content).hexdigest()[:8]}.json" for content in encoders}
+    members = [
+        {
+            "weight": each.weight,
+            "network": each.network.to_json(),
+            "loss": each.objective.loss_name,
+            "output": each.objective.output,
+            "dtype": each.dtype,
+            "encoder_file": encoders[each.encoder.document],
+            "weights_file": "weights.safetensors",
+            "sha256": weights.sha256(each.parameters),
+        }
+        for each in model.members
+    ]
+    parts: Json = {"decision": model.decision, "residuals": model.residuals, "unseen_ids": model.unseen_ids}
+    described = {"members": members} | {name: each and asdict(each) for name, each in parts.items()}
+    files = {name: content for content, name in encoders.items()}
+    return files | {"model.json": document(described), "weights.safetensors": weights_file(model)}

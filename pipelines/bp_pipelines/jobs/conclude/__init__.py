@@ -1,0 +1,1 @@
+"""From trained trials to a model: the ensemble, any refit, and the test scores."""

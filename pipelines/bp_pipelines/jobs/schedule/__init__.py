@@ -1,0 +1,1 @@
+"""Training the trials, each as far as the search wants it."""
