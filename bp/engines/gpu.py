@@ -54,10 +54,8 @@ class Gpu:
 
     def platform(self) -> str:
         cuda = self._cupy.cuda
-        name, blas = (
-            cuda.runtime.getDeviceProperties(0)["name"],
-            cuda.cublas.getVersion(cuda.device.get_cublas_handle()),
-        )
+        name = cuda.runtime.getDeviceProperties(0)["name"]
+        blas = cuda.cublas.getVersion(cuda.device.get_cublas_handle())
         # TF32 keeps ten bits of each factor. CuPy's variable turns it on, and NVIDIA's overrules that either way.
         uses_tf32 = (os.environ.get("NVIDIA_TF32_OVERRIDE") or os.environ.get("CUPY_TF32") or "0") != "0"
         return f"CuPy {self._cupy.__version__} on {name.decode()}, cuBLAS {blas}, TF32 {'on' if uses_tf32 else 'off'}"

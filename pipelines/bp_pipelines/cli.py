@@ -76,12 +76,8 @@ def _parser(command: str) -> _Parser:
         add("-o", "--output", metavar="FILE", required=True)
     if command in ("evaluate", "explain"):
         by_default: dict[str, Any] = {"nargs": "?"} if command == "explain" else {}
-        add(
-            "file",
-            metavar="FILE",
-            help="rows with their targets" + "; by default, those held out" * bool(by_default),
-            **by_default,
-        )
+        which = "; by default, those held out" if by_default else ""
+        add("file", metavar="FILE", help=f"rows with their targets{which}", **by_default)
         add("-o", "--output", metavar="DIR", help="write the pictures to this folder")
     if command in ("predict", "evaluate"):
         does = "add lower and upper" if command == "predict" else "check the coverage"
@@ -99,7 +95,7 @@ def _parser(command: str) -> _Parser:
 def _arguments(argv: Sequence[str]) -> argparse.Namespace:
     command, parser = argv[0], _parser(argv[0])
     arguments, unknown = parser.parse_known_intermixed_args(argv[1:])
-    for option in (each for each in unknown if each.startswith("-")):
+    if option := next((each for each in unknown if each.startswith("-")), None):
         raise InputError(f"unknown option {option}: {suggest(option, parser._option_string_actions)}")
     if "=" in (getattr(arguments, "run", None) or ""):
         if command not in ("runs", "ui"):

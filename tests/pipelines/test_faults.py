@@ -298,4 +298,4 @@ def test_an_interrupt_that_is_wrapped_in_another_error_is_still_an_interrupt(pro
 def test_the_last_unfinished_job_is_one_of_the_store_that_is_named(project):
     stores = [f"sqlite:///{project.folder}/{name}.db" for name in "ab"]
     first, second = (create(Path("outputs"), f"tracking.uri={store}", kind="run") for store in stores)
-    assert [recovery.matching("last", store)[0] for store in (*stores, None)] == [first, second, second]
+    assert [recovery.matching("last", store)[0].name for store in (*stores, None)] == [first.name, *[second.name] * 2]

@@ -11,7 +11,7 @@ import pytest
 import sqlalchemy
 
 from bp_pipelines.cluster import ray_internals
-from bp_pipelines.config.defaults import Defaults, Regularisation
+from bp_pipelines.config.defaults import Defaults
 from bp_pipelines.tracking import mlflow_internals
 from bp_pipelines.version import build
 
@@ -52,7 +52,8 @@ def test_only_the_upgrades_know_of_old_formats():
         path.parent.name for path in SOURCES if re.search(r"(?i)formats?[ _]?[1-4]\b|bp 0\.\d", path.read_text())
     }
     assert knowing == {"upgrades"}
-    assert all(field.is_required() for kind in (Defaults, Regularisation) for field in kind.model_fields.values())
+    with pytest.raises(ValueError, match="lack refits"):
+        Defaults.model_validate(Defaults().model_dump(exclude={"refits"}))
 
 
 def test_the_build_id_covers_both_packages_and_the_configs_but_not_their_place(tmp_path):

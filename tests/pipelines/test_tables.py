@@ -13,6 +13,7 @@ from bp_pipelines.data.split import PARTS
 from bp_pipelines.inference.encoder import Encoder
 from bp_pipelines.inference.intervals import Intervals
 from bp_pipelines.reporting.data_summary import describe
+from bp_pipelines.serial import from_json, to_json
 from tests.compact import expanded
 from tests.tables import arrays, customers, load, read_text
 
@@ -203,7 +204,7 @@ def test_a_label_that_training_never_saw_shows_both_spellings(save):
 def test_the_encoding_is_fitted_on_training_rows_alone_and_survives_json(save):
     other = CLEAN.assign(income=1e9, city="Oslo")
     data, changed = (load(save(CLEAN), test_path=str(save(test, "t.csv"))) for test in (CLEAN, other))
-    assert data.encoder == changed.encoder == Encoder.from_json(data.encoder.to_json())
+    assert data.encoder == changed.encoder == from_json(Encoder, to_json(data.encoder))
     assert np.abs(expanded(changed.rows("test").x)).max() < 3.2
 
 

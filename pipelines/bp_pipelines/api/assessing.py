@@ -27,6 +27,7 @@ from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.jobs.plan.inputs import adopt_decisions, check_unchanged
 from bp_pipelines.records.stored import Stored
 from bp_pipelines.reporting.assessments import Evaluation, Explanation
+from bp_pipelines.serial import from_json
 
 
 def _interval_scores(model: Predictor, rows: Part, outcomes: Outcomes, level: float) -> dict[str, float]:
@@ -42,7 +43,7 @@ class Assessor:
     def __init__(self, model: Predictor, run: Stored, run_id: str) -> None:
         """`run` is the model's own, or for an ensemble its sweep's winner."""
         self._model, self._stored, self._run_id = model, run, run_id
-        self._encoder = Encoder.from_json(run.document("encoder.json"))
+        self._encoder = from_json(Encoder, run.document("encoder.json"))
         self._reading = run.document("data.json")["reading"]
 
     def evaluate(self, origin: Origin, config: Data, interval: float | None) -> Evaluation:
@@ -73,7 +74,7 @@ class Assessor:
         else:
             (rows, _, notes), name = self._read(origin, config), origin.name
         found = importance.measure(self._model, rows)
-        return Explanation(self._run_id, name, found.rows, found.score, found.unshuffled, found.columns, notes)
+        return Explanation(**vars(found), run_id=self._run_id, data=name, notes=notes)
 
     def _read(self, origin: Origin, config: Data) -> tuple[Part, int, list[str]]:
         """The rows that the model has not learnt, if there are any; how many it has; and what a person should hear."""

@@ -68,7 +68,7 @@ def open_catalog(config: Config, quiet: bool = False) -> "Catalog":
 
 def new_spec(request: Request, kind: Kind) -> tuple[Spec, Config]:
     config, space = build_space(request, sweeping=kind == "sweep")
-    command = request.train_command() + [RUN_MODE] * space.asks_for_a_sweep
+    command = request.train_command() + ([RUN_MODE] if space.asks_for_a_sweep else [])
     spec = Spec(
         kind=kind,
         space=space,

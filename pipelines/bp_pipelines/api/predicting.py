@@ -22,7 +22,9 @@ from bp_pipelines.inference.predictor import Predictor
 _ARRAY_ROWS = 50_000
 
 
-def _of_arrays(predictor: Predictor, path: Path, interval: float | None) -> Iterator[pd.DataFrame]:
+def _of_arrays(predictor: Predictor, path: Path, ids: Sequence[str], interval: float | None) -> Iterator[pd.DataFrame]:
+    if ids:
+        raise InputError(f"{path.name} holds arrays, which have no column {ids[0]} for --id")
     if not isinstance(predictor.inputs, ArrayInputs):
         raise InputError(
             f"this model takes a table with the columns {', '.join(predictor.inputs.names[:8])}, not arrays"
@@ -75,14 +77,17 @@ class _TableToPredict:
             yield Chunk(pa.table(empty, self.table.names), np.empty(0, np.int64))
 
 
-def _of_table(
+def predictions(
     predictor: Predictor,
     path: Path,
     ids: Sequence[str],
     config: Data,
     say: Callable[[str], None],
-    interval: float | None,
+    interval: float | None = None,
 ) -> Iterator[pd.DataFrame]:
+    if path.suffix.lower() == ".npz":
+        yield from _of_arrays(predictor, path, ids, interval)
+        return
     file, notices = _TableToPredict(predictor, path, ids, config), predictor.new_notices()
     meanings, notes = dialect.adapt(file.meanings, lambda: map(file.inputs, file.chunks()), config, path.name)
     for chunk in file.chunks():
@@ -97,18 +102,3 @@ def _of_table(
     of_the_file = [with_accented_text(note, file.table.accented) for note in file.table.notes()]
     for note in (*of_the_file, *notes, *notices.lines()):
         say(f"note: {note}")
-
-
-def predictions(
-    predictor: Predictor,
-    path: Path,
-    ids: Sequence[str],
-    config: Data,
-    say: Callable[[str], None],
-    interval: float | None = None,
-) -> Iterator[pd.DataFrame]:
-    if path.suffix.lower() != ".npz":
-        return _of_table(predictor, path, ids, config, say, interval)
-    if ids:
-        raise InputError(f"{path.name} holds arrays, which have no column {ids[0]} for --id")
-    return _of_arrays(predictor, path, interval)

@@ -65,12 +65,7 @@ class Sweep(_Returned, SweepResult):
         """A row for each trial, best first, with a column for each swept key and each score."""
         import pandas as pd
 
-        ranks = {
-            number: rank
-            for ranking in self.rankings
-            for rank, place in enumerate(ranking.places, 1)
-            for number in ranking.trials_at(place)
-        }
+        ranks = {number: rank for number, (rank, _) in self.ranks().items()}
         shares, facts = {share.trial: share.weight for share in self.ensemble}, ("epochs", "train_seconds", "run_id")
         rows = [
             {"trial": each.trial, "rank": ranks.get(each.trial), "status": str(each.status)}

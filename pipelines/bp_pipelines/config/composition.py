@@ -185,12 +185,13 @@ class Composer:
                 experiments += self._chosen(override)
                 prefix = "+" if override.is_add() or self.name == "config" else prefix
         listed = ",".join(map(quote, dict.fromkeys(experiments)))
-        return [*lines, *[f"{prefix}experiment={listed if len(experiments) == 1 else f'[{listed}]'}"] * bool(listed)]
+        chosen = listed if len(experiments) == 1 else f"[{listed}]"
+        return [*lines, f"{prefix}experiment={chosen}"] if listed else lines
 
     def _chosen(self, override: Override) -> list[str]:
         key, value = override.key_or_group, override.value()
         chosen = [str(each).removesuffix(".yaml") for each in (value if isinstance(value, list) else [value])]
-        for name in (name for name in chosen if name not in self.options(key)):
+        if (name := next((each for each in chosen if each not in self.options(key)), None)) is not None:
             raise InputError(f"{override.input_line} does not exist: {suggest(name, self.options(key))}")
         return chosen
 

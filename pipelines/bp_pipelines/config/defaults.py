@@ -4,6 +4,10 @@ A job stores them when it starts, and settles all its trials by that copy. So a 
 that it resumes still goes on as it began. A new field is added to older jobs by a step in `upgrades`.
 """
 
+from typing import Any
+
+from pydantic import model_validator
+
 from bp.shards import SHARDS_BY_BATCH_SIZE
 from bp_pipelines.config.schema import Section
 
@@ -22,78 +26,30 @@ class Regularisation(Section):
 
 
 class Defaults(Section):
-    epochs: int
-    table_updates: int  # a table gets more epochs, if it needs them to make this many updates
-    most_epochs: int | None  # unless the updates are given
-    patience: float | None  # the share of those epochs after which a network that has not improved stops
-    inner_fraction: float  # of a table without validation rows, on which its epochs are found
-    fewest_rows_for_inner_split: int
-    weighs_valid_classes: bool  # these two are bp.Plan's
-    counts_mistakes: bool
-    outlier_gap: float | None  # targets that lie this many times further out than all the rest stop a run
-    folds: int
-    most_rows_for_folds: int
-    rolling_folds: int  # of a split by time
-    rolling_share: float  # of the training rows, the latest, which those folds are cut from
-    refits: bool  # whether a split by time does, unless the config says
-    keeps_copies_together: bool
-    scores_by_halves: bool  # so that no row is scored on an epoch, threshold or ensemble that it chose
-    scores_unseen_ids: bool
-    asks_about_counts: bool
-    batch_sizes: tuple[tuple[int, int], ...]  # (fewest training rows, batch size)
-    shards: tuple[tuple[int, int], ...]  # (smallest batch size, shards)
+    epochs: int = 40
+    table_updates: int = 8000  # a table gets more epochs, if it needs them to make this many updates
+    most_epochs: int | None = 500  # unless the updates are given
+    patience: float | None = 0.5  # the share of those epochs after which a network that has not improved stops
+    inner_fraction: float = 0.2  # of a table without validation rows, on which its epochs are found
+    fewest_rows_for_inner_split: int = 50
+    weighs_valid_classes: bool = True  # these two are bp.Plan's
+    counts_mistakes: bool = True
+    outlier_gap: float | None = 100  # targets that lie this many times further out than all the rest stop a run
+    folds: int = 5
+    most_rows_for_folds: int = 200_000
+    rolling_folds: int = 3  # of a split by time
+    rolling_share: float = 0.3  # of the training rows, the latest, which those folds are cut from
+    refits: bool = True  # whether a split by time does, unless the config says
+    keeps_copies_together: bool = True
+    scores_by_halves: bool = True  # so that no row is scored on an epoch, threshold or ensemble that it chose
+    scores_unseen_ids: bool = True
+    asks_about_counts: bool = True
+    # (fewest training rows, batch size)
+    batch_sizes: tuple[tuple[int, int], ...] = ((0, 32), (1000, 64), (2000, 128), (8000, 256))
+    shards: tuple[tuple[int, int], ...] = SHARDS_BY_BATCH_SIZE  # (smallest batch size, shards)
 
     # A table with ramps, or with very few rows, overfits without strong regularisation. Other data underfits with it.
-    strong: Regularisation
-    mild: Regularisation
-    very_few_rows: int
-
-    guesses_loosely: bool  # ignores the case of levels and declared categories, and drops a counter whatever its name
-    table_scale: str
-    array_scale: str
-    scale_of_alike_arrays: str | None  # whose columns have much the same range, as pixels do
-    knots: int  # of the curve that takes a number to its normal score
-    recurrence: int  # the rows that a level needs for an input of its own, in a long table
-    rows_per_bin: int
-    fewest_rows_for_bins: int
-    fewest_bins_with_class_weights: int | None  # the rare classes' rows then set the bins, down to this many
-    fewest_days_for_month: int  # within one year, a date's month only repeats its value and misleads beyond it
-    most_bins: int
-    # These bound the ramps of all the columns together, since every update goes through all their weights.
-    most_ramps: int
-    most_ramp_cells: int | None  # ramps times training rows
-    ramps_for_any_table: int  # beyond these, `auto` gives a table no more ramps than it has training rows
-    fewest_looked_up: int | None  # a column with fewer ramps or levels is faster as dense inputs
-
-    ensemble_candidates: int  # the best trials, from which an ensemble is picked; with 0 there is none
-    ensemble_picks: int
-    ensemble_trials: int  # the most different ones among the picks
-    ensembles_whole_settings: bool  # a pick is all of a setting's repeats, and not the luckiest of them
-    ensembles_by_own_loss: bool  # otherwise by log-loss or squared error, whatever the trials were trained on
-
-
-DEFAULTS = Defaults(
-    epochs=40,
-    table_updates=8000,
-    most_epochs=500,
-    patience=0.5,
-    inner_fraction=0.2,
-    fewest_rows_for_inner_split=50,
-    weighs_valid_classes=True,
-    counts_mistakes=True,
-    outlier_gap=100,
-    folds=5,
-    most_rows_for_folds=200_000,
-    rolling_folds=3,
-    rolling_share=0.3,
-    refits=True,
-    keeps_copies_together=True,
-    scores_by_halves=True,
-    scores_unseen_ids=True,
-    asks_about_counts=True,
-    batch_sizes=((0, 32), (1000, 64), (2000, 128), (8000, 256)),
-    shards=SHARDS_BY_BATCH_SIZE,
-    strong=Regularisation(
+    strong: Regularisation = Regularisation(
         dropout=0.3,
         relu_init="he",
         other_init="fan_in",
@@ -104,8 +60,8 @@ DEFAULTS = Defaults(
         columns_for_full_l1=14,
         most_l1_with_class_weights=0.35,
         beta2=0.99,
-    ),
-    mild=Regularisation(
+    )
+    mild: Regularisation = Regularisation(
         dropout=0.1,
         relu_init="he",
         other_init="glorot",
@@ -116,26 +72,41 @@ DEFAULTS = Defaults(
         columns_for_full_l1=1,
         most_l1_with_class_weights=0.0,
         beta2=0.999,
-    ),
-    very_few_rows=500,
-    guesses_loosely=False,
-    table_scale="quantile",
-    array_scale="guarded",
-    scale_of_alike_arrays="shared",
-    knots=128,
-    recurrence=2,
-    rows_per_bin=8,
-    fewest_rows_for_bins=256,
-    fewest_bins_with_class_weights=8,
-    fewest_days_for_month=365,
-    most_bins=128,
-    most_ramps=65_536,
-    most_ramp_cells=None,
-    ramps_for_any_table=2048,
-    fewest_looked_up=5,
-    ensemble_candidates=40,
-    ensemble_picks=25,
-    ensemble_trials=10,
-    ensembles_whole_settings=True,
-    ensembles_by_own_loss=True,
-)
+    )
+    very_few_rows: int = 500
+
+    guesses_loosely: bool = (
+        False  # ignores the case of levels and declared categories, and drops a counter whatever its name
+    )
+    table_scale: str = "quantile"
+    array_scale: str = "guarded"
+    scale_of_alike_arrays: str | None = "shared"  # whose columns have much the same range, as pixels do
+    knots: int = 128  # of the curve that takes a number to its normal score
+    recurrence: int = 2  # the rows that a level needs for an input of its own, in a long table
+    rows_per_bin: int = 8
+    fewest_rows_for_bins: int = 256
+    fewest_bins_with_class_weights: int | None = 8  # the rare classes' rows then set the bins, down to this many
+    fewest_days_for_month: int = 365  # within one year, a date's month only repeats its value and misleads beyond it
+    most_bins: int = 128
+    # These bound the ramps of all the columns together, since every update goes through all their weights.
+    most_ramps: int = 65_536
+    most_ramp_cells: int | None = None  # ramps times training rows
+    ramps_for_any_table: int = 2048  # beyond these, `auto` gives a table no more ramps than it has training rows
+    fewest_looked_up: int | None = 5  # a column with fewer ramps or levels is faster as dense inputs
+
+    ensemble_candidates: int = 40  # the best trials, from which an ensemble is picked; with 0 there is none
+    ensemble_picks: int = 25
+    ensemble_trials: int = 10  # the most different ones among the picks
+    ensembles_whole_settings: bool = True  # a pick is all of a setting's repeats, and not the luckiest of them
+    ensembles_by_own_loss: bool = True  # otherwise by log-loss or squared error, whatever the trials were trained on
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_whole(cls, stored: Any) -> Any:
+        """A stored copy must not take any value from today's."""
+        if stored and isinstance(stored, dict) and (lacking := cls.model_fields.keys() - stored.keys()):
+            raise ValueError(f"these defaults lack {', '.join(sorted(lacking))}")
+        return stored
+
+
+DEFAULTS = Defaults()

@@ -51,11 +51,8 @@ def literal(text: str) -> str:
 def render(value: Any) -> str:
     """A config value in Hydra's grammar."""
     if isinstance(value, str):
-        return (
-            value
-            if re.fullmatch(r"(?!(null|true|false|inf|nan)$)[a-z_/][\w./-]*", value, re.A | re.I)
-            else literal(value)
-        )
+        needs_no_quotes = re.fullmatch(r"(?!(null|true|false|inf|nan)$)[a-z_/][\w./-]*", value, re.A | re.I)
+        return value if needs_no_quotes else literal(value)
     if isinstance(value, list | tuple):
         return f"[{','.join(map(render, value))}]"
     if isinstance(value, dict):

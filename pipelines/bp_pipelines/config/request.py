@@ -50,13 +50,9 @@ class Request:
 
     @property
     def targets(self) -> list[str]:
-        return (
-            []
-            if self.target is None
-            else [str(self.target)]
-            if isinstance(self.target, str | int)
-            else list(map(str, self.target))
-        )
+        if self.target is None:
+            return []
+        return [str(self.target)] if isinstance(self.target, str | int) else list(map(str, self.target))
 
     def parsed(self) -> list[Override]:
         listed = ",".join(map(literal, self.targets))
@@ -113,7 +109,7 @@ def _axis(override: Override, composer: Composer) -> Axis:
     if not found:
         raise InputError(f"{line} has no values")
     values = tuple(map(Override._convert_value, found))
-    return Axis(key=key, values=values, is_group=composer.is_group(key), prefix="+" * override.is_add())
+    return Axis(key=key, values=values, is_group=composer.is_group(key), prefix="+" if override.is_add() else "")
 
 
 def _from_yaml(space: Json) -> Iterator[Override]:
@@ -167,8 +163,8 @@ def _written_space(composed: Composed, axes: list[Axis]) -> Json:
 
     tree = with_values(composed.tree, _corner(axes))
     own, hydras = space_in(tree), space_in(with_values(tree, {"sweep.space": composed.sweeper_params}))
-    for key in own.keys() & {key.lstrip("+") for key in hydras}:
-        raise InputError(f"{key} is in both sweep.space and hydra.sweeper.params: keep one")
+    if twice := own.keys() & {key.lstrip("+") for key in hydras}:
+        raise InputError(f"{min(twice)} is in both sweep.space and hydra.sweeper.params: keep one")
     return own | hydras
 
 
@@ -249,12 +245,11 @@ def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
     whole_job.check_alike(list(trees.values()), axes)
     helpers = {key for each in trees.values() for key in each.helpers}
     helpers |= references.helpers(with_values(first.tree, {axis.key: None for axis in axes if not axis.is_group}))
-    for key in (
-        axis.key for axis in axes if not axis.is_group and not any(references.overlap(axis.key, h) for h in helpers)
-    ):
-        check_key(key, composer.groups())
-    for key in {key for each in trees.values() for key in references.own_keys(each.tree)} - helpers:
-        raise unknown_key(key)
+    for axis in axes:
+        if not axis.is_group and not any(references.overlap(axis.key, helper) for helper in helpers):
+            check_key(axis.key, composer.groups())
+    if unused := {key for each in trees.values() for key in references.own_keys(each.tree)} - helpers:
+        raise unknown_key(min(unused))
     space = Space(
         axes=tuple(axes),
         bases={name: _base(each, axes) for name, each in trees.items()},

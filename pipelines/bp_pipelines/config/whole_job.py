@@ -24,8 +24,8 @@ def check_alike(trees: list[Composed], axes: list[Axis]) -> None:
         raise InputError("model.init_from cannot be swept: give it one value")
     for key in (key for key in KEYS if key.startswith(OUTSIDE_A_RUN) and key not in (*_LABELS, "sweep.space")):
         targets = references.reached(first.tree, [key]) - {key}
-        for axis in (axis for axis in axes if any(references.overlap(axis.key, target) for target in targets)):
-            raise InputError(f"{key} holds for the whole sweep, so it cannot refer to {axis.key}, which is swept")
+        if swept := [axis.key for axis in axes if any(references.overlap(axis.key, target) for target in targets)]:
+            raise InputError(f"{key} holds for the whole sweep, so it cannot refer to {swept[0]}, which is swept")
 
 
 def labelled(tracking: Tracking, trees: list[Composed], axes: list[Axis]) -> Tracking:

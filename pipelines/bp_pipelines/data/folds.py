@@ -66,11 +66,7 @@ def most_folds(rows: int, ties: Ties | None) -> int:
 def assign(y: HostArray, ties: Ties | None, count: int, seed: int, rolling_share: float) -> HostArray:
     """The fold of each of these training rows."""
     if (most := most_folds(len(y), ties)) < count:
-        what = (
-            "rows"
-            if ties is None
-            else {"copies": "different rows", "groups": "groups", "times": "later times"}[ties.kind]
-        )
+        what = {"copies": "different rows", "groups": "groups", "times": "later times"}[ties.kind] if ties else "rows"
         raise InputError(f"data.folds={count} needs as many {what} beside the test rows, and there are {most}")
     if ties is None:
         return stratified(y, count, seed)

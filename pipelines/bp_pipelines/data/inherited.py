@@ -19,6 +19,7 @@ from bp_pipelines.data.targets import TargetReader
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs
 from bp_pipelines.inference.meaning import Meaning
+from bp_pipelines.serial import from_json
 from bp_pipelines.storage import Json
 
 
@@ -39,7 +40,7 @@ class Inherited:
     @staticmethod
     def of(encoder: Encoder, stored_reading: Json | None) -> "Inherited":
         """Only the target and the columns that the encoder uses are carried over."""
-        stored, inputs = Reading.from_json(stored_reading) if stored_reading else Reading(), encoder.inputs
+        stored, inputs = from_json(Reading, stored_reading) if stored_reading else Reading(), encoder.inputs
         columns = {each.name: each.meaning for each in inputs.columns} if isinstance(inputs, TableInputs) else None
         twins = inputs.twins if isinstance(inputs, TableInputs) else []
         reading = Reading(columns=columns, is_inherited=True, twins=twins)

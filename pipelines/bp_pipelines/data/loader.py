@@ -27,6 +27,7 @@ from bp_pipelines.data.targets import positive_class
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs
 from bp_pipelines.inference.meaning import loosely
+from bp_pipelines.serial import from_json, to_json
 from bp_pipelines.storage import Json, file_sha256
 
 # Only the latest few stay in memory, so that a sweep over many files or splits needs no more than one over a few.
@@ -163,10 +164,10 @@ class Loader:
         def decide() -> Json:
             source, everything = splitter.source, Split(np.zeros(len(splitter.source.main.y), np.uint8))
             encoder = self._inherited.encoder if self._inherited else _fit(config, source, everything, self._defaults)
-            return {"encoder": encoder.to_json(), "split": splitter.split().to_json()}
+            return {"encoder": to_json(encoder), "split": splitter.split().to_json()}
 
         decided = self._decisions.once("refit", config, decide) if are_kept else decide()
-        return Encoder.from_json(decided["encoder"]), Split.from_json(decided["split"])
+        return from_json(Encoder, decided["encoder"]), Split.from_json(decided["split"])
 
     def misread_columns(self, config: Data) -> list[str]:
         """Those whose stored encoding is not what their rows give today, since the bp that fitted it misread them."""
@@ -211,18 +212,18 @@ class Loader:
         if holds_arrays(config):
             return array_source.load(config, paths)
         stored = self._decisions.find("reading", config)
-        known = Reading.from_json(stored) if stored else self._inherited.reading if self._inherited else Reading()
+        known = from_json(Reading, stored) if stored else self._inherited.reading if self._inherited else Reading()
         source = table_source.load(config, paths, known, self._defaults.guesses_loosely)
         if source.reading and known.main is None:
-            self._decisions.keep("reading", config, source.reading.to_json())
+            self._decisions.keep("reading", config, to_json(source.reading))
         return source
 
     def _encoder(self, config: Data, source: Source, made: Split) -> tuple[Data, Encoder]:
         """Also the config, settled."""
         if not self._inherited:
             config = _settled(config, source, split.rows_of(made.membership, "train"), self._defaults)
-        stored = self._decisions.once("encoder", config, lambda: self._new_encoder(config, source, made).to_json())
-        return config, Encoder.from_json(stored)
+        stored = self._decisions.once("encoder", config, lambda: to_json(self._new_encoder(config, source, made)))
+        return config, from_json(Encoder, stored)
 
     def _new_encoder(self, config: Data, source: Source, made: Split) -> Encoder:
         if config.scale_target == "log":

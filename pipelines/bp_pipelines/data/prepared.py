@@ -22,6 +22,7 @@ from bp_pipelines.data.tables.fitting import commonest_first
 from bp_pipelines.data.targets import may_be_counts
 from bp_pipelines.inference.encoder import Encoder, TableInputs
 from bp_pipelines.inference.features import Category
+from bp_pipelines.serial import to_json
 from bp_pipelines.storage import document
 
 Files = dict[str, tuple[str, str]]  # the path and SHA-256 of each file that was read, by its role
@@ -253,7 +254,7 @@ class Prepared:
     def documents(self) -> dict[str, bytes]:
         """The files in which a run stores what was decided about its data, and which rows it has learnt."""
         reading = self.source.reading and self.source.reading.for_the_store(set(self.encoder.inputs.names))
-        decided = {"reading": reading and reading.to_json(), "split": self.split.to_json(), "decisions": self.decisions}
+        decided = {"reading": reading and to_json(reading), "split": self.split.to_json(), "decisions": self.decisions}
         return {
             "encoder.json": self.encoder.document,
             "data.json": document(decided),

@@ -1,6 +1,6 @@
 """The target: whether it is classes or numbers, and which classes. Labels stay as they were written."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +16,6 @@ from bp_pipelines.inference import columns
 from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.known_levels import KnownLevels
 from bp_pipelines.inference.meaning import MISSING, Meaning, loosely
-from bp_pipelines.storage import Json
 
 MAX_AUTO_CLASSES = 20
 MAX_CLASSES = 10_000
@@ -48,10 +47,8 @@ class TargetReader:
         if meaning.kind == "category":
             known = KnownLevels(self.labels, meaning)
             levels = known.read(cells)
-            present, codes = (
-                np.array(list(map(bool, levels.names)), bool)[levels.codes],
-                np.array(known.places(levels.names), np.int64)[levels.codes],
-            )
+            present = np.array(list(map(bool, levels.names)), bool)[levels.codes]
+            codes = np.array(known.places(levels.names), np.int64)[levels.codes]
         else:
             values = columns.read_floats(cells, meaning)
             present = ~np.isnan(values)
@@ -68,13 +65,6 @@ class TargetReader:
         fix = f"If they are the same, add 'data.rename_labels=[{pairs}]'"
         fix = fix if pairs else "Remove those rows, or list the label in data.missing"
         return f"is a label that training never saw; it has {', '.join(map(repr, self.labels[:12]))}.\n{fix}"
-
-    def to_json(self) -> Json:
-        return vars(self) | {"meaning": self.meaning.to_json()}
-
-    @staticmethod
-    def from_json(stored: Json) -> "TargetReader":
-        return TargetReader(stored["name"], Meaning.from_json(stored["meaning"]), stored["labels"], stored["values"])
 
 
 def _text_meaning(cells: Cells, config: Data) -> Meaning:
@@ -94,10 +84,10 @@ def _text_meaning(cells: Cells, config: Data) -> Meaning:
 def _as_numbers(cells: Cells, config: Data, marks: FileMarks) -> tuple[Meaning, HostArray] | None:
     """None if the target is text."""
     understood: guessing.Understood = Meaning("category"), None
-    with suppress(*[InputError] * (config.task == "classification")):  # then a word among numbers is one more class
-        understood = guessing.understand(
-            cells, config, marks, Meaning("number") if config.task == "regression" else None
-        )
+    # In a classification, a word among numbers is one more class.
+    with suppress(InputError) if config.task == "classification" else nullcontext():
+        asked = Meaning("number") if config.task == "regression" else None
+        understood = guessing.understand(cells, config, marks, asked)
     meaning, values = understood
     if meaning.reason == "empty":
         raise InputError(f"the target {cells.name} has no values in {cells.source}")
@@ -139,8 +129,8 @@ def fit_targets(each_column: list[Cells], config: Data, marks: FileMarks) -> lis
         readers = [fit_target(renamed(cells, config), as_numbers, marks) for cells in each_column]
     except InputError as error:
         raise InputError(f"{str(error).splitlines()[0]}\n{advice}") from None
-    for reader in (reader for reader in readers if reader.labels):
-        raise InputError(f"the target {reader.name} holds classes. {advice}")
+    if with_classes := [reader.name for reader in readers if reader.labels]:
+        raise InputError(f"the target {with_classes[0]} holds classes. {advice}")
     return readers
 
 

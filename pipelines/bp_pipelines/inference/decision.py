@@ -1,7 +1,6 @@
 """What a model's answers are turned into: a class by a threshold, or an interval around a number."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -77,10 +76,6 @@ class UnseenIds:
     column: str
     residuals: Residuals
     known: list[float] = field(default_factory=list)  # the ids that repeat in training, if it is a column of numbers
-
-    @staticmethod
-    def from_json(stored: dict[str, Any]) -> "UnseenIds":
-        return UnseenIds(stored["column"], Residuals(**stored["residuals"]), stored["known"])
 
     def among(self, rows: Columns, inputs: TableInputs) -> HostArray:
         """Whether each row's id is unseen. If the column is no input, any of them may be."""

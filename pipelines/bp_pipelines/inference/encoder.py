@@ -18,6 +18,7 @@ from bp_pipelines.inference.columns import Columns, read_floats
 from bp_pipelines.inference.features import Category, Column, Number
 from bp_pipelines.inference.meaning import Meaning
 from bp_pipelines.inference.table_coder import TableCoder
+from bp_pipelines.serial import to_json
 
 _BLOCK_CELLS = 1 << 22  # encoded at a time, so that the float64 copies stay small
 _HASHED_OF_A_NUMBER = ("part", "fill", "flags_gaps", "offset", "scale", "knots", "scores", "edges", "centres")
@@ -70,10 +71,6 @@ class TableInputs:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_coder"}  # which holds a module
 
-    def to_json(self) -> dict[str, Any]:
-        plain = ("weight", "encoding", "positions", "fewest_looked_up", "twins")
-        return {"columns": [each.to_json() for each in self.columns]} | {name: getattr(self, name) for name in plain}
-
 
 @dataclass(frozen=True)
 class ArrayInputs:
@@ -110,9 +107,6 @@ class ArrayInputs:
     def linear(self) -> "ArrayInputs":
         return self
 
-    def to_json(self) -> dict[str, Any]:
-        return {"offset": self.offset, "scale": self.scale}
-
 
 @dataclass(frozen=True)
 class Encoder:
@@ -141,15 +135,4 @@ class Encoder:
 
     @cached_property
     def document(self) -> bytes:
-        return storage.document(self.to_json())
-
-    def to_json(self) -> dict[str, Any]:
-        return {"inputs": self.inputs.to_json(), "target": vars(self.target)}
-
-    @staticmethod
-    def from_json(stored: dict[str, Any]) -> "Encoder":
-        inputs, target = stored["inputs"], Target(**stored["target"])
-        if "columns" not in inputs:
-            return Encoder(ArrayInputs(**inputs), target)
-        columns = list(map(Column.from_json, inputs["columns"]))
-        return Encoder(TableInputs(**inputs | {"columns": columns}), target)
+        return storage.document(to_json(self))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -76,12 +75,3 @@ class Column:
             return read_floats(cells, meaning or self.meaning)
         column = replace(self, meaning=meaning) if meaning and meaning != self.meaning else self
         return column.known_levels.read(cells)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "meaning": self.meaning.to_json(), "features": list(map(vars, self.features))}
-
-    @staticmethod
-    def from_json(stored: dict[str, Any]) -> "Column":
-        meaning = Meaning.from_json(stored["meaning"])
-        kind: Any = Category if meaning.kind == "category" else Number
-        return Column(stored["name"], meaning, [kind(**feature) for feature in stored["features"]])

@@ -2,9 +2,8 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 _MISSING_WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "nil", "#n/a", "<na>", "\\n")
 # Stored meanings say how they differ from this set, so it must never change.
@@ -26,6 +25,8 @@ def loosely(name: object) -> str:
 
 @dataclass(frozen=True)
 class Meaning:
+    """A stored one may leave out any field that has its default, so the defaults must never change."""
+
     kind: str  # number, boolean, date, time, duration, category or dropped
     also_missing: tuple[str, ...] = ()  # beside the usual words for a gap
     not_missing: tuple[str, ...] = ()  # those of the usual words that are values here
@@ -70,16 +71,3 @@ class Meaning:
         if self.levels != "text":
             level = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", level)
         return loosely(level).removesuffix(".") if self.levels == "loose" and len(level) > 2 else level
-
-    def to_json(self) -> dict[str, Any]:
-        """Only the fields that differ from their defaults, which therefore must never change."""
-        changed = {name: each for name, each in vars(self).items() if each != _DEFAULTS.get(name, each)}
-        return {name: list(each) if type(each) is tuple else each for name, each in changed.items()}
-
-    @staticmethod
-    def from_json(stored: dict[str, Any]) -> "Meaning":
-        values: dict[str, Any] = {name: tuple(each) if type(each) is list else each for name, each in stored.items()}
-        return Meaning(**values)
-
-
-_DEFAULTS = {field.name: field.default for field in fields(Meaning)}

@@ -26,6 +26,7 @@ from bp_pipelines.inference.frames import as_pandas, values_of
 from bp_pipelines.inference.meaning import loosely
 from bp_pipelines.inference.members import Mean, Member
 from bp_pipelines.inference.notices import Notices
+from bp_pipelines.serial import from_json
 from bp_pipelines.storage import Json
 
 _BLOCK = 4096
@@ -67,7 +68,7 @@ class Predictor:
     @staticmethod
     def load(document: Callable[[str], Json], read: Callable[[str], bytes]) -> "Predictor":
         """model.json lists the members and names their files. The two arguments fetch a JSON file and any other."""
-        encoder = cache(lambda name: Encoder.from_json(document(name)))
+        encoder = cache(lambda name: from_json(Encoder, document(name)))
         tensors, members = cache(lambda name: _tensors(read(name))), []
         model = document("model.json")
         for number, stored in enumerate(model["members"]):
@@ -76,7 +77,7 @@ class Predictor:
             own = encoder(stored["encoder_file"])
             objective = Objective.of(own.target, stored["loss"], stored["output"], network.outputs)
             members.append(Member(stored["weight"], own, network, objective, parameters))
-        unseen_ids = model["unseen_ids"] and UnseenIds.from_json(model["unseen_ids"])
+        unseen_ids = model["unseen_ids"] and from_json(UnseenIds, model["unseen_ids"])
         return Predictor(members, Decision(**model["decision"]), Residuals(**model["residuals"]), unseen_ids)
 
     @property

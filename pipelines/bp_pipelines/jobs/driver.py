@@ -64,8 +64,8 @@ def work(job: Job, executor_for: OpenExecutor, observer: Observer, planner: Plan
     def dispatching(demand: Demand) -> Iterator[Dispatcher]:
         with executor_for(demand) as executor:
             _begin(job, planner, surveyed)
-            with observer.watching(job.header, job.history):
-                yield Dispatcher(job, trials, executor, observer)
+            with observer.watching(job.header, job.history) as watcher:
+                yield Dispatcher(job, trials, executor, watcher)
 
     def for_further_networks(count: int) -> AbstractContextManager[Dispatcher]:
         """They get an executor of their own, since the first may still be training trials that were cancelled."""

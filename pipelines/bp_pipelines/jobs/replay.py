@@ -85,7 +85,7 @@ def reproduction(catalog: Catalog, run: MlflowRun, config: Config, say: Callable
     moved = moves | {old: moves.get(new, new) for old, new in record.spec.moved.items()}
     spec = record.spec.model_copy(update={"provenance": provenance(), "moved": moved})
     runs = catalog.trials(run) if is_sweep(run) else {0: run}
-    with JobOnDisk.create(spec, config, past=Past(run_id, False, [], record.events)).being_filled() as job:
+    with JobOnDisk.create(spec, config, past=Past(record.events, run_id, False, [])).being_filled() as job:
         _adopt(job, record, {number: catalog.stored(each) for number, each in runs.items()})
     return job
 
@@ -108,7 +108,7 @@ def extension(catalog: Catalog, run: MlflowRun, config: Config) -> JobOnDisk | N
     lag = spec.lag.model_copy(update={"to_first_rung": False})
     spec = spec.model_copy(update={"lag": lag, "provenance": provenance()})
     tracking = config.tracking.model_copy(update={"tags": own_tags(run) | config.tracking.tags})
-    config, past = config.model_copy(update={"tracking": tracking}), Past(run_id, True, jobs_of(run), record.events)
+    config, past = config.model_copy(update={"tracking": tracking}), Past(record.events, run_id, True, jobs_of(run))
     with JobOnDisk.create(spec, config, past=past).being_filled() as job:
         folders = {number: job.folder.latest_files(number) for number in sorted(history.results)}
         for number, folder in folders.items():

@@ -4,38 +4,41 @@ A field called `files` holds the checksum of each file that was staged for the e
 """
 
 from dataclasses import dataclass, field
-from typing import get_args
 
 from bp.objectives import Scores
+from bp_pipelines import serial
 from bp_pipelines.config.schema import RunConfig
 from bp_pipelines.config.space import Point
-from bp_pipelines.records import serial
 from bp_pipelines.records.data_summary import DataSummary
 from bp_pipelines.records.results import Conclusion, Cut, RunResult, Share
 from bp_pipelines.storage import Json
 
 
+class Event:
+    """Its kind is stored under the name of its class."""
+
+
 @dataclass(frozen=True)
-class JobStarted:
+class JobStarted(Event):
     """Always the first event. It is also the spare copy of job.json."""
 
     header: Json
 
 
 @dataclass(frozen=True)
-class DataDescribed:
+class DataDescribed(Event):
     reading: str  # a job has one for each way in which it reads a file
     summary: DataSummary
 
 
 @dataclass(frozen=True)
-class WaveProposed:
+class WaveProposed(Event):
     wave: int
     points: list[Point]
 
 
 @dataclass(frozen=True)
-class TrialStarted:
+class TrialStarted(Event):
     trial: int
     config: RunConfig  # with no `auto` left
     title: str  # a single run's name. A sweep's trials are named by their numbers and by what is varied
@@ -50,14 +53,14 @@ class TrialStarted:
 
 
 @dataclass(frozen=True)
-class EpochsTrained:
+class EpochsTrained(Event):
     trial: int
     first_epoch: int
     curve: list[Scores]  # with folds, their mean
 
 
 @dataclass(frozen=True)
-class TrialPaused:
+class TrialPaused(Event):
     """It has reached a rung, and waits to hear whether it goes on."""
 
     trial: int
@@ -68,14 +71,14 @@ class TrialPaused:
 
 
 @dataclass(frozen=True)
-class TrialEnded:
+class TrialEnded(Event):
     trial: int
     result: RunResult
     files: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class TrialCompleted:
+class TrialCompleted(Event):
     """It has been refitted, or scored on unseen ids. This result and these files take the place of its first."""
 
     trial: int
@@ -84,17 +87,17 @@ class TrialCompleted:
 
 
 @dataclass(frozen=True)
-class TimeRanOut:
+class TimeRanOut(Event):
     cut: Cut
 
 
 @dataclass(frozen=True)
-class TrialCancelled:
+class TrialCancelled(Event):
     trial: int
 
 
 @dataclass(frozen=True)
-class WinnerChosen:
+class WinnerChosen(Event):
     """A single run that finishes is its own winner."""
 
     trial: int
@@ -102,7 +105,7 @@ class WinnerChosen:
 
 
 @dataclass(frozen=True)
-class WinnerScored:
+class WinnerScored(Event):
     trial: int
     test: Scores  # or, if no rows were held out, those of the training rows
     baselines: dict[str, Scores]
@@ -110,7 +113,7 @@ class WinnerScored:
 
 
 @dataclass(frozen=True)
-class EnsembleChosen:
+class EnsembleChosen(Event):
     shares: list[Share]
     metrics: Scores
     files: dict[str, int] = field(default_factory=dict)  # of its model
@@ -118,36 +121,19 @@ class EnsembleChosen:
 
 
 @dataclass(frozen=True)
-class JobEnded:
+class JobEnded(Event):
     conclusion: Conclusion
     files: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Unknown:
+class Unknown(Event):
     """An event of a kind that a later bp has added. It is kept, and has no effect."""
 
     stored: Json
 
 
-Event = (
-    JobStarted
-    | DataDescribed
-    | WaveProposed
-    | TrialStarted
-    | EpochsTrained
-    | TrialPaused
-    | TrialEnded
-    | TrialCompleted
-    | TimeRanOut
-    | TrialCancelled
-    | WinnerChosen
-    | WinnerScored
-    | EnsembleChosen
-    | JobEnded
-    | Unknown
-)
-_KINDS = {kind.__name__: kind for kind in get_args(Event) if kind is not Unknown}
+_KINDS = {kind.__name__: kind for kind in Event.__subclasses__() if kind is not Unknown}
 
 
 def to_json(event: Event) -> Json:

@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from bp_pipelines.errors import Damaged
 from bp_pipelines.records import events, journal
 from bp_pipelines.records.lines import LineReader
-from bp_pipelines.records.serial import from_json
 from bp_pipelines.records.spec import Header
+from bp_pipelines.serial import from_json
 from bp_pipelines.storage import FORMAT, Json, checksums, unseal
 from bp_pipelines.upgrades import chain
 
@@ -31,47 +31,17 @@ def place_of(event: events.Event) -> str | None:
     return {events.WinnerScored: "winner", events.EnsembleChosen: "ensemble", events.JobEnded: "sweep"}.get(type(event))
 
 
-@dataclass(frozen=True)
 class JobFolder:
-    path: Path
-
-    @property
-    def name(self) -> str:
-        return self.path.name
-
-    @property
-    def header(self) -> Path:
-        return self.path / "job.json"
-
-    @property
-    def journal(self) -> Path:
-        return self.path / "journal.jsonl"
-
-    @property
-    def receipts(self) -> Path:
-        return self.path / "receipts.jsonl"
-
-    @property
-    def driver_lock(self) -> Path:
-        return self.path / "driver.lock"
-
-    @property
-    def sender_lock(self) -> Path:
-        return self.path / "sender.lock"
-
-    @property
-    def marked(self) -> Path:
-        """It exists once the runs of a damaged or older job have been marked as killed."""
-        return self.path / "marked"
-
-    @property
-    def decisions(self) -> Path:
-        """How the data is read, split and encoded."""
-        return self.path / "data"
-
-    @property
-    def starting_weights(self) -> Path:
-        return self.path / "start"
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, path.name
+        self.header = path / "job.json"
+        self.journal = path / "journal.jsonl"
+        self.receipts = path / "receipts.jsonl"
+        self.driver_lock = path / "driver.lock"
+        self.sender_lock = path / "sender.lock"
+        self.marked = path / "marked"  # it exists once the runs of a damaged or older job have been marked as killed
+        self.decisions = path / "data"  # how the data is read, split and encoded
+        self.starting_weights = path / "start"
 
     def copy_of_weights(self, original: str) -> Path:
         return self.starting_weights / f"{hashlib.sha256(original.encode()).hexdigest()[:16]}.safetensors"

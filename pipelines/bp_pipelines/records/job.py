@@ -22,9 +22,9 @@ from bp_pipelines.records.checkpoints import Checkpoint
 from bp_pipelines.records.folder import OUTPUTS, FoundHeader, JobFolder, find_header, place_of
 from bp_pipelines.records.history import History
 from bp_pipelines.records.lines import LineReader, LineWriter
-from bp_pipelines.records.serial import from_json, to_json
 from bp_pipelines.records.spec import Header, Outline, Past, Spec
 from bp_pipelines.records.stored import Stored
+from bp_pipelines.serial import from_json, to_json
 from bp_pipelines.storage import FORMAT, Json, replacing, seal, write_atomically
 from bp_pipelines.upgrades.chain import upgrade_job
 

@@ -165,6 +165,11 @@ class Conclusion:
     error: str | None = None
     ran_out_of_time: bool = False
 
+    def ranks(self) -> dict[int, tuple[int, int]]:
+        """For each trial that is ranked: its rank, and among how many."""
+        places = [(ranking, rank, place) for ranking in self.rankings for rank, place in enumerate(ranking.places, 1)]
+        return {number: (rank, len(each.places)) for each, rank, place in places for number in each.trials_at(place)}
+
 
 @dataclass(frozen=True)
 class SweepResult(Conclusion):

@@ -99,11 +99,7 @@ class Outline(Section):
 
 
 @dataclass(frozen=True)
-class Record:
-    """A finished job, from which it can be shown, reproduced and extended. A sweep's is its sweep.json."""
-
-    spec: Spec
-    outline: Outline
+class _Told:
     events: list[Json]
 
     @cached_property
@@ -112,17 +108,20 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Past:
+class Record(_Told):
+    """A finished job, from which it can be shown, reproduced and extended. A sweep's is its sweep.json."""
+
+    spec: Spec
+    outline: Outline
+
+
+@dataclass(frozen=True)
+class Past(_Told):
     """The finished job whose decisions a new one replays, to reproduce it or to go on from it."""
 
     run_id: str
     extends: bool
     jobs: list[str]  # the names of the jobs that made its runs: the first, and each that extended it
-    events: list[Json]
-
-    @cached_property
-    def history(self) -> History:
-        return History(self.events)
 
 
 class Header(Section):

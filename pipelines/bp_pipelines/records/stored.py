@@ -10,8 +10,8 @@ from bp_pipelines.config.schema import RunConfig
 from bp_pipelines.errors import InputError
 from bp_pipelines.records import events
 from bp_pipelines.records.results import RunResult
-from bp_pipelines.records.serial import from_json
 from bp_pipelines.records.spec import Outline, Record, Spec
+from bp_pipelines.serial import from_json
 from bp_pipelines.storage import Json
 from bp_pipelines.upgrades import chain
 
@@ -33,7 +33,7 @@ class RunRecord:
         """Of this trial alone."""
         ended = events.TrialEnded(0, replace(self.result, trial=0))
         outline = Outline(data_name="", trials=1, inputs=self.inputs)
-        return Record(Spec.of_one_run(self.config, self.defaults, self.provenance), outline, [events.to_json(ended)])
+        return Record([events.to_json(ended)], Spec.of_one_run(self.config, self.defaults, self.provenance), outline)
 
 
 @dataclass(frozen=True)

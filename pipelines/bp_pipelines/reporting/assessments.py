@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bp.objectives import Scores
-from bp_pipelines.assessment.importance import Importance, Importances
+from bp_pipelines.assessment.importance import Importances
 from bp_pipelines.assessment.scoring import Outcomes
 from bp_pipelines.reporting.blocks import Block, Grid, Readable
 from bp_pipelines.reporting.illustrations import importance_files
@@ -77,13 +77,9 @@ class Evaluation(Readable):
 
 
 @dataclass(frozen=True, repr=False)
-class Explanation(Readable):
+class Explanation(Readable, Importances):
     run_id: str
     data: str
-    rows: int
-    score: str
-    unshuffled: float
-    columns: list[Importance]  # most important first
     notes: list[str]
 
     def to_json(self) -> Json:
@@ -93,21 +89,16 @@ class Explanation(Readable):
         return pd.DataFrame(self.columns).set_index("name")
 
     def files(self) -> dict[str, bytes]:
-        return importance_files(Importances(self.score, self.unshuffled, self.rows, self.columns), self.data[:40])
+        return importance_files(self, self.data[:40])
 
     def blocks(self) -> Iterator[Block]:
         yield f"On {self.rows:,} rows ({self.data}), the {self.score} is {self.unshuffled:.4g}."
         yield "It rises by this much when a column is shuffled among the rows:\n"
         longest = max(self.columns[0].importance, 1e-300)
-        rows = [
-            [
-                each.name,
-                f"{each.importance:.3g}",
-                f"{each.spread:.2g}",
-                "#" * round(24 * max(0, each.importance) / longest),
-            ]
-            for each in self.columns[:_MOST_COLUMNS]
-        ]
+        rows = []
+        for each in self.columns[:_MOST_COLUMNS]:
+            bar = "#" * round(24 * max(0, each.importance) / longest)
+            rows.append([each.name, f"{each.importance:.3g}", f"{each.spread:.2g}", bar])
         yield Grid(["column", "importance", "spread", ""], rows)
         if len(self.columns) > _MOST_COLUMNS:
             yield f"and {len(self.columns) - _MOST_COLUMNS:,} more, which --json lists"

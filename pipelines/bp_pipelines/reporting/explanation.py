@@ -12,15 +12,11 @@ _BINS = 4
 def ranking_table(sweep: SweepResult) -> pd.DataFrame:
     """A row for each ranked setting, with the means of its repeats. Then one for each trial that diverged or failed."""
     keys, rows = sweep.ranked_keys(), []
-    ranked = [
-        (
-            setting,
-            {"validation_set": number, "rank": rank, "metric": ranking.metric}
-            | {"score": place.score, "spread": place.spread, "repeats": ranking.repeats},
-        )
-        for number, ranking in enumerate(sweep.rankings, 1)
-        for rank, (place, setting) in enumerate(zip(ranking.places, sweep.settings(ranking), strict=True), 1)
-    ]
+    ranked = []
+    for number, ranking in enumerate(sweep.rankings, 1):
+        for rank, (place, setting) in enumerate(zip(ranking.places, sweep.settings(ranking), strict=True), 1):
+            among = {"validation_set": number, "rank": rank, "metric": ranking.metric}
+            ranked.append((setting, among | {"score": place.score, "spread": place.spread, "repeats": ranking.repeats}))
     for trial, standing in [*ranked, *((trial, {}) for trial in sweep.trials if not trial.status.has_weights)]:
         values = {key: value if type(value := trial.varied[key]) in (int, float) else as_text(value) for key in keys}
         facts = {"trial": trial.trial, "status": trial.status, "epochs": trial.epochs}

@@ -28,14 +28,8 @@ def confusion(outcomes: Outcomes, rows: str) -> Figure:
     shares = counts / np.maximum(1e-300, counts.sum(axis=1, keepdims=True))
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     for row, column in np.argwhere(counts):
-        axes.text(
-            column,
-            row,
-            f"{counts[row, column]:.0f}",
-            ha="center",
-            va="center",
-            color="w" if shares[row, column] > 0.5 else "k",
-        )
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, f"{counts[row, column]:.0f}", ha="center", va="center", color=colour)
     axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 3))
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="predicted", ylabel="actual", title=f"Confusion matrix\n{rows}")

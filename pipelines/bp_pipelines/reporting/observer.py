@@ -24,11 +24,12 @@ class Observer:
     def warm_up(self) -> None:
         """Called when the job is about to wait for something else."""
 
-    def watching(self, header: Header, history: History) -> AbstractContextManager[None]:
-        """Trials are trained within this. The history already holds each result by the time that it is seen."""
-        return nullcontext()
+    def watching(self, header: Header, history: History) -> AbstractContextManager["Observer"]:
+        """Trials are trained within this, and the observer that it gives is told of them by the calls below."""
+        return nullcontext(self)
 
-    def see_result(self, result: RunResult) -> None: ...
+    def see_result(self, result: RunResult) -> None:
+        """The history already holds it."""
 
     def see_epochs(self, trial: int, fold: int, first_epoch: int, curve: list[Scores]) -> None:
         """One network's progress. Events tell only of the mean of a trial's folds."""

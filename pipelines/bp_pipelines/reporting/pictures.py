@@ -22,11 +22,10 @@ def convergence(curve: list[Scores], kept_epoch: int) -> Figure:
     groups = [[name for name in curve[0] if name.endswith("_loss")]]
     groups += [[name] for name in ("valid_accuracy", "valid_rmse") if name in curve[0]]
     figure, each_axes = panels(len(groups), 4, 3)
+    marker = "." if len(curve) < 10 else ""
     for axes, names in zip(each_axes, groups, strict=True):
         for name in names:
-            axes.plot(
-                range(1, len(curve) + 1), [each[name] for each in curve], label=name, marker="." * (len(curve) < 10)
-            )
+            axes.plot(range(1, len(curve) + 1), [each[name] for each in curve], label=name, marker=marker)
         axes.axvline(kept_epoch, color="grey", linestyle=":", label="weights kept")
         axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 0.98), ncols=3)
         axes.set_ylabel(names[0].partition("_")[2])
@@ -40,12 +39,9 @@ def overlaid_curves(curves: dict[str, list[float]], metric: str) -> Figure:
     """Best first. The first few are named, and the rest are grey."""
     figure, (axes,) = panels(1, 5.5, 4.4, left=0.8, right=0.6)
     for rank, (name, values) in enumerate(curves.items()):
-        style = (
-            {"label": textwrap.fill(name, 64, max_lines=3), "linewidth": 1.2 + 1.3 * (rank == 0)}
-            if rank < 8
-            else {"color": "0.8", "linewidth": 0.7}
-        )
-        axes.plot(range(1, len(values) + 1), values, marker="." * (len(values) < 3), zorder=200 - rank, **style)  # type: ignore[arg-type]
+        named = {"label": textwrap.fill(name, 64, max_lines=3), "linewidth": 2.5 if rank == 0 else 1.2}
+        style = named if rank < 8 else {"color": "0.8", "linewidth": 0.7}
+        axes.plot(range(1, len(values) + 1), values, marker="." if len(values) < 3 else "", zorder=200 - rank, **style)  # type: ignore[arg-type]
     if metric.endswith("loss") and min(map(min, curves.values())) > 0:
         logarithmic(axes, "y")
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize=7.5)

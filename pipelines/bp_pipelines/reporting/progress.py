@@ -6,10 +6,11 @@ import statistics
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
+from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from bp.objectives import Scores, cost
@@ -31,7 +32,6 @@ class TerminalObserver(Observer):
 
     def __init__(self, quiet: bool = False) -> None:
         self._console = plain_console(stderr=True, quiet=quiet)
-        self._meter: _Meter | None = None
 
     def say(self, text: str) -> None:
         self._console.print(printable(text), soft_wrap=True)
@@ -45,23 +45,10 @@ class TerminalObserver(Observer):
         threading.Thread(target=import_module, args=["bp_pipelines.reporting.pictures"], daemon=True).start()
 
     @contextmanager
-    def watching(self, header: Header, history: History) -> Iterator[None]:
+    def watching(self, header: Header, history: History) -> Iterator[Observer]:
         columns = BarColumn(20), TextColumn("{task.description}", markup=False)
         with Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal) as bar:
-            self._meter = _Meter(header, history, bar, self.say)
-            yield
-
-    def see_result(self, result: RunResult) -> None:
-        if self._meter:
-            self._meter.ended(result)
-
-    def see_epochs(self, trial: int, fold: int, first_epoch: int, curve: list[Scores]) -> None:
-        if self._meter:
-            self._meter.trained(trial, fold, first_epoch + len(curve) - 1, curve)
-
-    def see_side_network(self, doing: str, epoch: int, epochs: int) -> None:
-        if self._meter:
-            self._meter.trained_beside(doing, epoch, epochs)
+            yield _Meter(header, history, bar, self._console)
 
 
 def _share_trained(sweep: Sweep) -> float:
@@ -70,11 +57,11 @@ def _share_trained(sweep: Sweep) -> float:
     return float(sum((stop - start) / sweep.eta**passed for passed, (start, stop) in enumerate(stretches)))
 
 
-class _Meter:
+class _Meter(TerminalObserver):
     """Work is counted in whole trials, so that an estimate of the time left allows for pruning."""
 
-    def __init__(self, header: Header, history: History, bar: Progress, say: Callable[[str], None]) -> None:
-        self._history, self._bar, self._say = history, bar, say
+    def __init__(self, header: Header, history: History, bar: Progress, console: Console) -> None:
+        self._history, self._bar, self._console = history, bar, console
         self._is_sweep, self._trials, minutes = header.spec.is_sweep, header.trials, header.spec.sweep.minutes
         if header.past and header.reproduces:  # it goes as far as its past did, however long that takes
             self._trials, minutes = len(header.past.history.results), None
@@ -91,8 +78,8 @@ class _Meter:
         self._deadline = self._started + 60 * (minutes or math.inf)
         self._task = bar.add_task("starting", total=1)
 
-    def trained(self, trial: int, fold: int, epoch: int, curve: list[Scores]) -> None:
-        config = self._history.started[trial].config
+    def see_epochs(self, trial: int, fold: int, first_epoch: int, curve: list[Scores]) -> None:
+        config, epoch = self._history.started[trial].config, first_epoch + len(curve) - 1
         epochs, folds = int(config.train.epochs), 1 if config.data.folds == "auto" else config.data.folds
         self._counted[trial] += len(curve) / epochs / folds
         self._done += len(curve) / epochs / folds
@@ -104,18 +91,18 @@ class _Meter:
         which = f"fold {fold + 1}/{folds}, " if folds > 1 else ""
         self._show(f"{which}epoch {epoch}/{epochs}", scores, is_last=epoch == epochs and folds == 1)
 
-    def trained_beside(self, doing: str, epoch: int, epochs: int) -> None:
+    def see_side_network(self, doing: str, epoch: int, epochs: int) -> None:
         """Such networks are not counted in the work, so no time left is shown for them."""
         if not self._is_sweep or self._ended == self._trials:
             self._started = time.monotonic()
             self._show(f"{doing}, epoch {epoch}/{epochs}", "", is_last=False, knows_time=False)
 
-    def ended(self, result: RunResult) -> None:
+    def see_result(self, result: RunResult) -> None:
         if not self._is_sweep:
             return
         if result.error:
             prefix = "failed: " if result.status == Status.FAILED else ""
-            self._say(f"trial {result.trial} ({varied_text(result.varied)}) {prefix}{result.error}")
+            self.say(f"trial {result.trial} ({varied_text(result.varied)}) {prefix}{result.error}")
         counted = self._counted.pop(result.trial, 0)
         self._done += 0 if result.status == Status.PRUNED else max(0, 1 - counted)  # it may have stopped early
         self._consider_for_the_lead(result)
@@ -146,4 +133,4 @@ class _Meter:
         self._bar.update(self._task, completed=share, description=f"{count}{left}  {note}")
         if self._bar.disable and (is_last or now - self._last_line > _LINE_SECONDS):
             self._last_line = now
-            self._say(f"{count}{left}  {note}")
+            self.say(f"{count}{left}  {note}")

@@ -93,10 +93,8 @@ def _moved(axis: Axis, value: Any, draw: float) -> Any:
 def local(axes: Sequence[Axis], seed: int, wave: int, parents: Sequence[Point]) -> Iterator[Point]:
     """Each point is one of the best so far, with some of its values moved or taken from another of them."""
     for child in itertools.count():
-        parent, draws = (
-            parents[_TURNS[child % len(_TURNS)] % len(parents)],
-            randomness.uniform(seed, f"local/{wave}/{child}", 2 * len(axes)),
-        )
+        parent = parents[_TURNS[child % len(_TURNS)] % len(parents)]
+        draws = randomness.uniform(seed, f"local/{wave}/{child}", 2 * len(axes))
         point = {}
         for axis, (choice, draw) in zip(axes, draws.reshape(-1, 2).tolist(), strict=True):
             value = parents[int(draw * len(parents))][axis.key] if choice > 1 - _BORROWED else parent[axis.key]

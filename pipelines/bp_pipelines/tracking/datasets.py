@@ -15,17 +15,10 @@ def inputs_of(summary: DataSummary) -> list[DatasetInput]:
     kinds = list(summary.kinds.items())[:_MOST_COLUMNS]
     columns = [{"name": name[:100], "type": _TYPES.get(kind, "string"), "required": False} for name, kind in kinds]
     schema = json.dumps({"mlflow_colspec": columns}, ensure_ascii=False) if columns else None
-    return [
-        DatasetInput(
-            Dataset(
-                file.name[:500],
-                file.sha256[:16],
-                "local" if file.path else "code",
-                json.dumps({"uri": file.path} if file.path else {"tags": {}}),
-                schema,
-                json.dumps({"num_rows": file.rows}),
-            ),
-            [InputTag("mlflow.data.context", _CONTEXTS[file.part])],
-        )
-        for file in summary.files
-    ]
+    inputs = []
+    for file in summary.files:
+        kind, source = "local" if file.path else "code", json.dumps({"uri": file.path} if file.path else {"tags": {}})
+        profile = json.dumps({"num_rows": file.rows})
+        dataset = Dataset(file.name[:500], file.sha256[:16], kind, source, schema, profile)
+        inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", _CONTEXTS[file.part])]))
+    return inputs

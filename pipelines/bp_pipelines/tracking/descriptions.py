@@ -51,14 +51,7 @@ class Describer:
 
     @cached_property
     def ranks(self) -> dict[int, tuple[int, int]]:
-        """For each trial that is ranked: its rank, and among how many."""
-        rankings = self._history.conclusion.rankings if self._history.conclusion else []
-        return {
-            number: (rank, len(ranking.places))
-            for ranking in rankings
-            for rank, place in enumerate(ranking.places, 1)
-            for number in ranking.trials_at(place)
-        }
+        return self._history.conclusion.ranks() if self._history.conclusion else {}
 
     def _standing(self, number: int) -> Block:
         said, marks = f"Trial {number} of this sweep.", {"this sweep": self._page(None), "It is the winner.": None}

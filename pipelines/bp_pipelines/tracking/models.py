@@ -19,7 +19,7 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
 import bp
-from bp_pipelines import errors, inference, storage
+from bp_pipelines import errors, inference, serial, storage
 from bp_pipelines.environment import environment
 from bp_pipelines.exporting.weights import model_files
 from bp_pipelines.inference import isolation
@@ -30,7 +30,8 @@ from bp_pipelines.records.stored import Stored
 from bp_pipelines.reporting import markdown
 from bp_pipelines.reporting.blocks import Block, Grid
 
-_REQUIREMENTS = ("mlflow", "narwhals", "numpy", "pandas", "pyarrow", "safetensors")
+_REQUIREMENTS = ("mlflow", "narwhals", "numpy", "pandas", "pyarrow", "pydantic", "safetensors")
+_BASE_MODULES = (errors, serial, storage)  # that inference imports
 _MOST_DESCRIBED = 50  # columns
 _ENTRY = """\
 import json
@@ -77,7 +78,7 @@ set_model(BpModel())
 def carried_code() -> dict[str, bytes]:
     """The files of a model's own package. The two top-level `__init__.py` are left out: they load what it lacks."""
     core, pipeline = Path(bp.__file__).parent, Path(errors.__file__).parent
-    modules = [*Path(inference.__file__).parent.glob("*.py"), Path(errors.__file__), Path(storage.__file__)]
+    modules = [*Path(inference.__file__).parent.glob("*.py"), *(Path(each.__file__ or "") for each in _BASE_MODULES)]
     paths = {f"bp/{path.name}": path for path in core.glob("*.py") if path.name != "__init__.py"}
     paths |= {f"bp_pipelines/{path.relative_to(pipeline).as_posix()}": path for path in modules}
     return {name: path.read_bytes() for name, path in (paths | {"__init__.py": Path(isolation.__file__)}).items()}

@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from bp_pipelines.records.lines import LineReader
-from bp_pipelines.records.serial import from_json
+from bp_pipelines.serial import from_json
 
 
 class SenderState(StrEnum):

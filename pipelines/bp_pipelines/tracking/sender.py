@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
@@ -30,7 +30,7 @@ from bp_pipelines.tracking.updates import MLFLOW_STATUS, ShownModel, Update, Upd
 
 Step = tuple[journal.Entry, Update]
 _OPENING = (events.JobStarted, events.DataDescribed)
-_LATER = tuple(set(get_args(events.Event)) - {*_OPENING, events.TrialStarted})
+_LATER = tuple(set(events.Event.__subclasses__()) - {*_OPENING, events.TrialStarted})
 _CALLS_AT_ONCE = 8
 
 

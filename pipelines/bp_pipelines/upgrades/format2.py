@@ -23,5 +23,4 @@ def upgrade(kind: str, document: Json) -> Json:
     add(document, CONFIGS, _KEYS)
     add(document, DEFAULTS, _DEFAULTS)
     add(document, ("spec",), {"spares_first_setting": False})
-    add(document, ("reading",), {"weight": {}})
     return document

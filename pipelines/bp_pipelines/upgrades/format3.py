@@ -16,5 +16,4 @@ def upgrade(kind: str, document: Json) -> Json:
     add(document, CONFIGS, {"data": {"positive": None}, "model": {"threshold": None, "init_from": None}})
     add(document, DEFAULTS, _DEFAULTS)
     add(document, ("spec",), {"lag": {"least": 0, "share": 0.0, "to_first_rung": False}})
-    add(document, ("reading",), {"more_targets": []})
     return fill(document, {"decision": {}, "residuals": {}}) if kind == "model" else document

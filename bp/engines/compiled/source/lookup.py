@@ -72,10 +72,8 @@ def look_up(run: Setup, layer: Layer, thread: int, first: int, stop: int) -> Non
             begin = end
     categories = run.lookups - numbers
     for row in range(first, stop):
-        codes, z = (
-            layer.inputs + (row * layer.input_stride + 1 + layer.fan_in + numbers),
-            layer.outputs + row * layer.stride,
-        )
+        codes = layer.inputs + (row * layer.input_stride + 1 + layer.fan_in + numbers)
+        z = layer.outputs + row * layer.stride
         for i in range(categories):
             start, stop_level = starts[numbers + i], starts[numbers + i + 1]
             level = start + _within(codes[i], stop_level - start + 1)

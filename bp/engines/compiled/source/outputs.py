@@ -65,14 +65,8 @@ def losses_and_deltas(run: Setup, last: Layer, first: int, stop: int) -> None:
     Each stage goes over all the rows before the next, so that the processor can overlap their chains.
     """
     code, units, columns, stride = run.loss, last.fan_out, last.columns, last.stride
-    z, y, losses, deltas, live, row_losses = (
-        last.outputs,
-        run.targets,
-        last.slopes,
-        last.deltas,
-        run.live,
-        run.row_losses,
-    )
+    z, losses, deltas = last.outputs, last.slopes, last.deltas
+    y, live, row_losses = run.targets, run.live, run.row_losses
     starts, vectors = range(first * stride, stop * stride, stride), columns // LANES
     if code < _SOFTMAX_CROSS_ENTROPY:
         for at in starts:

@@ -36,10 +36,8 @@ def _update_rows(
                     prefetch_block(run.outbox + (sent + row * layer.columns), layer.columns, rows, width)
                 elif ends_shard and ends_span:
                     prefetch_state(run, weights + row * width, rows * width)
-                c, ahead = (
-                    sums + (height - now) * TILE_SIZE,
-                    a + (depth * stride if start + depth < batch else GROUP * tall - start * stride),
-                )
+                c = sums + (height - now) * TILE_SIZE
+                ahead = a + (depth * stride if start + depth < batch else GROUP * tall - start * stride)
                 tile(
                     rows,
                     width,
@@ -90,10 +88,8 @@ def update_layer(run: Setup, layer: Layer, mode: int, thread: int, batch: int, s
     for number in range(begin // links, (end + links - 1) // links):
         column, top, bottom = number * PANEL, max(0, begin - number * links), min(links, end - number * links)
         width = min(PANEL, layer.columns - column)
-        packed, deltas = (
-            stack + (GROUP * run.stack_size + first * width),
-            layer.deltas + (first * layer.stride + column),
-        )
+        packed = stack + (GROUP * run.stack_size + first * width)
+        deltas = layer.deltas + (first * layer.stride + column)
         copy_block(packed, width, deltas, layer.stride, stop - first, width)
         if done and top == 0 < bottom:  # the bias comes before the strips, and the other rows after them
             _update_rows(run, layer, mode, stack, batch, step, column, 0, 1)

@@ -12,6 +12,7 @@ import numpy as np
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.tables.guess_dates import disagree, given_order
 from bp_pipelines.data.tables.guess_numbers import GIVEN_MARKS
+from bp_pipelines.errors import first_few
 from bp_pipelines.inference import dates, numerals
 from bp_pipelines.inference.cells import Cells, is_text
 from bp_pipelines.inference.meaning import Meaning, loosely
@@ -107,11 +108,9 @@ def adapt(
     changed, by_way = _numbers(chunks, open_numbers) | _dates(chunks, open_dates), defaultdict(list)
     for name, meaning in changed.items():
         is_date = meaning.kind == "date"
-        by_way[dates.ORDERS[str(meaning.order)] if is_date else f"with {_MARK_NAMES[str(meaning.decimal)]}"].append(
-            name
-        )
+        way = dates.ORDERS[str(meaning.order)] if is_date else f"with {_MARK_NAMES[str(meaning.decimal)]}"
+        by_way[way].append(name)
     notes = [
-        f"unlike the training file, {source} is read {way} in {', '.join(names[:8])}{', ...' * (len(names) > 8)}"
-        for way, names in by_way.items()
+        f"unlike the training file, {source} is read {way} in {first_few(names, 8)}" for way, names in by_way.items()
     ]
     return told | changed, notes

@@ -190,7 +190,8 @@ def check_for_stand_ins(
     found = Counter(filter(None, (_stand_in(values, meaning, 0.25) for values, meaning in numbers)))
     suspects = [(value, f"{count} columns") for value, count in found.items() if count >= 3]
     suspects[:0] = [(value, "the target") for target in targets if (value := _stand_in(*target, 1.0))]
-    for value, where in suspects:
+    if suspects:
+        value, where = suspects[0]
         raise InputError(
             f"in {source}, {value:g} stands far below every other value of {where}.\n"
             f"If it means missing, add 'data.missing=[{value:g}]'; if it is a real value, 'data.missing=[]'"

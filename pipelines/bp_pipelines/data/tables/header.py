@@ -141,7 +141,7 @@ def _describes_columns(row: list[str], below: list[list[str]]) -> bool:
 def names_and_first_row(head: list[Record], start: Start, source: str) -> tuple[list[str], int, list[str]]:
     """Also notes on whatever in this is a guess."""
     if not start.is_header:
-        titles = [f"took the rows above row {start.data_row} of {source} for titles"] * (start.data_row > 1)
+        titles = [f"took the rows above row {start.data_row} of {source} for titles"] if start.data_row > 1 else []
         return [""] * max(start.width, len(start.cells)), start.data_row, titles
     raw_width, notes = len(dict(head)[start.row]), []
     below = [(row, cells) for row, raw in head if row > start.row and (cells := trimmed(raw))]

@@ -16,7 +16,7 @@ from bp_pipelines.data.tables.layout import Layout
 from bp_pipelines.data.tables.plain_numbers import GrowingColumns, PlainNumbers, find_plain_numbers
 from bp_pipelines.data.tables.reader import TableFile
 from bp_pipelines.data.tables.reading import FileReading
-from bp_pipelines.errors import InputError
+from bp_pipelines.errors import InputError, first_few
 from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.columns import find_columns
 from bp_pipelines.inference.meaning import MISSING
@@ -44,7 +44,7 @@ class OpenFile:
     def leave_out(self, rows: Sequence[int], what: str) -> None:
         if rows:
             self.keep_rows(~np.isin(next(iter(self.cells.values())).rows, rows))
-            listed = ", ".join(map(str, rows[:8])) + ", ..." * (len(rows) > 8)
+            listed = first_few(list(map(str, rows[:9])), 8)
             self.notes.append(f"left out {counted_rows(len(rows))} of {self.table.path.name} with {what}: row {listed}")
 
 
@@ -63,13 +63,7 @@ def _whole(
     tables, rows, count, size = [], [], 0, 0
     for chunk in table.chunks(numbers):
         count += len(chunk.rows)
-        check_size(
-            max(count, table.layout.known_rows),
-            len(table.names),
-            4,
-            config,
-            f"in {name}, at least",
-        )
+        check_size(max(count, table.layout.known_rows), len(table.names), 4, config, f"in {name}, at least")
         if numbers:
             if (values := numbers.values(chunk.table)) is None:
                 return None

@@ -133,10 +133,8 @@ class TableFile:
 
     def _fitted(self, first: int, table: pa.Table) -> Chunk:
         """A block without its empty rows, and without the empty columns at its right."""
-        rows, is_empty = (
-            np.arange(first, first + table.num_rows),
-            np.full(table.num_rows, self.layout.format != "parquet"),
-        )
+        rows = np.arange(first, first + table.num_rows)
+        is_empty = np.full(table.num_rows, self.layout.format != "parquet")
         for place in reversed(range(table.num_columns)):
             if place < len(self.names) and not is_empty.any():
                 break

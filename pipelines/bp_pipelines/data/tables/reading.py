@@ -1,21 +1,12 @@
 """All that was decided in reading a table's files, as it is stored with a job and with each of its runs."""
 
 from collections.abc import Container
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bp_pipelines.data.tables.layout import Layout
 from bp_pipelines.data.targets import TargetReader
 from bp_pipelines.inference.meaning import Meaning
-from bp_pipelines.storage import Json
-
-
-def _meanings_to_json(meanings: dict[str, Meaning]) -> Json:
-    return {name: meaning.to_json() for name, meaning in meanings.items()}
-
-
-def _meanings_from_json(stored: Json) -> dict[str, Meaning]:
-    return {name: Meaning.from_json(meaning) for name, meaning in stored.items()}
 
 
 @dataclass(frozen=True)
@@ -24,14 +15,6 @@ class FileReading:
     headers: list[int]  # these two are the numbers of rows that are not data
     totals: list[int]
     columns: dict[str, Meaning] = field(default_factory=dict)  # those that it writes otherwise than the main file
-
-    def to_json(self) -> Json:
-        return vars(self) | {"layout": asdict(self.layout), "columns": _meanings_to_json(self.columns)}
-
-    @staticmethod
-    def from_json(stored: Json) -> "FileReading":
-        layout, columns = Layout(**stored["layout"]), _meanings_from_json(stored["columns"])
-        return FileReading(layout, stored["headers"], stored["totals"], columns)
 
 
 @dataclass(frozen=True)
@@ -68,25 +51,3 @@ class Reading:
 
         others = {part: replace(each, columns=bare(each.columns)) for part, each in self.others.items()}
         return replace(self, columns=self.columns and bare(self.columns), weight=bare(self.weight), others=others)
-
-    def to_json(self) -> Json:
-        return {
-            "main": self.main and self.main.to_json(),
-            "target": self.target and self.target.to_json(),
-            "columns": self.columns and _meanings_to_json(self.columns),
-            "others": {part: each.to_json() for part, each in self.others.items()},
-            "weight": _meanings_to_json(self.weight),
-            "more_targets": [each.to_json() for each in self.more_targets],
-        }
-
-    @staticmethod
-    def from_json(stored: Json) -> "Reading":
-        return Reading(
-            stored["main"] and FileReading.from_json(stored["main"]),
-            stored["target"] and TargetReader.from_json(stored["target"]),
-            stored["columns"] and _meanings_from_json(stored["columns"]),
-            {part: FileReading.from_json(each) for part, each in stored["others"].items()},
-            stored.get("task"),
-            _meanings_from_json(stored["weight"]),
-            list(map(TargetReader.from_json, stored["more_targets"])),
-        )

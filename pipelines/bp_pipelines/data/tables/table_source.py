@@ -215,7 +215,7 @@ def _load_main(path: Origin, config: Data, known: Reading, is_loose: bool) -> tu
     else:
         found = _each_column(file, _read_as(known.columns))
     meanings = {name: meaning for name, (meaning, _) in found.items()}
-    reading = known.with_targets(readers, main=main, columns=meanings, weight=weight)
+    reading = known.with_targets(readers, main=main, columns=meanings, weight=weight, is_inherited=False)
     return reading, _with_inputs(part, found), split_keys.with_order(keys, found)
 
 

@@ -22,8 +22,8 @@ from bp_pipelines.jobs.schedule import staging
 from bp_pipelines.jobs.schedule.dispatcher import Dispatcher
 from bp_pipelines.records import events
 from bp_pipelines.records.job import Job
-from bp_pipelines.records.serial import to_json
 from bp_pipelines.records.stored import FOLDS_ENCODER
+from bp_pipelines.serial import to_json
 from bp_pipelines.storage import document
 
 OpenDispatcher = Callable[[int], AbstractContextManager[Dispatcher]]  # for this many networks

@@ -16,10 +16,10 @@ from bp_pipelines.jobs.schedule import staging
 from bp_pipelines.records import events
 from bp_pipelines.records.job import Job, JobOnDisk
 from bp_pipelines.records.results import Conclusion, Status
-from bp_pipelines.records.serial import to_json
 from bp_pipelines.records.spec import Record
 from bp_pipelines.reporting import illustrations
 from bp_pipelines.search import ranking
+from bp_pipelines.serial import to_json
 from bp_pipelines.storage import Json, document
 
 
@@ -96,7 +96,7 @@ def _end_sweep(job: JobOnDisk, trials: Trials, end: Conclusion, draws: bool) -> 
         why = "no setting finished on all of its seeds" if some_finished else "no trial finished"
         end = replace(end, status=Status.FAILED, error=end.error or why)
     assert job.header.outline
-    record = Record(job.spec, job.header.outline, list(map(events.to_json, [*history.events, events.JobEnded(end)])))
+    record = Record(list(map(events.to_json, [*history.events, events.JobEnded(end)])), job.spec, job.header.outline)
     files = illustrations.sweep_files(replace(history.sweep(), **vars(end)), job.curves) if draws else {}
     job.log_with_files(events.JobEnded(end), files | {"sweep.json": document(to_json(record))})
 

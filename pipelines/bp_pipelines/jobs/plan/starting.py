@@ -22,6 +22,7 @@ from bp_pipelines.errors import InputError, first_few
 from bp_pipelines.exporting.weights import with_metadata
 from bp_pipelines.inference.encoder import Encoder
 from bp_pipelines.records.stored import Stored
+from bp_pipelines.serial import from_json, to_json
 from bp_pipelines.storage import Json
 from bp_pipelines.upgrades.chain import upgraded
 
@@ -31,8 +32,8 @@ FILE_NAME = "init_weights.safetensors"  # among a run's artifacts
 def start_of_run(run: Stored) -> bytes:
     """Its weights, how it read and encoded its rows, and which rows it has learnt."""
     data, tensors = run.document("data.json"), load(run.read("weights.safetensors"))
-    inherited = Inherited.of(Encoder.from_json(run.document("encoder.json")), data["reading"])
-    earlier: Json = {"encoder": inherited.encoder.to_json(), "reading": inherited.reading.to_json()}
+    inherited = Inherited.of(from_json(Encoder, run.document("encoder.json")), data["reading"])
+    earlier: Json = {"encoder": to_json(inherited.encoder), "reading": to_json(inherited.reading)}
     if learnt.FILE_NAME not in run.run.lacks:
         tensors |= load(run.read(learnt.FILE_NAME))
         earlier |= {} if run.run.result.refitted else {"split": Split.from_json(data["split"]).digest()}
@@ -60,7 +61,7 @@ class Start:
     @property
     def inherited(self) -> Inherited:
         """For a start that was made of a run."""
-        inherited = Inherited.of(Encoder.from_json(self.facts["encoder"]), self.facts["reading"])
+        inherited = Inherited.of(from_json(Encoder, self.facts["encoder"]), self.facts["reading"])
         return replace(inherited, learnt=self.learnt, split=self.facts.get("split"))
 
     def check_inputs(self, data: Prepared) -> None:

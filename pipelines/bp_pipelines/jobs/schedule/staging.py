@@ -21,8 +21,8 @@ from bp_pipelines.records import events
 from bp_pipelines.records.checkpoints import Checkpoint
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.results import RunResult, Status
-from bp_pipelines.records.serial import to_json
 from bp_pipelines.records.stored import RunRecord
+from bp_pipelines.serial import to_json
 from bp_pipelines.storage import Json, document
 
 _YAML_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
