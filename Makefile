@@ -40,7 +40,8 @@ lock:
 		print(f"RAY_AUTH_TOKEN={secrets.token_hex(32)}\nPOSTGRES_PASSWORD={secrets.token_hex(24)}"); \
 		data = os.stat("data"); print(f"BP_USER={data.st_uid}:{data.st_gid}")' > $@
 
-# Needs a GPU, and in the current Python only NumPy, threadpoolctl, CuPy and pytest. PyTorch and JAX are timed if present.
+# Needs a GPU, and in the current Python only CuPy, Numba, filelock, platformdirs, threadpoolctl, pytest and Hypothesis.
+# PyTorch and JAX are timed if they are there.
 gpu:
 	$(PYTHON) -m pytest --confcutdir tests/gpu tests/gpu/test_engine.py --gpu
 	$(PYTHON) -m benchmarks.gpu

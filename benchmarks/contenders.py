@@ -70,20 +70,22 @@ def pytorch(case: Case, device: str = "cpu", graph: bool = False) -> Epoch:
         torch.nn.functional.cross_entropy(model(x[chosen]), y[chosen]).backward()
         optimizer.step()
 
-    step = update
     if graph:
+        torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(3):
                 update()
         torch.cuda.synchronize()
         with torch.cuda.graph(recorded := torch.cuda.CUDAGraph()):
             update()
-        step = recorded.replay
 
     def epoch() -> object:
         for rows in torch.randperm(len(x), device=device).split(case.batch):
             chosen.copy_(rows)
-            step()
+            if graph:
+                recorded.replay()
+            else:
+                update()  # naming this here also keeps alive the tensors that the graph uses
         return chosen[0].item()  # waits for the device
 
     return epoch

@@ -81,7 +81,7 @@ def main() -> None:
         expansion = rows.x.expansion
         compact, dense = (Case((expansion.width, *HIDDEN, classes), BATCH, UPDATES) for _ in range(2))
         vars(compact)["rows"] = rows
-        vars(dense)["rows"] = Rows(Expander(np, expansion, "float32")(rows.x.cells), rows.y)
+        vars(dense)["rows"] = Rows(Expander(expansion, "float32")(rows.x.cells), rows.y)
         with first_release(dense) as released:
             epochs = {"JAX": contenders.jax_epoch(dense), "0.1.0": released}
             epochs |= {"dense": contenders.ours(dense), "lookup": contenders.ours(compact)}

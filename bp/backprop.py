@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from bp import randomness
 from bp.activations import ACTIVATIONS, Activation
-from bp.arrays import Array, ArrayModule, HostArray, fused
+from bp.arrays import Array, ArrayModule, HostArray
 from bp.blocks import Block, Tensor, Tensors
 
 
@@ -18,10 +20,6 @@ def activate(xp: ArrayModule, f: Activation, product: Array, b: Array, mask: Arr
     z = product + b  # (1)
     a = f.value(xp, z)  # (1)
     return a * mask, f.slope(xp, z, a) * mask
-
-
-def _value_alone(xp: ArrayModule, f: Activation, product: Array, b: Array) -> Array:
-    return f.value(xp, product + b)
 
 
 @dataclass(frozen=True)
@@ -38,38 +36,37 @@ class Dense(Block):
     def starting_values(self, init: str, seed: int) -> tuple[HostArray, float]:
         return randomness.starting_weights(init, seed, f"weights/{self.name}", self.units, self.inputs), 0.0
 
-    def forward(self, xp: ArrayModule, tensors: Tensors, x: Array, mask: Array | None) -> Any:
+    def forward(self, tensors: Tensors, x: Array, mask: Array | None) -> Any:
         w, b = tensors
-        return self.from_product(xp, x @ w.swapaxes(-1, -2), b, mask)  # (1)
+        return self.from_product(x @ w.swapaxes(-1, -2), b, mask)  # (1)
 
-    def from_product(self, xp: ArrayModule, product: Array, b: Array, mask: Array | None) -> Any:
+    def from_product(self, product: Array, b: Array, mask: Array | None) -> Any:
         if self.activation is None:
             return product + b, None  # (1)
         if mask is None:
-            return fused(xp, _value_alone, ACTIVATIONS[self.activation])(product, b), None
-        return fused(xp, activate, ACTIVATIONS[self.activation])(product, b, mask)
+            return ACTIVATIONS[self.activation].value(np, product + b), None
+        return activate(np, ACTIVATIONS[self.activation], product, b, mask)
 
-    def backward(self, xp: ArrayModule, tensors: Tensors, x: Array, slope: Any, error: Array, out: Tensors) -> Array:
+    def backward(self, tensors: Tensors, x: Array, slope: Any, error: Array, out: Tensors) -> Array:
         delta = error if slope is None else error * slope  # (4)
-        xp.matmul(delta.T, x, out=out[0])  # (5)
+        np.matmul(delta.T, x, out=out[0])  # (5)
         delta.sum(axis=0, out=out[1])  # (5)
         return None if self.is_first else delta @ tensors[0]  # (4)
 
 
 def forward(
-    xp: ArrayModule, blocks: Sequence[Block], tensors: Sequence[Tensors], x: Array, masks: Sequence[Array] = ()
+    blocks: Sequence[Block], tensors: Sequence[Tensors], x: Array, masks: Sequence[Array] = ()
 ) -> tuple[Array, list[tuple[Array, Any]]]:
     """The last layer's z, and each block's input with what that block kept. Only training has masks."""
     trail = []
     for number, block in enumerate(blocks):
-        output, kept = block.forward(xp, tensors[number], x, masks[number] if masks else None)
+        output, kept = block.forward(tensors[number], x, masks[number] if masks else None)
         trail.append((x, kept))
         x = output
     return x, trail
 
 
 def backward(
-    xp: ArrayModule,
     blocks: Sequence[Block],
     tensors: Sequence[Tensors],
     trail: list[tuple[Array, Any]],
@@ -79,4 +76,4 @@ def backward(
     """From δL, which the loss gives by (3), fills `gradients` with their sums over the rows."""
     for number in reversed(range(len(blocks))):
         x, kept = trail[number]
-        error = blocks[number].backward(xp, tensors[number], x, kept, error, gradients[number])
+        error = blocks[number].backward(tensors[number], x, kept, error, gradients[number])

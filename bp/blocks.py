@@ -1,6 +1,6 @@
 """What a network is made of. A block has named tensors, passes rows forward and passes their errors back.
 
-A new kind of block is a subclass, and needs no other change to be trained by the `numpy` and `gpu` engines, summed over
+A new kind of block is a subclass, and needs no other change to be trained by the `numpy` engine, summed over
 workers, checkpointed, stored and hashed.
 """
 
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bp.arrays import Array, ArrayModule, HostArray
+from bp.arrays import Array, HostArray
 
 Tensors = Sequence[Array]  # one block's, in the order in which it lists them
 KINDS: dict[str, type["Block"]] = {}  # by the names under which they are stored
@@ -40,12 +40,13 @@ class Block(ABC):
     def starting_values(self, init: str, seed: int) -> Sequence[HostArray | float]: ...
 
     @abstractmethod
-    def forward(self, xp: ArrayModule, tensors: Tensors, x: Array, mask: Array | None) -> tuple[Array, Any]:
+    def forward(self, tensors: Tensors, x: Array, mask: Array | None) -> tuple[Array, Any]:
         """Its output, and whatever else `backward` will need. `mask` is the dropout mask, or None outside training.
 
-        To predict with several networks at once, the tensors and `x` are given one more axis in front.
+        To predict with several networks at once, the tensors and `x` are given one more axis in front. A vector comes
+        as (networks, 1, length), so it still lines up with each row of `x`.
         """
 
     @abstractmethod
-    def backward(self, xp: ArrayModule, tensors: Tensors, x: Array, kept: Any, error: Array, out: Tensors) -> Array:
+    def backward(self, tensors: Tensors, x: Array, kept: Any, error: Array, out: Tensors) -> Array:
         """From the error of its output to that of `x`. It fills `out` with its gradients, summed over the rows."""

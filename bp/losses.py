@@ -62,7 +62,7 @@ class Loss:
     formula: Formula
     # A mean of networks has outputs but no z. This gives its loss from those, if the formula itself cannot.
     of_outputs: Formula | None = None
-    is_elementwise: bool = True  # otherwise it sums across a row, and the cpu engine needs code of its own for it
+    is_elementwise: bool = True  # otherwise it sums across a row, and the cpu and gpu engines need code for it
     takes_shares: bool = False  # its targets are from 0 to 1
     takes_signs: bool = False  # they are ±1. It is 0 for weights of 0 too, so it is judged by its mistakes
     nearest_score: str = "rmse"  # by which a regression is set beside the baselines

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -70,6 +70,11 @@ class Network:
             stop = start + math.prod(tensor.shape)
             views[tensor.name], start = flat[start:stop].reshape(tensor.shape), stop
         return views
+
+    def flags(self, name: Literal["decays", "shrinks"]) -> HostArray:
+        """For each parameter, whether that is true of its tensor."""
+        sizes = [math.prod(tensor.shape) for tensor in self.tensors]
+        return np.repeat([getattr(tensor, name) for tensor in self.tensors], sizes)
 
     def by_block(self, flat: Array) -> list[list[Array]]:
         views = self.named(flat)

@@ -13,7 +13,7 @@ import numpy as np
 
 from bp import detection, exact, metrics
 from bp.activations import OUTPUTS
-from bp.arrays import Array, ArrayModule, HostArray, fused
+from bp.arrays import HostArray
 from bp.losses import LOSSES, NAMES, SMALLEST_PROBABILITY, Loss
 from bp.targets import Target
 
@@ -35,10 +35,6 @@ def choose_loss(loss: str, output: str, has_classes: bool) -> tuple[str, str]:
     if LOSSES[loss, output].takes_signs and not has_classes:
         raise ValueError(f"the {loss} loss needs classes, and the target is a number")
     return loss, output
-
-
-def _by_formula(xp: ArrayModule, loss: Loss, z: Array, y: Array) -> tuple[Array, Array]:
-    return loss.formula(xp, z, y)
 
 
 @dataclass(frozen=True)
@@ -78,10 +74,9 @@ class Objective(ABC):
         """Two objectives' losses can be compared only if this is the same."""
         return self.loss_name, self.output, self.units, tuple(self.target.scale), self.target.log_shift
 
-    def loss_and_delta(self, xp: ArrayModule, z: Array, wanted: Array) -> tuple[Array, Array]:
+    def loss_and_delta(self, z: HostArray, wanted: HostArray) -> tuple[HostArray, HostArray]:
         """Each row's loss, and δL."""
-        loss = self.loss
-        losses, delta = fused(xp, _by_formula, loss)(z, wanted) if loss.is_elementwise else loss.formula(xp, z, wanted)
+        losses, delta = self.loss.formula(np, z, wanted)
         return losses.sum(axis=1), delta
 
     def outputs(self, z: HostArray) -> HostArray:

@@ -57,9 +57,9 @@ class Forward:
             product = cells[:, :plain] @ self._w.T
             if len(self._starts):
                 self._add_looked_up(cells[:, plain:], product)
-            side_by_side, _ = first.from_product(np, product, self._b, None)
+            side_by_side, _ = first.from_product(product, self._b, None)
             stacked = side_by_side.reshape(len(cells), self._count, -1).swapaxes(0, 1)
-            last[:, start : start + step], _ = forward(np, later, self._later, stacked)
+            last[:, start : start + step], _ = forward(later, self._later, stacked)
         return last
 
 

@@ -99,7 +99,9 @@ class Plan:
         """Roughly, for one worker with its data. `cells` is the numbers in each row of that."""
         network, batch = self.network, min(self.batch_size, rows)
         copies = 4 + 3 * RULES[self.optimizer.rule].moments + 2 * self.shards.bit_length()
-        units = (cells if self.engine == "cpu" else network.inputs) + sum(block.units for block in network.blocks)
+        if self.engine == "gpu":
+            copies += self.shards  # it works out all their gradients at once
+        units = (network.inputs if self.engine == "numpy" else cells) + sum(block.units for block in network.blocks)
         numbers = copies * network.size + 4 * batch * units + rows * (cells + network.outputs)
         return numbers * np.dtype(self.dtype).itemsize
 

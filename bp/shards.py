@@ -38,6 +38,14 @@ def cover(shards: range, root: Span) -> list[Span]:
     return [span for half in halves(root) for span in cover(shards, half)]
 
 
+def additions_after_each(span: Span) -> list[int]:
+    """Going through a span's shards in order with a stack of sums: how many additions follow each."""
+    if span[1] - span[0] == 1:
+        return [0]
+    left, right = map(additions_after_each, halves(span))
+    return [*left, *right[:-1], right[-1] + 1]
+
+
 def tree_sum(span: Span, known: Callable[[Span], T | None], add: Callable[[T, T], T]) -> T:
     """The sum at a node, descending until `known` has a value."""
     value = known(span)

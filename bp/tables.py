@@ -13,7 +13,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bp.arrays import Array, ArrayModule, HostArray, fused
+from bp.arrays import HostArray
+
+_RAMP, _LEVEL = 1, 2  # kinds of input; a plain one is 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,33 +69,26 @@ def as_compact(x: Inputs) -> CompactRows:
     return x if isinstance(x, CompactRows) else CompactRows(x, Expansion.all_plain(x.shape[1]))
 
 
-def _input(xp: ArrayModule, cell: Array, place: Array, kind: Array, centre: Array) -> Array:
-    """`kind` is 0 for a plain input, 1 for a ramp and 2 for a level. `place` counts its column's ramps or levels."""
-    beyond = cell - place
-    ramp = xp.where(beyond > 1.0, 1.0, xp.maximum(beyond, 0.0)) - centre
-    level = (xp.abs(beyond) < 0.5).astype(cell.dtype)
-    return xp.where(kind > 1.5, level, xp.where(kind > 0.5, ramp, cell))
-
-
 class Expander:
     """Turns a batch of cells into the matrix of inputs that they stand for, or into the `wanted` columns of that.
 
     Those must include every plain input.
     """
 
-    def __init__(
-        self, xp: ArrayModule, expansion: Expansion, dtype: str, wanted: HostArray | slice = slice(None)
-    ) -> None:
+    def __init__(self, expansion: Expansion, dtype: str, wanted: HostArray | slice = slice(None)) -> None:
         sources, places, kinds = np.zeros((3, expansion.width), np.int64)
         sources[expansion.plain] = np.arange(len(expansion.plain))
-        columns = [(inputs, 1) for inputs in expansion.ramps] + [(inputs, 2) for inputs in expansion.levels]
+        columns = [(inputs, _RAMP) for inputs in expansion.ramps] + [(inputs, _LEVEL) for inputs in expansion.levels]
         for cell, (inputs, kind) in enumerate(columns, len(expansion.plain)):
             sources[inputs], places[inputs], kinds[inputs] = cell, np.arange(len(inputs)), kind
-        self._xp, self._sources = xp, xp.asarray(sources[wanted])
-        self._about_each_input = [xp.asarray(each[wanted], dtype) for each in (places, kinds, expansion.centres)]
-        self._count, self._all_are_plain = len(sources[wanted]), not kinds[wanted].any()
+        self._sources, self._is_ramp, self._is_level = sources[wanted], kinds[wanted] == _RAMP, kinds[wanted] == _LEVEL
+        self._places, self._centres = places[wanted].astype(dtype), expansion.centres[wanted].astype(dtype)
+        self._all_are_plain = not kinds[wanted].any()
 
-    def __call__(self, cells: Array) -> Array:
+    def __call__(self, cells: HostArray) -> HostArray:
         if self._all_are_plain:
-            return cells[:, : self._count]
-        return fused(self._xp, _input)(cells.take(self._sources, axis=1), *self._about_each_input)
+            return cells[:, : len(self._sources)]
+        inputs = cells.take(self._sources, axis=1)
+        beyond = inputs - self._places  # a place counts its column's ramps or levels
+        ramps, levels = np.clip(beyond, 0.0, 1.0) - self._centres, (np.abs(beyond) < 0.5).astype(cells.dtype)
+        return np.where(self._is_level, levels, np.where(self._is_ramp, ramps, inputs))

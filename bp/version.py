@@ -17,4 +17,4 @@ def digest_of(paths: Iterable[Path], folder: Path) -> str:
 @cache
 def core_digest() -> str:
     folder = Path(__file__).parent
-    return digest_of(folder.rglob("*.py"), folder)
+    return digest_of([*folder.rglob("*.py"), *folder.rglob("*.cu")], folder)

@@ -92,11 +92,11 @@ def digest(*arrays):
     return hashlib.sha256(b"".join(np.ascontiguousarray(array).tobytes() for array in arrays)).hexdigest()[:16]
 
 
-def hashes(dtypes=("float32", "float64")):
+def hashes(dtypes=("float32", "float64"), **more):
     """Of each case's weights and loss curves."""
     found = {}
     for dtype in dtypes:
-        for name, weights, history in models(dtype=dtype):
+        for name, weights, history in models(dtype=dtype, **more):
             curves = [[scores["train_loss"], scores["valid_loss"]] for scores in history]
             found[f"{dtype}, {name}"] = digest(weights, curves)
     return found

@@ -1,10 +1,7 @@
 """Engines run epochs. LLVM and CuPy are imported only when asked for, since they are slow to load."""
 
-import numpy as np
-
-from bp.engines.gpu import gpu
 from bp.engines.interface import AllReduce, Engine
-from bp.engines.vectorised import VectorisedEngine
+from bp.engines.reference import ReferenceEngine
 from bp.problem import Dataset, Plan
 
 ENGINES = ("cpu", "numpy", "gpu")
@@ -16,7 +13,9 @@ def make_engine(plan: Plan, data: Dataset, all_reduce: AllReduce | None, threads
 
         return CompiledEngine(plan, data, all_reduce, threads)
     if plan.engine == "numpy":
-        return VectorisedEngine(np, plan, data, all_reduce)
+        return ReferenceEngine(plan, data, all_reduce)
     if plan.engine == "gpu":
-        return VectorisedEngine(gpu(), plan, data, all_reduce)
+        from bp.engines.gpu.engine import GpuEngine
+
+        return GpuEngine(plan, data, all_reduce)
     raise ValueError(f"unknown engine {plan.engine!r}: choose from {', '.join(ENGINES)}")

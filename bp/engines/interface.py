@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from bp.arrays import HostArray
+from bp.backprop import Dense
+from bp.network import Network
 from bp.shards import Span, cover, part
 
 T = TypeVar("T")
@@ -60,6 +62,13 @@ class Engine(Protocol):
 
     def save(self) -> tuple[HostArray, HostArray, HostArray]:
         """(weights, moments, best weights)"""
+
+
+def dense_layers(network: Network, engine: str) -> list[Dense]:
+    layers = [block for block in network.blocks if type(block) is Dense]
+    if len(layers) < len(network.blocks):
+        raise ValueError(f"the {engine} engine has code only for dense layers: use engine=numpy")
+    return layers
 
 
 def own_spans(shards: int, all_reduce: AllReduce | None) -> list[Span]:

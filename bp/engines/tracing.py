@@ -1,11 +1,13 @@
 """Turns a formula (see bp/arrays.py) into code, by running it on symbols that record what is done to them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+
+from bp import exact
 
 _COMPARISONS = ("less", "greater", "greater_equal")
 
@@ -20,8 +22,9 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[["Symbol", Any]
 class Symbol:
     __array_ufunc__ = None
 
-    def __init__(self, tracer: "Tracer", dtype: Any, code: Any) -> None:
-        self.tracer, self.dtype, self.code = tracer, np.dtype(dtype), code
+    def __init__(self, tracer: "Tracer", dtype: Any, code: Any, factors: Sequence["Symbol"] = ()) -> None:
+        """It has `factors` if it is the product of two real numbers."""
+        self.tracer, self.dtype, self.code, self.factors = tracer, np.dtype(dtype), code, factors
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
@@ -51,15 +54,46 @@ class Tracer(ABC):
 
     @abstractmethod
     def emit(self, name: str, dtype: np.dtype[Any], operands: list[Symbol]) -> Any:
-        """The code for NumPy's function of this name."""
+        """The code for NumPy's function of this name, or for `fma`."""
+
+    @abstractmethod
+    def power_of_two(self, exponent: Symbol, dtype: np.dtype[Any]) -> Any: ...
+
+    @abstractmethod
+    def frexp(self, x: Symbol) -> tuple[Symbol, Symbol]: ...
 
     def call(self, name: str, *operands: Any) -> Symbol:
         (dtype,) = {each.dtype for each in operands if isinstance(each, Symbol) and each.dtype != bool}
         symbols = [
             each if isinstance(each, Symbol) else Symbol(self, dtype, self.constant(each, dtype)) for each in operands
         ]
+        if name in ("add", "subtract") and any(each.factors for each in symbols):
+            return self._fused(name == "subtract", *symbols)
         result = np.dtype(bool) if name in _COMPARISONS else dtype
-        return Symbol(self, result, self.emit(name, result, symbols))
+        factors = symbols if name == "multiply" and dtype.kind == "f" else ()
+        return Symbol(self, result, self.emit(name, result, symbols), factors)
+
+    def _fused(self, subtract: bool, left: Symbol, right: Symbol) -> Symbol:
+        """a * b ± c with one rounding. The formula's text decides where, and no compiler, so every processor agrees."""
+        if right.factors:
+            first, second = right.factors
+            return self.call("fma", -first if subtract else first, second, left)
+        return self.call("fma", *left.factors, -right if subtract else right)
+
+    def exp(self, x: Symbol) -> Any:
+        return exact.exp(self, x)
+
+    def log(self, x: Symbol) -> Any:
+        return exact.log(self, x)
+
+    def tanh(self, x: Symbol) -> Any:
+        return exact.tanh(self, x)
+
+    def ones_like(self, x: Symbol) -> Symbol:
+        return Symbol(self, x.dtype, self.constant(1, x.dtype))
+
+    def ldexp(self, x: Symbol, exponent: Symbol) -> Symbol:
+        return x * Symbol(self, x.dtype, self.power_of_two(exponent, x.dtype))
 
     def maximum(self, x: Symbol, floor: float) -> Symbol:
         return self.call("where", x < floor, floor, x)  # which keeps a NaN, as NumPy does

@@ -91,9 +91,7 @@ def test_no_score_goes_through_numpys_own_exp_log_or_tanh(loss, output, monkeypa
 def test_a_mean_of_one_network_has_that_networks_loss(loss, output):
     z, y = np.random.default_rng(0).uniform(size=(2, 50, 3))
     objective = Objective.of(Target.numbers(3), loss, output)
-    np.testing.assert_allclose(
-        objective.losses_of_answers(objective.answers(z), y), objective.loss_and_delta(np, z, y)[0]
-    )
+    np.testing.assert_allclose(objective.losses_of_answers(objective.answers(z), y), objective.loss_and_delta(z, y)[0])
 
 
 def test_the_hash_covers_the_named_tensors_in_order():
@@ -120,5 +118,5 @@ def test_silu_and_gelu_are_their_published_formulas(z):
 
 def test_huber_is_squared_up_to_an_error_of_one_and_straight_beyond():
     huber = Objective.of(Target.numbers(1), "huber")
-    losses, delta = huber.loss_and_delta(np, np.array([[-3.0], [-0.5], [1.0], [9.0]]), np.zeros((4, 1)))
+    losses, delta = huber.loss_and_delta(np.array([[-3.0], [-0.5], [1.0], [9.0]]), np.zeros((4, 1)))
     assert (losses.tolist(), delta.ravel().tolist()) == ([2.5, 0.125, 0.5, 8.5], [-1, -0.5, 1, 1])

@@ -97,7 +97,7 @@ def test_the_weighted_gradient_matches_central_differences(engine):
 
     def cost(parameters):
         z = prediction.last_z(network, parameters, compact.expanded(x))
-        return np.average(plan.objective.loss_and_delta(np, z, np.eye(3)[y])[0], weights=weights)
+        return np.average(plan.objective.loss_and_delta(z, np.eye(3)[y])[0], weights=weights)
 
     slopes = [(cost(start + h) - cost(start - h)) / 2e-6 for h in 1e-6 * np.eye(network.size)]
     np.testing.assert_allclose(start - trainer.state().weights, slopes, atol=1e-8)
@@ -109,5 +109,5 @@ def test_a_table_predicts_as_its_matrix_does(shape, hidden):
     x = compact.table(70, *shape)
     network = bp.Network.of((x.expansion.width, *hidden, 3))
     weights = np.random.default_rng(0).normal(size=network.size) / 10
-    expected = forward(np, network.blocks, network.by_block(weights), compact.expanded(x))[0]
+    expected = forward(network.blocks, network.by_block(weights), compact.expanded(x))[0]
     np.testing.assert_allclose(prediction.last_z(network, weights, x), expected, rtol=0, atol=1e-12)

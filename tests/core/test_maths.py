@@ -57,7 +57,7 @@ def test_gradient_matches_central_differences(engine, activation, loss, output):
 
     def cost(weights):
         z = prediction.last_z(network, weights, x)
-        return plan.objective.loss_and_delta(np, z, plan.objective.wanted_outputs(y, "float64"))[0].sum()
+        return plan.objective.loss_and_delta(z, plan.objective.wanted_outputs(y, "float64"))[0].sum()
 
     slopes = [(cost(start + h) - cost(start - h)) / 2e-6 for h in 1e-6 * np.eye(network.size)]
     np.testing.assert_allclose(start - trainer.state().weights, slopes, atol=1e-7)

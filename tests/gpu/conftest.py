@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from bp.engines.gpu import gpu
-
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use real CuPy on a real GPU, not the stand-in")
@@ -22,4 +20,3 @@ def cupy(request):
 
         yield cupy
     del sys.modules["cupy"]
-    gpu.cache_clear()

@@ -1,83 +1,101 @@
-"""The GPU engine. `make gpu` runs these on a real GPU; otherwise they run on a stand-in for CuPy."""
+"""The gpu engine gives the cpu engine's bits. `make gpu` runs these on a GPU; otherwise a stand-in for CuPy does."""
 
-import re
-from importlib import import_module
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 import bp
-from bp.activations import ACTIVATIONS
-from bp.losses import LOSSES
+from bp.engines.gpu.layout import TILES
 from bp.problem import Dataset, Rows
 from bp.training import Trainer, initial_state
-from tests import compact
+from tests import compact, golden
+from tests.core.test_lookup import PLANS, SHAPES, InThreads, train
 
 pytestmark = pytest.mark.usefixtures("cupy")
-gpu = import_module("bp.engines.gpu")  # the package has a function of this name too
-X = np.random.default_rng(0).normal(size=(67, 11))
+X = np.random.default_rng(0).normal(size=(2200, 11))
 Y = X[:, :3].argmax(axis=1)
-RUN = {"hidden": (13, 7), "dropout": 0.2, "epochs": 3, "batch_size": 16, "shards": 5, "valid": (X[:9], Y[:9])}
 
 
-def agree(tolerance, **settings):
-    ours, reference = (bp.fit(X, Y, **RUN | settings, engine=engine) for engine in ("gpu", "numpy"))
-    assert isinstance(ours.parameters, np.ndarray)
-    assert ours.parameters.dtype == reference.parameters.dtype
-    np.testing.assert_allclose(ours.parameters, reference.parameters, rtol=0, atol=tolerance)
-    np.testing.assert_allclose(ours.predict_proba(X), reference.predict_proba(X), rtol=0, atol=10 * tolerance)
-    assert ours.history[-1]["valid_loss"] == pytest.approx(reference.history[-1]["valid_loss"], rel=10 * tolerance)
+def bits(curve, state):
+    return curve, state.weights.tobytes(), state.moments.tobytes(), state.kept.tobytes()
 
 
-@pytest.mark.parametrize(("loss", "output"), LOSSES)
-def test_every_loss_agrees_with_the_cpu(loss, output):
-    agree(2e-6, loss=loss, output=output, optimizer=bp.Optimizer("sgd", 0.05), class_weight="balanced")
+def test_every_formula_gives_the_cpu_engines_pinned_bits():
+    assert golden.hashes(engine="gpu") == golden.pinned("training")
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("float64", 1e-13)])
-def test_every_activation_agrees_with_the_cpu(activation, dtype, tolerance):
-    agree(tolerance, activation=activation, dtype=dtype, optimizer=bp.Optimizer("sgd", 0.05, momentum=0.9, l2=0.01))
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("tile", TILES, ids=lambda tile: tile.side)
+def test_tiles_do_not_change_a_bit(tile, dtype):
+    run = {"shape": (131, [], []), "hidden": [135, 21], "batch_size": 140, "shards": 2, "dtype": dtype}
+    with mock.patch("bp.engines.gpu.passes.TILES", [tile]):
+        assert bits(*train(**run, engine="gpu")) == bits(*train(**run))
 
 
-def test_adam_agrees_with_the_cpu_and_repeats_bit_for_bit():
-    settings = {"optimizer": bp.Optimizer(weight_decay=0.1, schedule="cosine")}
-    agree(2e-6, **settings)
-    assert len({bp.fit(X, Y, **RUN, **settings, engine="gpu").weights_sha256 for _ in range(3)}) == 1
+@settings(max_examples=20, derandomize=True, deadline=None, database=None)
+@given(SHAPES, PLANS.filter(lambda plan: plan["batch_size"] > 1), st.integers(1, 4))
+@example((19, [], []), {"hidden": [7], "batch_size": 1, "shards": 3}, 1)
+@example((19, [], []), {"hidden": [7], "batch_size": 70, "shards": 7}, 3)
+@example((1, [17], [5]), {"hidden": [33], "batch_size": 70, "shards": 2}, 3)
+def test_any_table_on_any_number_of_workers_gives_the_cpu_engines_bits(shape, plan, workers):
+    board, barrier = {}, threading.Barrier(workers, timeout=60)
+    with ThreadPoolExecutor(workers) as pool:
+        ends = [InThreads(rank, board, barrier) for rank in range(workers)] if workers > 1 else [None]
+        results = list(pool.map(lambda end: bits(*train(shape, **plan, all_reduce=end, engine="gpu")), ends))
+    assert results == [bits(*train(shape, **plan))] * workers
+
+
+def test_denormal_numbers_are_kept():
+    """The inputs are denormal, and so is the gradient, which the rate brings up to a size that weights can have."""
+    x, y = X[:40] * 1e-40, Y[:40]
+    run = {"hidden": (), "init": "zeros", "epochs": 1, "batch_size": 40, "optimizer": bp.Optimizer("sgd", 1e20)}
+    ours, on_cpu = (bp.fit(x, y, **run, engine=engine).parameters for engine in ("gpu", "cpu"))
+    assert ours[:33].all()
+    assert ours.tobytes() == on_cpu.tobytes()
+
+
+def test_a_run_goes_on_from_the_other_engines_state_with_rows_uploaded_in_pieces_and_scored_in_batches():
+    data = Dataset(Rows(X[:150], Y[:150]), Rows(X, Y))
+    plans = {engine: compact.plan((11, 8, 3), epochs=3, batch_size=4, engine=engine) for engine in ("cpu", "gpu")}
+    ends = []
+    for engines in (["cpu"] * 3, ["gpu", "cpu", "gpu"]):
+        state, curve = initial_state(plans["cpu"]), []
+        for epoch, engine in enumerate(engines, 1):
+            with mock.patch("bp.engines.gpu.device._PIECE", 5000):
+                trainer = Trainer(plans[engine], data, state)
+            curve += trainer.run(until=epoch)
+            state = trainer.state()
+        ends.append((*bits(curve, state), trainer.validation().z.tobytes()))
+    assert ends[0] == ends[1]
 
 
 def test_divergence_is_noticed():
     with pytest.raises(bp.DivergedError):
-        bp.fit(X, X[:, 0], optimizer=bp.Optimizer("sgd", 1e3), engine="gpu")
+        bp.fit(X[:67], X[:67, 0], optimizer=bp.Optimizer("sgd", 1e3), engine="gpu")
 
 
-def test_the_host_waits_once_an_epoch(cupy, monkeypatch):
-    copies, real = [], cupy.asnumpy
-    monkeypatch.setattr(cupy, "asnumpy", lambda device: copies.append(1) or real(device))
-    plan = compact.plan((11, 8, 3), dropout=0.1, engine="gpu", epochs=4, batch_size=8, shards=2)
-    list(Trainer(plan, Dataset(Rows(X, Y), Rows(X, Y)), initial_state(plan)).run())
-    assert len(copies) == 4
+def test_weights_that_overflow_in_the_last_update_are_noticed():
+    with pytest.raises(bp.DivergedError):
+        bp.fit(X[:9] * 1e3, Y[:9], hidden=(), epochs=1, optimizer=bp.Optimizer("sgd", 1e38), engine="gpu")
 
 
-def test_a_weighted_table_is_uploaded_in_pieces_and_agrees_with_the_cpu(monkeypatch):
-    monkeypatch.setattr(gpu, "_PIECE", 50)
-    rows, weights = Rows(compact.table(67, 2, [5, 9], [4]), Y, X[:, 0] ** 2), []
-    for engine in ("gpu", "cpu"):
-        plan = compact.plan((20, 8, 3), optimizer=bp.Optimizer("sgd", 0.05, l1=0.1), engine=engine, epochs=3, shards=2)
-        trainer = Trainer(plan, Dataset(rows, rows[:9]), initial_state(plan))
-        list(trainer.run())
-        weights.append(trainer.state().weights)
-    np.testing.assert_allclose(*weights, rtol=0, atol=2e-6)
+def test_the_host_does_not_wait_between_updates():
+    from bp.engines.gpu.device import Device
+
+    def waits(batch_size):
+        with mock.patch.object(Device, "read", autospec=True, side_effect=Device.read) as read:
+            bp.fit(X[:40], Y[:40], hidden=(8,), epochs=2, batch_size=batch_size, engine="gpu")
+        return read.call_count
+
+    assert waits(4) == waits(40) > 0
 
 
 def test_too_little_memory_is_noticed_before_training(cupy, monkeypatch):
     monkeypatch.setattr(cupy.cuda.runtime, "memGetInfo", lambda: (0, 1 << 30))
-    with pytest.raises(MemoryError, match=r"need about 0.9 GB of GPU memory"):
-        bp.fit(X, Y, hidden=(4300, 4300), engine="gpu")
-
-
-def test_the_platform_names_cublas_and_tf32(monkeypatch):
-    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
-    for value, said in (("0", "off"), ("1", "on")):
-        monkeypatch.setenv("CUPY_TF32", value)
-        assert re.search(rf"cuBLAS \d+, TF32 {said}$", gpu.gpu().platform())
+    with pytest.raises(MemoryError, match=r"need about 1.0 GB of GPU memory"):
+        bp.fit(X[:67], Y[:67], hidden=(4300, 4300), engine="gpu")

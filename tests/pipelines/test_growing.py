@@ -32,10 +32,10 @@ class Gain(Block):
     def starting_values(self, init, seed):
         return [1.0]
 
-    def forward(self, xp, tensors, x, mask):
+    def forward(self, tensors, x, mask):
         return x * tensors[0], None
 
-    def backward(self, xp, tensors, x, kept, error, out):
+    def backward(self, tensors, x, kept, error, out):
         (error * x).sum(axis=0, out=out[0])
         return error * tensors[0]
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from bp.activations import ACTIVATIONS
 from bp.arrays import HostArray
-from bp.backprop import Dense
 from bp.engines.compiled import library
 from bp.engines.compiled.host import MAX_TILE_ROWS, host
 from bp.engines.compiled.layout import (
@@ -20,22 +19,20 @@ from bp.engines.compiled.layout import (
     EVALUATE,
     GROUP,
     LOSS_CODES,
-    PAD,
     STRIP_VECTORS,
     SUM,
     TABLE_ROWS,
     TRAIN,
     Layer,
     Setup,
-    padded,
 )
-from bp.engines.compiled.packing import Packing
-from bp.engines.interface import AllReduce, Epoch, Tally, own_spans, own_valid_rows
+from bp.engines.interface import AllReduce, Epoch, Tally, dense_layers, own_spans, own_valid_rows
+from bp.engines.packing import PAD, Packing, padded
 from bp.network import Network
 from bp.optimizers import RULES
 from bp.problem import Dataset, Plan, row_weights
 from bp.randomness import dropout_threshold
-from bp.shards import Span, halves
+from bp.shards import additions_after_each
 from bp.tables import Expansion, as_compact
 
 
@@ -50,19 +47,11 @@ def _stride(width: int) -> int:
     return ((padded(width) // PAD + 1) | 1) * PAD
 
 
-def _completed_sums(span: Span) -> list[int]:
-    """Going through a span's shards in order with a stack of sums: how many additions follow each."""
-    if span[1] - span[0] == 1:
-        return [0]
-    left, right = map(_completed_sums, halves(span))
-    return [*left, *right[:-1], right[-1] + 1]
-
-
 def _hidden_layers(network: Network) -> tuple[str, float]:
     """Their activation and their dropout."""
-    layers = [block for block in network.blocks if type(block) is Dense]
+    layers = dense_layers(network, "cpu")
     kinds = {(layer.activation or "identity", layer.dropout) for layer in layers[:-1]}
-    if len(layers) < len(network.blocks) or len(kinds) > 1:
+    if len(kinds) > 1:
         raise ValueError("the cpu engine has code only for dense layers that are alike: use engine=numpy")
     return kinds.pop() if kinds else ("identity", 0.0)
 
@@ -90,7 +79,9 @@ class CompiledEngine:
         strips_size = (plan.shards.bit_length() + 2) * CHUNK * strip
         scratch_size = GROUP * stack_size + max(self._panel * capacity, strip * widest, strips_size)
         masks_size = (capacity // CHUNK + plan.shards + 1) * (widest + CHUNK)
-        tree = [(sums, at == span[1]) for span in spans for at, sums in enumerate(_completed_sums(span), span[0] + 1)]
+        tree = [
+            (sums, at == span[1]) for span in spans for at, sums in enumerate(additions_after_each(span), span[0] + 1)
+        ]
         self._set(
             activation=list(ACTIVATIONS).index(self._activation),
             loss=LOSS_CODES.index((plan.objective.loss_name, plan.objective.output)),

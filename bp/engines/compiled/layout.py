@@ -15,7 +15,6 @@ from typing import Any, ClassVar
 
 from bp.losses import LOSSES
 
-PAD = 16
 BAND_VECTORS = 4  # across a panel of weights that are looked up
 TABLE_ROWS = 256  # of running sums that are used together, unless one column needs more
 CHUNK = 64  # links of a sparse product that share a mask
@@ -110,7 +109,3 @@ class Layer(Structure):
 
 class Setup(Structure):
     _fields_: ClassVar = _fields(SETUP_FIELDS)
-
-
-def padded(width: int) -> int:
-    return -(-width // PAD) * PAD

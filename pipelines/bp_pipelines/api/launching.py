@@ -239,7 +239,8 @@ def reproduce(
         config = _in_experiment(config, catalog.experiment_of(found))
     job = reproduction(catalog, found, config, partial(say, quiet=quiet))
     result, before, now = _drive(job, config, quiet), job.past.results, job.history.results
-    for old, new in {(before[number].platform, now[number].platform) for number in before.keys() & now.keys()}:
-        if old and new and old != new:
-            say(f"the engine's platform differs: it was {old}, and is now {new}", quiet)
+    trained = [number for number in before.keys() & now.keys() if now[number].status.has_weights]
+    for old, new in {(before[number].platform, now[number].platform) for number in trained}:
+        if old and old != new:
+            say(f"the engine's platform differs: it was {old}, and is now {new or 'that of any processor'}", quiet)
     return result

@@ -30,7 +30,7 @@ _UPDATES = 600
 def _least_squares(train: Rows) -> HostArray:
     """With the ridge penalty that generalised cross-validation prefers, which is next to none on a long table."""
     table, rows = as_compact(train.x), len(train)
-    x = Expander(np, table.expansion, "float64")(table.cells)
+    x = Expander(table.expansion, "float64")(table.cells)
     weights = np.ones(rows) if train.weights is None else train.weights / train.weights.mean()
     x_mean, y_mean = (np.average(each, axis=0, weights=weights) for each in (x, train.y))
     x, y = (x - x_mean) * np.sqrt(weights)[:, None], (train.y - y_mean) * np.sqrt(weights)[:, None]

@@ -83,7 +83,7 @@ def local_gpus() -> int:
 
 def _gpus_for_each_worker(cluster: Cluster, demand: Demand) -> float:
     if cluster.gpus == "auto":
-        small = demand.trials > 1 and cluster.workers == 1 and demand.memory < _SMALL_TRIAL_BYTES
+        small = demand.trials * demand.folds > 1 and cluster.workers == 1 and demand.memory < _SMALL_TRIAL_BYTES
         return (0.25 if small else 1.0) if demand.gpu else 0.0
     if demand.gpu != bool(cluster.gpus):
         fix = "engine=gpu needs some, such as 0.5 or 1" if demand.gpu else "only engine=gpu uses a GPU"

@@ -17,8 +17,10 @@ def open_executor(cluster: Cluster, demand: Demand, say: Callable[[str], None]) 
         for dtype in demand.compiled:
             library.machine_code(dtype)  # compiled here and not in a worker, so that the user hears of the wait
     if is_local and shape.workers == 1 and (shape.most == 1 or demand.trials == 1):
-        # The compiled engine runs outside Python's lock. The others share settings, or a device, with the process.
-        groups = 1 if demand.gpu or demand.uses_numpy else int(shape.most)
+        # The cpu and gpu engines run outside Python's lock, while NumPy shares its settings with the whole process.
+        groups = 1 if demand.uses_numpy else int(shape.most)
+        if shape.gpus:
+            groups = min(groups, int(1 / shape.gpus))  # this process uses only the first GPU
         with closing(InProcessExecutor(groups, shape.threads, cluster.wait_seconds, say)) as in_process:
             yield in_process
         return

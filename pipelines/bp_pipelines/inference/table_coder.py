@@ -80,7 +80,7 @@ class TableCoder:
         self._categories = [column for column in columns if isinstance(column.features[0], Category)]
         self._numbers = _Numbers([each for each in features if isinstance(each, Number)])
         self.expansion, self._compact = _expansion(features, fewest_looked_up or np.inf), _expansion(features, 1)
-        self._to_plain = Expander(np, self._compact, "float64", self.expansion.plain)
+        self._to_plain = Expander(self._compact, "float64", self.expansion.plain)
         looked_up = {*self.expansion.ramps, *self.expansion.levels}
         is_kept = [inputs in looked_up for inputs in (*self._compact.ramps, *self._compact.levels)]
         self._kept = len(self._compact.plain) + _where(is_kept)

@@ -7,7 +7,6 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from bp import exact
 from bp.engines.compiled.source.machine import DTYPE, I32, I64, LANES, REAL, Pointer, call, compiled, primitive
 from bp.engines.tracing import Symbol, Tracer
 
@@ -20,7 +19,7 @@ _BITS, _WORDS = ir.VectorType(I32 if _SINGLE else I64, LANES), ir.VectorType(I32
 
 _ON_REALS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv", "negative": "fneg"}
 _ON_WORDS = {"add": "add", "multiply": "mul", "bitwise_xor": "xor", "right_shift": "lshr"}
-_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "rint": "rint", "copysign": "copysign"}
+_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "rint": "rint", "copysign": "copysign", "fma": "fma"}
 _COMPARISONS = {"less": "<", "greater": ">", "greater_equal": ">="}
 
 
@@ -61,10 +60,6 @@ def emit_loop(
     builder.position_at_end(end)
 
 
-def _is_product(code: Any) -> bool:
-    return getattr(code, "opname", None) == "fmul"
-
-
 class Lanes(Tracer):
     def __init__(self, builder: Any) -> None:
         self.builder = builder
@@ -88,35 +83,14 @@ class Lanes(Tracer):
             return builder.select(*codes)
         if name in _COMPARISONS:
             return (builder.fcmp_ordered if real else builder.icmp_unsigned)(_COMPARISONS[name], *codes)
-        if real and name in ("add", "subtract") and any(map(_is_product, codes)):
-            return self._fused(name == "subtract", *codes)
         if name in _INTRINSICS:
             return call(builder, f"llvm.{_INTRINSICS[name]}.{_SUFFIX}", VECTOR, *codes)
         return getattr(builder, (_ON_REALS if real else _ON_WORDS)[name])(*codes)
 
-    def _fused(self, subtract: bool, left: Any, right: Any) -> Any:
-        """a * b ± c with one rounding. The formula's text decides where, not LLVM, so every processor agrees."""
-        signed = self.builder.fneg if subtract else lambda value: value
-        if _is_product(right):
-            return fma(self.builder, signed(right.operands[0]), right.operands[1], left)
-        return fma(self.builder, *left.operands, signed(right))
-
-    def exp(self, x: Symbol) -> Any:
-        return exact.exp(self, x)
-
-    def log(self, x: Symbol) -> Any:
-        return exact.log(self, x)
-
-    def tanh(self, x: Symbol) -> Any:
-        return exact.tanh(self, x)
-
-    def ones_like(self, x: Symbol) -> Symbol:
-        return Symbol(self, x.dtype, self.constant(1, x.dtype))
-
-    def ldexp(self, x: Symbol, exponent: Symbol) -> Symbol:
+    def power_of_two(self, exponent: Symbol, dtype: np.dtype[Any]) -> Any:
         builder = self.builder
         biased = builder.add(exponent.code if _SINGLE else builder.sext(exponent.code, _BITS), _every(_BITS, _BIAS))
-        return x * Symbol(self, x.dtype, builder.bitcast(builder.shl(biased, _every(_BITS, _FRACTION_BITS)), VECTOR))
+        return builder.bitcast(builder.shl(biased, _every(_BITS, _FRACTION_BITS)), VECTOR)
 
     def frexp(self, x: Symbol) -> tuple[Symbol, Symbol]:
         builder, bits = self.builder, self.builder.bitcast(x.code, _BITS)

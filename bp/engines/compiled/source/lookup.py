@@ -7,12 +7,13 @@ Every sum goes through the columns, or through a bin's rows, in order. Shards pl
 their rows' δ, which is usually smaller than this gradient, and each works all of it out.
 """
 
-from bp.engines.compiled.layout import PAD, TABLE_ROWS
+from bp.engines.compiled.layout import TABLE_ROWS
 from bp.engines.compiled.source import bands
 from bp.engines.compiled.source.bands import BAND
 from bp.engines.compiled.source.descent import descend
 from bp.engines.compiled.source.lanes import copy_padded
 from bp.engines.compiled.source.machine import REAL, Layer, Pointer, Setup, compiled
+from bp.engines.packing import PAD
 
 
 @compiled

@@ -1,114 +1,152 @@
 """A stand-in for CuPy on a machine with no GPU.
 
-Its arrays refuse to mix with NumPy's or to become Python values, and kernels are
-compiled from their CUDA source by the C++ compiler.
+Its arrays do no arithmetic and refuse to become NumPy's. The kernels' own source is built by the C++ compiler, on top
+of cuda.h.
 """
 
 import ctypes
+import hashlib
+import re
 import subprocess
 import tempfile
-from functools import cache
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
-__version__ = "0"
-cuda = SimpleNamespace(
-    runtime=SimpleNamespace(
-        getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": b"none"}, memGetInfo=lambda: (1 << 30, 1 << 30)
-    ),
-    device=SimpleNamespace(get_cublas_handle=lambda: 0),
-    cublas=SimpleNamespace(getVersion=lambda handle: 1),
-)
+_HEADER = Path(__file__).with_name("cuda.h").read_text()
+_ONE_KERNEL_AT_A_TIME = threading.Lock()
+
+
+class ndarray:
+    def __init__(self, values):
+        self._values = values
+        self.shape, self.size, self.dtype, self.nbytes = values.shape, values.size, values.dtype, values.nbytes
+        self.data = SimpleNamespace(ptr=values.ctypes.data, copy_from_device_async=self._copy)
+
+    def __array__(self, *_, **__):
+        raise TypeError("a device array was read on the host")
+
+    def __len__(self):
+        return len(self._values)
+
+    def __getitem__(self, index):
+        return ndarray(self._values[index])
+
+    def ravel(self):
+        return ndarray(self._values.ravel())
+
+    def set(self, host, stream):
+        assert (host.shape, host.dtype) == (self.shape, self.dtype)
+        self._values[...] = host
+
+    def get(self, stream):
+        return self._values.copy()
+
+    def _copy(self, source, size, stream):
+        ctypes.memmove(self.data.ptr, source.ptr, size)
+
+
+def zeros(shape, dtype):
+    return ndarray(np.zeros(shape, dtype))
 
 
 def get_default_memory_pool():
     return SimpleNamespace(free_bytes=lambda: 0)
 
 
-def _inside(value):
-    if isinstance(value, np.ndarray):
-        raise TypeError("a host array was mixed with device arrays")
-    if isinstance(value, list | tuple):
-        return type(value)(map(_inside, value))
-    return value.values if isinstance(value, ndarray) else value
+class _Stream:
+    """A branch of a graph is run as late as it may be, when it is joined, so that a missing join shows."""
+
+    def __init__(self, non_blocking=False):
+        self._captured = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        return False
+
+    def submit(self, work):
+        if self._captured is None:
+            work()
+        else:
+            self._captured.append(work)
+
+    def record(self):
+        return self
+
+    def wait_event(self, stream):
+        self._captured = [] if self._captured is None else self._captured + stream._captured
+
+    def begin_capture(self):
+        self._captured = []
+
+    def end_capture(self):
+        graph, self._captured = self._captured, None
+        return SimpleNamespace(launch=lambda stream: [stream.submit(work) for work in graph])
 
 
-def _on_device(function):
-    def call(*arguments, **options):
-        result = function(*_inside(arguments), **{name: _inside(value) for name, value in options.items()})
-        return ndarray(np.asarray(result)) if isinstance(result, np.ndarray | np.generic) else result
-
-    return call
+_Stream.ptds = _Stream()
 
 
-class ndarray:
-    __array_ufunc__ = None
+def _compile(source, options):
+    def cpp(text, *arguments):
+        command = ["c++", "-std=c++17", "-U_FORTIFY_SOURCE", *arguments, "-xc++", "-"]
+        return subprocess.run(command, input=text.encode(), check=True, stdout=subprocess.PIPE).stdout
 
-    def __init__(self, values):
-        self.values, self.shape, self.size, self.dtype = values, values.shape, values.size, values.dtype
-
-    def __array__(self, *_, **__):
-        raise TypeError("a device array was read on the host")
-
-    __bool__ = __float__ = __int__ = __index__ = __array__
-    T = property(lambda self: ndarray(self.values.T))
-
-
-for _name in ("add", "sub", "mul", "truediv", "matmul", "getitem", "setitem", "len"):
-    setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
-for _name in ("reshape", "ravel", "astype", "sum", "max", "all", "take", "swapaxes"):
-    setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
-ndarray.__rmul__ = ndarray.__mul__
-zeros, empty, zeros_like, empty_like, arange = map(
-    _on_device, (np.zeros, np.empty, np.zeros_like, np.empty_like, np.arange)
-)
-add, matmul, exp, log, isfinite, concatenate = map(
-    _on_device, (np.add, np.matmul, np.exp, np.log, np.isfinite, np.concatenate)
-)
-
-
-def array(host, dtype=None):
-    return ndarray(np.array(host, dtype))
-
-
-asarray = array
-
-
-def asnumpy(device):
-    return device.values.copy()
-
-
-@cache
-def _compiled(parameters, inputs, body):
-    kinds = {"float32": "float", "float64": "double", "uint32": "unsigned"}
-    names = "".join(
-        f"{'const ' * (number < inputs)}{kinds[dtype]}& {name} = (({kinds[dtype]}*) arrays[{number}])[i];"
-        for number, (dtype, name) in enumerate(parameters)
-    )
-    loop = f"for (long i = 0; i < n; i++) {{ {names} {body} }}"
-    source = f'#include <math.h>\nextern "C" void run(long n, void** arrays) {{ {loop} }}'
+    assert {"--fmad=false", "--ftz=false"} <= set(options)
+    launchers = [
+        f'extern "C" void launch_{name}(int x, int y, int threads, void** arguments) '
+        f"{{ turns::launch({name}, x, y, threads, arguments); }}"
+        for name in re.findall(r"__global__ void (?:__launch_bounds__\(.*?\)\) )?(\w+)\(", cpp(source, "-E").decode())
+    ]
     with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder) / "kernel.so"
-        strict = ["-Werror=double-promotion", "-Werror=float-conversion"]
-        subprocess.run(
-            ["c++", *strict, "-shared", "-fPIC", "-xc++", "-", "-o", library], input=source.encode(), check=True
+        library = Path(folder) / "kernels.so"
+        exact = ["-ffp-contract=off", "-fno-strict-aliasing", "-Werror=double-promotion", "-Werror=float-conversion"]
+        cpp(
+            "\n".join([_HEADER, source, *launchers]),
+            *exact,
+            "-O1",
+            "-shared",
+            "-fPIC",
+            "-fno-gnu-unique",
+            "-o",
+            library,
         )
-        return ctypes.CDLL(str(library)).run
+        return library.read_bytes(), None
 
 
-class ElementwiseKernel:
-    def __init__(self, in_params, out_params, operation, name):
-        self.inputs, self.outputs = ([tuple(p.split()) for p in each.split(",")] for each in (in_params, out_params))
-        self.run = _compiled((*self.inputs, *self.outputs), len(self.inputs), operation)
+class _Module:
+    def load(self, machine_code):
+        with tempfile.NamedTemporaryFile() as file:
+            Path(file.name).write_bytes(machine_code)
+            self._library = ctypes.CDLL(file.name)
 
-    def __call__(self, *arguments):
-        values, count = _inside(arguments), len(self.inputs)
-        assert [each.dtype.name for each in values[:count]] == [dtype for dtype, _ in self.inputs]
-        inputs = [np.array(each, order="C") for each in np.broadcast_arrays(*values[:count])]
-        outputs = values[count:] or [np.empty(inputs[0].shape, dtype) for dtype, _ in self.outputs]
-        assert all(each.flags.c_contiguous and each.shape == inputs[0].shape for each in outputs)
-        pointers = [each.ctypes.data for each in (*inputs, *outputs)]
-        self.run(ctypes.c_long(inputs[0].size), (ctypes.c_void_p * len(pointers))(*pointers))
-        return tuple(map(ndarray, outputs)) if len(outputs) > 1 else ndarray(outputs[0])
+    def get_function(self, name):
+        def launch(grid, block, arguments, stream):
+            values = [np.array(each.data.ptr if isinstance(each, ndarray) else each) for each in arguments]
+
+            def work():
+                addresses = (ctypes.c_void_p * len(values))(*(each.ctypes.data for each in values))
+                with _ONE_KERNEL_AT_A_TIME:
+                    getattr(self._library, f"launch_{name}")(*(*grid, 1)[:2], *block, addresses)
+
+            stream.submit(work)
+
+        return launch
+
+
+def _device(number=0):
+    return SimpleNamespace(id=0, use=lambda: None, compute_capability="00", attributes={"MultiProcessorCount": 100})
+
+
+cuda = SimpleNamespace(
+    Device=_device,
+    Module=_Module,
+    Stream=_Stream,
+    compiler=SimpleNamespace(compile_using_nvrtc=_compile),
+    nvrtc=SimpleNamespace(getVersion=lambda: hashlib.sha256((_HEADER + Path(__file__).read_text()).encode()).digest()),
+    runtime=SimpleNamespace(getDeviceCount=lambda: 1, memGetInfo=lambda: (1 << 30, 1 << 30)),
+)

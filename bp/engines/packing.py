@@ -1,13 +1,18 @@
-"""Between the network's flat vector of parameters and the compiled code's panels (see layout.py)."""
+"""Between the network's flat vector of parameters and the panels of the cpu and gpu engines (see their layout.py)."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from bp.arrays import HostArray
-from bp.engines.compiled.layout import padded
 from bp.network import Network
 from bp.tables import Expansion
+
+PAD = 16
+
+
+def padded(width: int) -> int:
+    return -(-width // PAD) * PAD
 
 
 class Packing:

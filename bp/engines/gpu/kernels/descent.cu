@@ -1,0 +1,32 @@
+// Adding the shards' gradients in the tree of bp/shards.py, and the optimizer's step. A thread has one parameter.
+
+__device__ inline long long own_parameter() {
+    return (long long) blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+__device__ inline real tree_sum(const Sums& sums, long long at) {
+    real stack[32], sum = 0;  // the tree is no deeper than an int is long
+    for (int shard = 0, height = 0; shard < sums.count; shard++) {
+        sum = sums.values[shard * sums.size + at];
+        for (int added = 0; added < sums.additions[shard]; added++) sum = stack[--height] + sum;
+        stack[height++] = sum;
+    }
+    return sum;
+}
+
+KERNEL add_shards(Sums sums, real* total) {
+    const long long at = own_parameter();
+    if (at < sums.size) total[at] = tree_sum(sums, at);
+}
+
+// (6) and (7).
+KERNEL descend(Rows rows, State state, Sums sums, Lookups lookups) {
+    const long long at = own_parameter();
+    if (at >= state.size) return;
+    const real* step = rows.steps + (long long) rows.cursor->number * STEP_SIZE;
+    const real gradient = at < sums.size ? tree_sum(sums, at) : lookups.gradient[at - sums.size];
+    real* w = state.weights + at;
+    update(state.rule, step, gradient, state.decays[at], w, state.size);
+    if (step[SHRINKAGE] > 0 && state.shrinks[at]) shrink(w, step[SHRINKAGE]);
+    if (!isfinite(*w)) rows.cursor->has_overflowed = 1;
+}

@@ -1,0 +1,122 @@
+"""The `numpy` engine: backprop.py as it stands, which is the reference for the others."""
+
+import platform
+from functools import cache
+
+import numpy as np
+
+from bp import blas, optimizers, randomness
+from bp.arrays import HostArray
+from bp.backprop import backward, forward
+from bp.engines.interface import VALID_BLOCK, AllReduce, Epoch, Tally, own_spans, own_valid_rows
+from bp.problem import Dataset, Plan, row_weights
+from bp.shards import Span, part, tree_sum
+from bp.tables import Expander, as_compact
+
+
+@cache
+def _numpy_platform() -> str:
+    pools = [pool for pool in blas.thread_pools().info() if "numpy" in pool["filepath"]]
+    kernels = "".join(f", {pool['internal_api']} {pool['version']} for {pool.get('architecture')}" for pool in pools)
+    found = np.show_config("dicts")["SIMD Extensions"].get("found") or ["baseline"]
+    return f"NumPy {np.__version__} on {platform.machine()} {found[-1]}{kernels}"
+
+
+class ReferenceEngine:
+    def __init__(self, plan: Plan, data: Dataset, all_reduce: AllReduce | None) -> None:
+        self.plan, self.all_reduce = plan, all_reduce
+        self.platform: str | None = _numpy_platform()
+        network, wanted, dtype = plan.network, plan.objective.wanted_outputs, plan.dtype
+        table, mine = as_compact(data.train.x), own_valid_rows(len(data.valid), all_reduce)
+        self.expand = Expander(table.expansion, dtype)
+        self.x, self.y = np.asarray(table.cells, dtype), wanted(data.train.y, dtype)
+        is_weighted = plan.class_weight is not None or data.train.weights is not None
+        self.row_weights = row_weights(plan, data) if is_weighted else None
+        self.valid_x = np.asarray(as_compact(data.valid.x).cells[mine], dtype)
+        self.valid_y = wanted(data.valid.y[mine], dtype)
+        self.is_weight = network.flags("decays").astype(dtype)
+        rows = min(plan.batch_size, len(data.train))
+        self.places = {  # of the units in a batch, by the number of each block that drops some
+            number: np.arange(rows * block.units, dtype=np.uint32).reshape(rows, block.units)
+            for number, block in enumerate(network.blocks)
+            if block.dropout
+        }
+        self.spans = own_spans(plan.shards, all_reduce)
+        if all_reduce:
+            self.outbox = all_reduce.open(plan.shards, network.size, dtype)
+
+    def load(self, weights: HostArray, moments: HostArray, best: HostArray) -> None:
+        self.weights, self.moments, self.best = weights.copy(), moments.copy(), best.copy()
+        network = self.plan.network
+        self.tensors, named = network.by_block(self.weights), network.named(self.weights)
+        self.shrunk = [named[tensor.name] for tensor in network.tensors if tensor.shrinks and self.plan.optimizer.l1]
+
+    def keep_as_best(self) -> None:
+        self.best[...] = self.weights
+
+    def save(self) -> tuple[HostArray, HostArray, HostArray]:
+        return self.weights.copy(), self.moments.copy(), self.best.copy()
+
+    def run(self, epoch: Epoch) -> Tally:
+        size, losses = self.plan.batch_size, np.zeros((len(epoch.steps), self.plan.shards))
+        with blas.one_thread(), np.errstate(all="ignore"):  # overflow is reported by the caller, as divergence
+            for number, step in enumerate(epoch.steps):
+                batch = epoch.order[number * size : (number + 1) * size]
+                gradient = self._batch_gradient(batch, epoch.dropout_keys[number], losses[number])
+                self._update(gradient, optimizers.Step(*step))
+            return self._tally(losses)
+
+    def _update(self, gradient: HostArray, step: optimizers.Step) -> None:
+        rule, moments = optimizers.RULES[self.plan.optimizer.rule], tuple(self.moments)
+        self.weights[...], moved = optimizers.update(np, rule, self.weights, gradient, self.is_weight, moments, step)
+        for moment, value in zip(moments, moved, strict=True):
+            moment[...] = value
+        for w in self.shrunk:
+            w[...] = optimizers.shrink(np, w, step.shrinkage)
+
+    def _batch_gradient(self, batch: HostArray, keys: HostArray, losses: HostArray) -> HostArray:
+        def leaf(span: Span) -> HostArray | None:
+            shard, stop = span
+            if stop - shard > 1:
+                return None
+            rows = part(len(batch), self.plan.shards, shard)
+            return self._shard_gradient(batch, slice(rows.start, rows.stop), keys, losses[shard:stop])
+
+        sums = [tree_sum(span, leaf, lambda left, right: np.add(left, right, out=left)) for span in self.spans]
+        if not self.all_reduce:
+            return sums[0]
+        for slot, value in zip(self.outbox, sums, strict=True):
+            slot[...] = value
+        return self.all_reduce.total()
+
+    def _shard_gradient(self, batch: HostArray, rows: slice, keys: HostArray, loss: HostArray) -> HostArray:
+        network = self.plan.network
+        if rows.start == rows.stop:
+            return np.zeros_like(self.weights)
+        chosen = batch[rows]
+        z, trail = forward(network.blocks, self.tensors, self.expand(self.x[chosen]), self._masks(rows, keys))
+        losses, delta = self.plan.objective.loss_and_delta(z, self.y[chosen])
+        if self.row_weights is not None:
+            weights = self.row_weights[chosen]
+            losses, delta = losses * weights, delta * weights[:, None]
+        loss[...] = losses.sum(dtype=np.float64)
+        gradient = np.empty_like(self.weights)
+        backward(network.blocks, self.tensors, trail, delta, network.by_block(gradient))
+        return gradient
+
+    def _masks(self, rows: slice, keys: HostArray) -> list[HostArray]:
+        blocks, real = self.plan.network.blocks, self.x.dtype.type
+        masks = [real(1)] * len(blocks)
+        for number, places in self.places.items():
+            rate, (key0, key1) = blocks[number].dropout, keys[number]
+            threshold, scale = randomness.dropout_threshold(rate), real(1 / (1 - rate))
+            masks[number] = randomness.dropout_mask(np, places[rows], key0, key1, threshold, scale)
+        return masks
+
+    def _tally(self, train_losses: HostArray) -> Tally:
+        z, losses = np.empty(self.valid_y.shape), np.empty(len(self.valid_y))
+        for start in range(0, len(z), VALID_BLOCK):
+            rows = slice(start, start + VALID_BLOCK)
+            z[rows] = block = forward(self.plan.network.blocks, self.tensors, self.expand(self.valid_x[rows]))[0]
+            losses[rows] = self.plan.objective.loss_and_delta(block, self.valid_y[rows])[0]
+        return Tally(train_losses, losses, z, bool(np.isfinite(self.weights).all()))
