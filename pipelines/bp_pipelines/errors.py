@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -46,6 +47,14 @@ def paths_explained() -> Iterator[None]:
         if error.filename is None:
             raise
         raise InputError(f"cannot use {str(error.filename)[:200]}: {error.strerror}") from None
+
+
+def refuse_undecodable(path: str) -> str:
+    """Returns the path, if a record can hold it. Python keeps the bytes that it cannot decode as surrogates."""
+    if re.search("[\udc80-\udcff]", path):
+        encoding = sys.getfilesystemencoding()
+        raise InputError(f"{path!a} is not text in this locale's {encoding}: rename it, or use its locale")
+    return path
 
 
 def refuse_url(path: str) -> str:

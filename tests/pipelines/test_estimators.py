@@ -113,3 +113,11 @@ except KeyboardInterrupt:
     print({each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"})
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120) == "{3}\n"
+
+
+def test_a_dropped_column_is_warned_of_at_the_call_and_in_the_estimators_words():
+    x = pd.DataFrame({"a": np.arange(60) / 7, "note": [f"call back in {number} days or so" for number in range(60)]})
+    with pytest.warns(UserWarning, match="note") as caught:
+        BPRegressor(epochs=1, folds=1).fit(x, np.sin(x["a"]))
+    assert {each.filename for each in caught} == {__file__}
+    assert not any("data.categorical" in str(each.message) for each in caught)

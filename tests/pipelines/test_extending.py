@@ -10,6 +10,7 @@ import pytest
 import bp_pipelines
 from bp_pipelines import InputError
 from bp_pipelines.jobs.schedule.scheduler import Scheduler
+from bp_pipelines.records.spec import Past
 from bp_pipelines.search.proposer import Proposer
 from tests.searches import FRAME, SEARCH, essence, time_runs_out
 from tests.simulation import simulate
@@ -95,6 +96,15 @@ def test_an_extension_that_is_given_up_leaves_the_finished_sweep_as_it_was(proje
     assert (len(seven.trials), bp_pipelines.resume(short.run_id, quiet=True)) == (7, seven)
     for trial in seven.trials:
         assert project.mlflow.get_run(trial.run_id).data.tags["bp.weights_sha256"] == trial.weights_sha256
+
+
+def test_an_extension_whose_past_names_no_run_can_be_given_up_too(project, table):
+    """So are those that were begun in format 4."""
+    short = bp_pipelines.sweep(SEARCH, "sweep.trials=2", **table, quiet=True)
+    with mock.patch("bp_pipelines.jobs.replay.Past", lambda events, _, extends, jobs: Past(events, "", extends, jobs)):
+        interrupted("sweep.trials=400", after=2)
+    three = bp_pipelines.resume("last", "sweep.trials=3", ALONE, quiet=True)
+    assert (three.run_id, len(three.trials)) == (short.run_id, 3)
 
 
 def test_an_unfinished_search_cannot_be_given_fewer_trials_than_it_has_proposed(project, table):

@@ -90,6 +90,18 @@ def test_a_refused_view_and_a_locale_without_unicode_stop_nothing(project, serve
     )
 
 
+def test_a_locale_without_unicode_shows_any_column_and_a_path_that_is_not_text_is_refused(project):
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    rows = "città,y\n" + "".join(f"{number / 7},{number * 0.3}\n" for number in range(60))
+    for name in ("plain.csv", "città.csv"):
+        (project.folder / name).write_text(rows, "utf-8")
+    run = ["--target", "y", "train.epochs=1", "data.folds=1"]
+    project.run("train", "--data", "plain.csv", *run)
+    assert r"citt\xe0" in project.run("explain", "last", env=ascii_only).stdout
+    refused = project.run("train", "--data", "città.csv", *run, env=ascii_only, status=2)
+    assert "is not text in this locale's ascii" in refused.stderr
+
+
 def test_only_the_newest_views_are_kept_and_older_links_still_lead_to_their_trials(project, monkeypatch):
     monkeypatch.setattr(views, "MOST_VIEWS", 2)
     client, experiment, sweeps = project.mlflow, project.mlflow.create_experiment("views"), []

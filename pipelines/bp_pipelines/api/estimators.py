@@ -84,13 +84,12 @@ def _threads(n_jobs: int | None) -> int:
 class _Watcher(Observer):
     def __init__(self, verbose: bool) -> None:
         self._verbose, self.curves = verbose, defaultdict[int, list[Scores]](list)  # by fold
+        self.surprises = list[str]()
 
     def see_data(self, data: Prepared, name: str) -> None:
         if self._verbose:
             say("\n".join(describe(data)))
-        for surprise in surprises(data):
-            if "a weight of 0" not in surprise:
-                warnings.warn(surprise, stacklevel=2)
+        self.surprises += [surprise for surprise in surprises(data) if "a weight of 0" not in surprise]
 
     def see_epochs(self, trial: int, fold: int, first_epoch: int, curve: list[Scores]) -> None:
         self.curves[fold] += curve
@@ -128,6 +127,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 targets, values = self._targets(_given(y))
                 table, config = self._table_and_config(X, targets, sample_weight, values)
             result, self.model_ = in_memory.train(config, table, _threads(self.n_jobs), watcher, _PREPARING)
+            for surprise in watcher.surprises:
+                warnings.warn(surprise.replace("data.categorical", "categorical="), stacklevel=2)
         except BaseException:
             self.__dict__ = before
             raise

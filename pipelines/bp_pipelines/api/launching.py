@@ -24,6 +24,7 @@ from bp_pipelines.records.spec import Kind, Lag, Spec, provenance
 from bp_pipelines.reporting.terminal import say
 from bp_pipelines.storage import write_atomically
 from bp_pipelines.tracking.location import is_new_store
+from bp_pipelines.tracking.receipts import Receipts
 from bp_pipelines.tracking.tracker import Tracker
 from bp_pipelines.version import build
 
@@ -179,6 +180,13 @@ def _is_beyond(job: JobOnDisk, budget: Config) -> bool:
     return budget.sweep.trials != "auto" and budget.sweep.trials < job.history.proposed - cancelled
 
 
+def _extended_run(job: JobOnDisk) -> str | None:
+    """The finished search that the job extends. If its past names none, that is the run which it is sent to."""
+    if not (past := job.header.past) or not past.extends:
+        return None
+    return past.run_id or Receipts(job.folder.receipts).run_ids.get(None)
+
+
 def _take_settings(job: JobOnDisk, config: Config, tell: Callable[[str], None]) -> None:
     history, changed, name = job.history, config.sweep.model_fields_set, job.folder.name
     if changed and not job.spec.is_sweep:
@@ -209,7 +217,7 @@ def resume(run: str | Result = "last", *overrides: Overrides, quiet: bool = Fals
     if len(folders) > 1 and name != "last":
         raise InputError(f"{name} starts the ids of several unfinished runs: give more of it")
     job = recovery.open_first_free(folders, name)
-    extended = job.header.past.run_id if job.header.past and job.header.extends else None
+    extended = _extended_run(job)
     with ExitStack() as unless_driven:
         unless_driven.callback(job.close)
         config = _settings_to_resume(job, texts, given)

@@ -17,7 +17,7 @@ from bp.engines import ENGINES
 from bp.objectives import RANKING_METRICS, choose_loss
 from bp.optimizers import NAMES, SCHEDULES
 from bp.randomness import INITS
-from bp_pipelines.errors import InputError, refuse_url, suggest
+from bp_pipelines.errors import InputError, refuse_undecodable, refuse_url, suggest
 
 MAX_TRIALS = 100_000
 PATH_KEYS = ("data.path", "data.valid_path", "data.test_path", "model.init_weights")
@@ -93,7 +93,7 @@ Fraction = Annotated[float, Field(strict=True, ge=0, lt=1)]
 Text = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[tuple[Text, ...], BeforeValidator(lambda one: [one] if isinstance(one, str | int | float) else one)]
 DateFormat = Annotated[str, AfterValidator(_date_format)]
-FilePath = Annotated[Text, AfterValidator(lambda path: str(with_home(path).absolute()))]
+FilePath = Annotated[Text, AfterValidator(lambda path: refuse_undecodable(str(with_home(path).absolute())))]
 
 
 class Section(BaseModel):

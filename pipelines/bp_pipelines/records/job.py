@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from bp.objectives import Scores
 from bp_pipelines.config.schema import Config
-from bp_pipelines.errors import InputError, redact
+from bp_pipelines.errors import InputError, redact, refuse_undecodable
 from bp_pipelines.records import checkpoints, events, journal
 from bp_pipelines.records.checkpoints import Checkpoint
 from bp_pipelines.records.folder import OUTPUTS, FoundHeader, JobFolder, find_header, place_of
@@ -151,6 +151,7 @@ class JobOnDisk(Job):
 
     @staticmethod
     def create(spec: Spec, config: Config, outputs: Path = OUTPUTS, past: Past | None = None) -> "JobOnDisk":
+        refuse_undecodable(redact(config.tracking.uri))
         folder = JobFolder(outputs.absolute() / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}")
         header = Header(created=time.time(), spec=spec, past=past, **_settings(config))
         try:
