@@ -38,7 +38,7 @@ def _reduce(xp: ArrayModule, x: Array) -> tuple[Array, Array]:
 
 
 def exp(xp: ArrayModule, x: Array) -> Array:
-    """e^x for x <= 0, and in float64 for x <= 700. Results near the denormal range are 0."""
+    """e^x for x <= 80, and in float64 for x <= 700. Results near the denormal range are 0."""
     floor = -80.0 if _is_single(x) else -700.0
     k, p = _reduce(xp, xp.maximum(x, floor))
     return xp.where(x < floor, 0.0, xp.ldexp(p + 1.0, k))

@@ -17,7 +17,7 @@ from bp.targets import Target
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@given(x=st.floats(-79, 0), positive=st.floats(1e-30, 1e30), share=st.floats(0, 1))
+@given(x=st.floats(-79, 80), positive=st.floats(1e-30, 1e30), share=st.floats(0, 1))
 def test_portable_functions_are_within_a_few_units_of_libm(dtype, x, positive, share):
     x, positive, close = dtype(x), dtype(positive), 4 * float(np.finfo(dtype).eps)
     assert exact.exp(np, np.array([x]))[0] == pytest.approx(math.exp(x), rel=close, abs=0)

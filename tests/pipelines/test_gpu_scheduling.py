@@ -26,6 +26,16 @@ def test_trials_share_a_gpu_and_workers_sum_gradients_with_no_cupy_in_the_driver
     assert "2 workers of 1 CPUs and 1 GPUs each" in refused.stderr
 
 
+def test_a_local_sweep_on_one_gpu_trains_in_threads_to_the_cpus_bits(project):
+    (project.folder / "ray.py").write_text("raise ImportError('this job needs no Ray')")
+    space = ["optimizer.lr=0.001,0.01", "cluster.parallel_trials=2"]
+    on_gpu = project.untracked("sweep", *RUN, *space, env={"PYTHONPATH": f"{STAND_IN}:{project.folder}"})
+    on_cpu = project.untracked("sweep", *RUN[1:], space[0], "cluster.parallel_trials=1")
+    assert [each["weights_sha256"] for each in on_gpu["trials"]] == [
+        each["weights_sha256"] for each in on_cpu["trials"]
+    ]
+
+
 def test_without_a_gpu_and_cupy_it_is_refused_and_never_falls_back(project, ray_cluster):
     with private_ray(cpus=1, gpus=1) as without_cupy:
         for cluster, detail in (

@@ -15,7 +15,15 @@ from bp.losses import LOSSES
 from bp.optimizers import Step
 
 # CuPy's RawModule always flushes denormal numbers to 0, so its compiler is called directly.
-OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-default-device")
+OPTIONS: tuple[str, ...] = (
+    "--std=c++17",
+    "--fmad=false",
+    "--ftz=false",
+    "--prec-div=true",
+    "--prec-sqrt=true",
+    "-default-device",
+)
+OPTIONS += ("--diag-suppress=177",)  # a product that is fused with an addition leaves an unused variable
 _FILES = ("batches.cu", "product.cu", "dense.cu", "outputs.cu", "lookup.cu", "descent.cu")
 
 

@@ -16,7 +16,9 @@ def open_executor(cluster: Cluster, demand: Demand, say: Callable[[str], None]) 
     if is_local:
         for dtype in demand.compiled:
             library.machine_code(dtype)  # compiled here and not in a worker, so that the user hears of the wait
-    if is_local and shape.workers == 1 and (shape.most == 1 or demand.trials == 1):
+    # Threads use a GPU side by side, while processes would only take turns.
+    fits_one_gpu = 0 < shape.most * shape.gpus <= 1 and not demand.uses_numpy
+    if is_local and shape.workers == 1 and (shape.most == 1 or demand.trials == 1 or fits_one_gpu):
         # The cpu and gpu engines run outside Python's lock, while NumPy shares its settings with the whole process.
         groups = 1 if demand.uses_numpy else int(shape.most)
         if shape.gpus:

@@ -49,7 +49,8 @@ KERNEL centre(Layer layer, Lookups lookups) {
 
 // A block for each row. It leaves the row's share of z in the layer's outputs.
 KERNEL look_up(Rows rows, Layer layer, Lookups lookups) {
-    const int row = rows.cursor->first + blockIdx.x, unit = blockIdx.y * blockDim.x + threadIdx.x, numbers = lookups.numbers;
+    const int row = rows.cursor->first + blockIdx.x, unit = blockIdx.y * blockDim.x + threadIdx.x;
+    const int numbers = lookups.numbers;
     if (row >= rows.cursor->stop || unit >= layer.fan_out) return;
     real total = 0;
     #pragma unroll 8

@@ -73,10 +73,10 @@ struct Share {
             real* first = stage + T::place(line, link);
             if (ORDER == T::STAGED) {
                 *(Pack<4>*) first = quads[number];
-                continue;
+            } else {
+                #pragma unroll
+                for (int offset = 0; offset < 4; offset++) first[offset * T::STAGE_ROW] = quads[number].at[offset];
             }
-            #pragma unroll
-            for (int offset = 0; offset < 4; offset++) first[offset * T::STAGE_ROW] = quads[number].at[offset];
         }
     }
 };
