@@ -20,6 +20,7 @@ from bp_pipelines.config.composition import settings_only
 from bp_pipelines.config.request import Request, build_space
 from bp_pipelines.config.schema import READING_KEYS, Config
 from bp_pipelines.errors import InputError, redact, without_login
+from bp_pipelines.jobs import recovery
 from bp_pipelines.records.results import Interrupted, RunResult, Status, SweepResult
 from bp_pipelines.records.spec import Kind
 from bp_pipelines.reporting import comparison, summary
@@ -98,6 +99,8 @@ def runs(arguments: Namespace) -> int:
     catalog = launching.open_catalog(config)
     from bp_pipelines.tracking.catalog import comparable, listing
 
+    for run_id in recovery.searches_being_extended(config.tracking.uri):
+        say(f"note: {run_id[:8]} is shown as it was before an extension that is unfinished: bp resume {run_id[:8]}")
     if not arguments.run:
         listed = [listing(run) for run in catalog.recent(50)]
         _answer(arguments, listed, [summary.of_listed_runs(listed)])

@@ -86,6 +86,7 @@ def test_an_extension_that_is_given_up_leaves_the_finished_sweep_as_it_was(proje
     interrupted("sweep.trials=400", after=4)
     assert len(project.runs()) > 8
     assert (project.json("runs", "last"), project.contents(short.run_id)) == (shown, held)
+    assert f"an extension that is unfinished: bp resume {short.run_id[:8]}" in project.run("runs").stderr
 
     six = simulate(project.folder / "other", *SEARCH, "sweep.trials=6", **table)
     assert essence(bp_pipelines.resume("last", "sweep.trials=6", quiet=True)) == essence(six)

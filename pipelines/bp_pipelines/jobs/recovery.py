@@ -35,6 +35,12 @@ def matching(name: str, store: str | None) -> list[JobFolder]:
     return sorted(found, key=preference, reverse=True)
 
 
+def searches_being_extended(store: str) -> list[str]:
+    """The run ids of those finished searches in this store whose extensions are unfinished."""
+    headers = [header for header in map(_header, job_folders()) if header and header.tracking.uri == redact(store)]
+    return [header.past.run_id for header in headers if header.past and header.extends and header.past.run_id]
+
+
 def open_first_free(folders: list[JobFolder], name: str) -> JobOnDisk:
     for folder in folders:
         with suppress(Busy):
