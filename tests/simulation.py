@@ -4,6 +4,7 @@ import json
 import sys
 from contextlib import closing, nullcontext
 from dataclasses import replace
+from functools import partial
 
 from bp_pipelines.api import launching
 from bp_pipelines.cluster.placement import open_executor
@@ -17,6 +18,7 @@ from bp_pipelines.reporting.observer import Observer
 from bp_pipelines.tracking.receipts import Receipts
 
 EVERY_EPOCH = "cluster.checkpoint_seconds=1e-9"
+_AS_USUAL = "cluster.checkpoint_seconds=5"  # for a job that nothing interrupts
 
 
 class Crash(BaseException):
@@ -83,12 +85,12 @@ def carry_on(folder, executor=None):
 
 
 def simulate(outputs, *overrides, **request):
-    return carry_on(create(outputs, *overrides, **request))
+    return carry_on(create(outputs, _AS_USUAL, *overrides, **request))
 
 
 def trained(outputs, *overrides, kind="run", **request):
     """A finished job's result, and its model."""
-    folder = create(outputs, *overrides, kind=kind, **request)
+    folder = create(outputs, _AS_USUAL, *overrides, kind=kind, **request)
     result = carry_on(folder)
     place = folder.path / "ensemble" if kind == "sweep" else folder.latest_files(0)
     stored = Stored.in_folder(place)
@@ -110,7 +112,7 @@ def main():
     """`python tests/simulation.py run|sweep OVERRIDE...` is a job on its real executor, but without MLflow."""
     kind, *overrides = sys.argv[1:]
     with closing(JobOnDisk.create(*launching.new_spec(Request(overrides), kind))) as job:
-        work(job, lambda demand: open_executor(job.header.cluster, demand, print), Observer())
+        work(job, lambda demand: open_executor(job.header.cluster, demand, partial(print, flush=True)), Observer())
         print(json.dumps(outcome(job, Receipts(job.folder.receipts), None).to_json()))
         job.remove()
 
