@@ -7,7 +7,6 @@ import secrets
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -18,9 +17,13 @@ import psutil
 import pytest
 
 from bp.engines.compiled.host import host
-from tests.forking import Forked, has_server
+from tests.forking import Forked, can_fork
 
 BP = [sys.executable, "-P", "-m", "bp_pipelines"]
+UNTRACKED = [sys.executable, "-P", str(Path(__file__).with_name("simulation.py"))]
+
+# For clusters that outlive a job. Ray would start a worker on every CPU for each job, and most jobs use one or two.
+WORKERS_ON_DEMAND = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
 
 def _older_processor():
@@ -58,7 +61,8 @@ def private_ray(cpus, gpus=0, **on_workers):
     }
     command = [sys.executable, "-P", "-m", "bp_pipelines.cluster.own_node", "head", str(cpus), str(gpus)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, env=os.environ | access | on_workers, text=True, **pipes) as head:
+    env = os.environ | access | WORKERS_ON_DEMAND | on_workers
+    with subprocess.Popen(command, env=env, text=True, **pipes) as head:
         outcome, address = head.stdout.readline().split(maxsplit=1)
         assert outcome == "ready", address
         yield access | {"RAY_ADDRESS": address.strip()}
@@ -99,12 +103,13 @@ class Project:
     def __init__(self, folder):
         self.folder, self.uri, self._started = folder, f"sqlite:///{folder}/mlflow.db", []
 
-    def start(self, *arguments, env=None, prefix=(), program=BP):
-        command = [*prefix, *program, *map(str, arguments)]
+    def start(self, *arguments, env=None, prefix=(), program=BP, fresh=False):
+        """It is forked, unless it is to start in a way of its own. A `fresh` one has its sender as a child."""
+        command, env = [*prefix, *program, *map(str, arguments)], env or {}
+        is_forked = program in (BP, UNTRACKED) and not prefix and not fresh and can_fork(env)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
-        self._started.append(
-            subprocess.Popen(command, cwd=self.folder, env=os.environ | (env or {}), text=True, **pipes)
-        )
+        start = Forked if is_forked else subprocess.Popen
+        self._started.append(start(command, cwd=self.folder, env=os.environ | env, text=True, **pipes))
         return self._started[-1]
 
     @staticmethod
@@ -112,26 +117,14 @@ class Project:
         return _checked(process, status, *process.communicate(timeout=300))
 
     def run(self, *arguments, status=0, **how):
-        """A command is forked, unless it is to start in a way of its own."""
-        env = how.get("env") or {}
-        is_usual = how.keys() <= {"env"} and all(name.startswith(("RAY_", "MLFLOW_")) for name in env)
-        if not is_usual or not has_server():
-            return self.finish(self.start(*arguments, **how), status)
-        with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
-            process = Forked([*BP, *map(str, arguments)], os.environ | env, None, stdout, stderr, self.folder)
-            self._started.append(process)
-            process.wait(300)
-            for file in (stdout, stderr):
-                file.seek(0)
-            return _checked(process, status, stdout.read(), stderr.read())
+        return self.finish(self.start(*arguments, **how), status)
 
     def json(self, *arguments, **how):
         return json.loads(self.run(*arguments, "--json", **how).stdout)
 
     def untracked(self, kind, *overrides, **how):
         """A job's JSON, for tests of executors. It takes a third of the time of a command, which starts MLflow."""
-        program = [sys.executable, "-P", str(Path(__file__).with_name("simulation.py"))]
-        return json.loads(self.run(kind, *overrides, program=program, **how).stdout.splitlines()[-1])
+        return json.loads(self.run(kind, *overrides, program=UNTRACKED, **how).stdout.splitlines()[-1])
 
     def end_processes(self):
         for process in self._started:

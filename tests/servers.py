@@ -8,20 +8,19 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from tests.forking import Forked, can_fork
 from tests.project import family, free_port, wait_for
 
 OLDER_MLFLOW = os.environ.get("BP_OLDER_MLFLOW")  # the Python of an environment that has MLflow 2
 
 
 @contextmanager
-def _served(folder, command, page, env):
+def _served(folder, command, page, env, start=subprocess.Popen):
     """Yields its address."""
-    port, log = free_port(), folder / f"{command[2]}.log"
+    port, log = free_port(), folder / f"{command[3]}.log"
     address = f"http://127.0.0.1:{port}"
     with log.open("w") as file:
-        process = subprocess.Popen(
-            [*command, "--port", str(port)], cwd=folder, env=os.environ | env, stdout=file, stderr=file
-        )
+        process = start([*command, "--port", str(port)], cwd=folder, env=os.environ | env, stdout=file, stderr=file)
 
     def is_up():
         assert process.poll() is None, log.read_text()
@@ -39,10 +38,11 @@ def _served(folder, command, page, env):
 
 
 def mlflow_server(folder, store, *options, python=sys.executable, workers=1, **env):
-    command = [python, "-m", "mlflow", "server", "--backend-store-uri", store, "--workers", str(workers), *options]
+    command = [python, "-P", "-m", "mlflow", "server", "--backend-store-uri", store, "--workers", str(workers)]
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_SERVER_ALLOWED_HOSTS": "127.0.0.1:*"}
-    return _served(folder, command, "health", settings | env)
+    start = Forked if python == sys.executable and can_fork(env) else subprocess.Popen
+    return _served(folder, [*command, *options], "health", settings | env, start)
 
 
 def s3_server(folder):
-    return _served(folder, [sys.executable, "-m", "moto.server", "--host", "127.0.0.1"], "moto-api/", {})
+    return _served(folder, [sys.executable, "-P", "-m", "moto.server", "--host", "127.0.0.1"], "moto-api/", {})

@@ -12,11 +12,12 @@ from pathlib import Path
 import psutil
 
 from bp.cache import cache_folder
-from bp_pipelines.cluster.ray_internals import START_COMMAND
-from tests.project import free_port, wait_for
+from tests.project import WORKERS_ON_DEMAND, free_port, wait_for
 
 # As an external one, since Ray's wheel lacks the defaults of the type `fake_multinode`.
-_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+_PROVIDER = "tests.cluster.lean_ray.Provider"
+_START = [sys.executable, "-P", "-u", "-m", "tests.cluster.lean_ray", "start"]
+_LEAN = {"enable_metrics_collection": False, "event_stats": False}
 _HEAD_ID = "f" * 51 + "0" * 5  # which Ray's fake provider expects
 _STORE_BYTES = 100_000_000
 _FOLLOW_NODES = """
@@ -26,7 +27,7 @@ while True:
     alive = [node["Resources"] for node in ray.nodes() if node["Alive"] and "CPU" in node["Resources"]]
     pathlib.Path("nodes.new").write_text(json.dumps([alive, ray.available_resources()]))
     pathlib.Path("nodes.new").replace("nodes.json")
-    time.sleep(0.2)
+    time.sleep(0.5)
 """
 
 
@@ -83,12 +84,14 @@ def autoscaled(version, node_types, **on_workers):
         access |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_ADDRESS": f"127.0.0.1:{port}"}
         scaling = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_CLOUD_INSTANCE_ID": _HEAD_ID}
         scaling |= {"RAY_enable_autoscaler_v2": str(version - 1), "RAY_OVERRIDE_NODE_ID_FOR_TESTING": _HEAD_ID}
+        scaling |= WORKERS_ON_DEMAND
         env = os.environ | access | scaling | on_workers | {"HOME": name, "BP_CACHE_DIR": str(cache_folder())}
         del env["RAY_ADDRESS"]
         options = ["--head", "--block", f"--port={port}", "--num-cpus=0", "--include-dashboard=false"]
         options += [f"--temp-dir={name}", f"--object-store-memory={_STORE_BYTES}", "--node-ip-address=127.0.0.1"]
+        options += [f"--system-config={json.dumps(_LEAN)}"]
         with (folder / "head.log").open("w") as log:
-            command = [*START_COMMAND, *options, f"--autoscaling-config={name}/autoscaling.json"]
+            command = [*_START, *options, f"--autoscaling-config={name}/autoscaling.json"]
             started = [subprocess.Popen(command, env=env, stdout=log, stderr=log)]
         try:
             wait_for(lambda: "Ray runtime started" in (folder / "head.log").read_text() or started[0].poll())

@@ -1,28 +1,27 @@
 """Jobs on a cluster that starts with no worker, under each of Ray's two autoscalers."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
 
 import bp_pipelines  # noqa: F401  (it switches off outside calls)
 from tests.cluster.autoscaled import autoscaled
-from tests.project import Project, outcome, wait_for
+from tests.project import UNTRACKED, Project, outcome, wait_for
 
 TESTS = Path(__file__).parents[1]
-UNTRACKED = [sys.executable, "-P", "-u", str(TESTS / "simulation.py")]
 NODE_TYPES = {"small": ({"CPU": 1}, 3), "gpu": ({"CPU": 1, "GPU": 1}, 1)}
 
 
 @pytest.fixture(scope="module", params=[2, 1], ids=["v2", "v1"])
 def cluster(request):
-    with autoscaled(request.param, NODE_TYPES, PYTHONPATH=str(TESTS / "gpu" / "stand_in")) as cluster:
+    path = f"{TESTS / 'gpu' / 'stand_in'}:{TESTS / 'cluster' / 'on_nodes'}"
+    with autoscaled(request.param, NODE_TYPES, PYTHONPATH=path) as cluster:
         yield cluster
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, fork_server):
     yield (made := Project(tmp_path))
     made.end_processes()
 

@@ -4,7 +4,6 @@ import shutil
 import pytest
 
 import bp_pipelines  # noqa: F401  (it switches off outside calls, before any test imports Ray or MLflow)
-from tests import forking
 from tests.project import Project, private_ray
 
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):  # a developer's own servers are not for tests
@@ -12,9 +11,8 @@ for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):  # a developer's own servers
 
 
 @pytest.fixture(scope="session", autouse=True)
-def fork_server():
-    with forking.start_server():
-        yield
+def _forking(fork_server):
+    pass
 
 
 @pytest.fixture(scope="session")

@@ -59,7 +59,7 @@ def all_gone(processes):
 
 
 def test_a_run_stopped_twice_with_a_damaged_checkpoint_resumes_on_more_workers(project, run, ray_cluster):
-    process = project.start(*RUN, "--json")
+    process = project.start(*RUN, "--json", fresh=True)
     wait_for(lambda: len(project.checkpoints()) > 1)
     process.send_signal(signal.SIGINT)
     stopped = project.finish(process, status=130)
@@ -68,9 +68,8 @@ def test_a_run_stopped_twice_with_a_damaged_checkpoint_resumes_on_more_workers(p
 
     *_, before, newest = project.checkpoints()
     newest.write_bytes(newest.read_bytes()[:-9] + b"something")
-    process = project.start(
-        "resume", "last", "cluster.workers=2", f"cluster.address={ray_cluster['RAY_ADDRESS']}", env=ray_cluster
-    )
+    on_ray = ["cluster.workers=2", f"cluster.address={ray_cluster['RAY_ADDRESS']}"]
+    process = project.start("resume", "last", *on_ray, env=ray_cluster, fresh=True)
     wait_for(lambda: int(project.checkpoints()[-1].stem) > int(newest.stem) or not before.exists())
     wait_for(lambda: statuses(project) == {"RUNNING"})
     process.terminate()
@@ -87,7 +86,7 @@ def test_a_run_stopped_twice_with_a_damaged_checkpoint_resumes_on_more_workers(p
 
 def test_a_sweep_killed_with_its_sender_is_marked_and_resumed(project, sweep):
     shared_memory = set(Path("/dev/shm").glob("*"))
-    process = project.start(*SWEEP, "cluster.parallel_trials=2")
+    process = project.start(*SWEEP, "cluster.parallel_trials=2", fresh=True)
     wait_for(lambda: '"wave":1' in project.journal() and len(project.runs()) > 1)
     everything = family(process)
     kill_with_its_sender(process)
@@ -108,7 +107,8 @@ def test_a_sweep_killed_with_its_sender_is_marked_and_resumed(project, sweep):
 
 
 def kill_with_its_sender(process):
-    for each in (*family(process, "tracking.sending"), process):
+    (sender,) = family(process, "tracking.sending")
+    for each in (sender, process):
         each.kill()
     process.wait()
 
@@ -119,7 +119,7 @@ def zero_the_middle(path):
 
 
 def test_a_damaged_job_is_named_and_set_aside_and_resume_redoes_what_was_lost(project, sweep):
-    process = project.start(*SWEEP, "cluster.parallel_trials=1")
+    process = project.start(*SWEEP, "cluster.parallel_trials=1", fresh=True)
     wait_for(lambda: len(project.runs()) > 5)
     kill_with_its_sender(process)
     (folder,) = project.folder.glob("outputs/*")
@@ -149,7 +149,7 @@ def test_damaged_weights_never_reach_mlflow(project):
 
 
 def test_a_job_that_has_lost_every_record_does_not_stay_running(project):
-    process = project.start("train", "train.epochs=10000000", "tracking.experiment=mine")
+    process = project.start("train", "train.epochs=10000000", "tracking.experiment=mine", fresh=True)
     wait_for(project.runs)
     kill_with_its_sender(process)
     for path in project.folder.glob("outputs/*/*.json*"):
@@ -160,7 +160,7 @@ def test_a_job_that_has_lost_every_record_does_not_stay_running(project):
 
 
 def test_a_job_that_is_still_running_is_left_alone_and_changed_data_is_refused(project):
-    process = project.start("train", "--data", project.write_arrays(), "train.epochs=10000000")
+    process = project.start("train", "--data", project.write_arrays(), "train.epochs=10000000", fresh=True)
     wait_for(project.runs)
     assert "still running" in project.run("resume", "last", status=2).stderr
     assert (process.poll(), statuses(project)) == (None, {"RUNNING"})
@@ -172,7 +172,7 @@ def test_a_job_that_is_still_running_is_left_alone_and_changed_data_is_refused(p
 
 
 def test_a_worker_killed_in_a_gradient_sum_is_replaced(project, run):
-    process = project.start(*RUN, "cluster.workers=2", "--json")
+    process = project.start(*RUN, "cluster.workers=2", "--json", fresh=True)
     wait_for(project.checkpoints)
     everything = family(process)
     family(process, "ray::Worker")[-1].kill()

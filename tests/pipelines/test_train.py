@@ -67,7 +67,7 @@ def test_runs_lists_and_shows_it(trained):
 def test_the_ui_serves_the_store_on_loopback(trained):
     project, result = trained
     port = free_port()
-    server = project.start("ui", "--port", port)
+    server = project.start("ui", "--port", port, fresh=True)
 
     def fetch():
         with suppress(OSError):
