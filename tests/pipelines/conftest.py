@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import bp_pipelines  # noqa: F401  (it switches off outside calls, before any test imports Ray or MLflow)
+from tests import remembering
 from tests.project import Project, private_ray
 
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):  # a developer's own servers are not for tests
@@ -13,6 +14,21 @@ for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):  # a developer's own servers
 @pytest.fixture(scope="session", autouse=True)
 def _forking(fork_server):
     pass
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _pictures_drawn_once():
+    with pytest.MonkeyPatch.context() as patch:
+        remembering.pictures(patch)
+        yield
+
+
+@pytest.fixture(scope="module")
+def baselines_fitted_once():
+    """For tests of the order of a search's trials, which a baseline has no part in."""
+    with pytest.MonkeyPatch.context() as patch:
+        remembering.linear_baselines(patch)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -80,6 +80,7 @@ def table(tmp_path_factory):
     return {"data": str(path), "target": "churn"}
 
 
+@pytest.mark.usefixtures("baselines_fitted_once")
 @settings(max_examples=12)
 @given(
     st.integers(0, 160),

@@ -15,6 +15,7 @@ from bp_pipelines.search.proposer import Proposer
 from tests.searches import FRAME, SEARCH, essence, time_runs_out
 from tests.simulation import simulate
 
+pytestmark = pytest.mark.usefixtures("baselines_fitted_once")
 ALONE = "cluster.parallel_trials=1"
 
 

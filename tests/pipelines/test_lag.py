@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import closing
+from functools import cache
 
 import pytest
 from hypothesis import given
@@ -17,6 +18,7 @@ from tests.simulation import SimulatedExecutor, carry_on, create, everything
 from tests.tables import customers
 from tests.virtual_cluster import VirtualCluster
 
+pytestmark = pytest.mark.usefixtures("baselines_fitted_once")
 SPACE = ["optimizer.lr=tag(log,interval(1e-3,0.3))", "model.hidden=[]", "train.epochs=2", "data.bins=0"]
 
 
@@ -26,6 +28,7 @@ def table(tmp_path_factory):
     return {"data": str(path), "target": "churn"}
 
 
+@cache
 def spec_of(*overrides):
     return launching.new_spec(Request([*SPACE, *overrides]), "sweep")[0]
 

@@ -18,6 +18,7 @@ from bp_pipelines.records.folder import JobFolder
 from tests.simulation import SimulatedExecutor, carry_on, create, everything, simulate
 from tests.tables import customers
 
+pytestmark = pytest.mark.usefixtures("baselines_fitted_once")
 SEARCH = [
     *("data.bins=0,4", "data.scale=standard", "model.hidden=[4]", "optimizer.lr=tag(log,interval(0.001,0.1))"),
     *("sweep.trials=6", "sweep.wave=3", "sweep.eta=2", "sweep.rungs=[0.3,0.6]", "train.epochs=6"),
