@@ -17,9 +17,10 @@ demo: $(READY)
 	$(BIN)/bp sweep optimizer.lr=0.001,0.003,0.01 'model.hidden=[64],[128,64]' model.activation=relu,tanh
 
 # The tests start many processes, and each would compile the source again where Python may not write bytecode.
+# Some of them mostly wait for Ray's autoscaler, so it takes three workers to keep two cores busy.
 test: $(READY)
 	$(BIN)/python -m compileall -q bp pipelines
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .
