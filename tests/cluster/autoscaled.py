@@ -64,6 +64,19 @@ class Autoscaled:
     def free_cpus(self):
         return json.loads((self._folder / "nodes.json").read_text())[1].get("CPU", 0)
 
+    @contextmanager
+    def keeping_idle_nodes(self):
+        """For Ray's usual five minutes. The autoscaler reads its config again in each round."""
+        config, draft = self._folder / "autoscaling.json", self._folder / "autoscaling.new"
+        usual = config.read_text()
+        draft.write_text(json.dumps(json.loads(usual) | {"idle_timeout_minutes": 5}))
+        draft.replace(config)
+        try:
+            yield
+        finally:
+            draft.write_text(usual)
+            draft.replace(config)
+
 
 def _end(process):
     everything = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]

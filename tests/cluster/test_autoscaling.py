@@ -58,6 +58,8 @@ def test_a_gpu_is_asked_for(project, cluster):
 
 @pytest.mark.parametrize("too_much", [["cluster.threads=2"], ["cluster.workers=5", "train.shards=5"]])
 def test_what_no_node_type_can_meet_is_refused_without_waiting_out_the_limit(project, cluster, too_much):
-    said = project.run("train", *too_much, "cluster.wait_seconds=3600", env=cluster.env, status=2).stderr
+    # The older autoscaler adds nodes for a part of a group. If it dropped them within seconds, it would never rest.
+    with cluster.keeping_idle_nodes():
+        said = project.run("train", *too_much, "cluster.wait_seconds=3600", env=cluster.env, status=2).stderr
     assert "No autoscaler adds a node that would help" in said
     assert not list(project.folder.glob("outputs/*"))
