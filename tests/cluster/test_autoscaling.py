@@ -56,7 +56,8 @@ def test_a_gpu_is_asked_for(project, cluster):
     assert json.loads(project.finish(process).stdout.splitlines()[-1])["status"] == "finished"
 
 
-@pytest.mark.parametrize("too_much", [["cluster.threads=2"], ["cluster.workers=5", "train.shards=5"]])
+# For a moment, the older autoscaler may have more nodes than its limit. So the group is far larger than that.
+@pytest.mark.parametrize("too_much", [["cluster.threads=2"], ["cluster.workers=16", "train.shards=16"]])
 def test_what_no_node_type_can_meet_is_refused_without_waiting_out_the_limit(project, cluster, too_much):
     # The older autoscaler adds nodes for a part of a group. If it dropped them within seconds, it would never rest.
     with cluster.keeping_idle_nodes():
