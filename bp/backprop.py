@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from bp import randomness
-from bp.activations import ACTIVATIONS, Activation
+from bp.activations import Activation
 from bp.arrays import Array, ArrayModule, HostArray
 from bp.blocks import Block, Tensor, Tensors
+from bp.formulas import Formula, activation_of
 
 
 def activate(xp: ArrayModule, f: Activation, product: Array, b: Array, mask: Array) -> tuple[Array, Array]:
@@ -26,26 +27,35 @@ def activate(xp: ArrayModule, f: Activation, product: Array, b: Array, mask: Arr
 class Dense(Block):
     """A fully connected layer."""
 
-    activation: str | None = None  # the last layer has none, since the objective takes its z
+    activation: str | Formula | None = None  # the last layer has none, since the objective takes its z
     is_first: bool = False
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Block:
+        is_formula = isinstance(fields.get("activation"), dict)
+        return cls(**fields | {"activation": Formula.from_json(fields["activation"])} if is_formula else fields)
 
     def tensors(self) -> list[Tensor]:
         w = Tensor(f"W{self.name}", (self.units, self.inputs), decays=True, shrinks=self.is_first)
         return [w, Tensor(f"b{self.name}", (self.units,))]
 
-    def starting_values(self, init: str, seed: int) -> tuple[HostArray, float]:
+    def starting_values(self, init: str, seed: int) -> Sequence[HostArray | float]:
         return randomness.starting_weights(init, seed, f"weights/{self.name}", self.units, self.inputs), 0.0
 
-    def forward(self, tensors: Tensors, x: Array, mask: Array | None) -> Any:
-        w, b = tensors
-        return self.from_product(x @ w.swapaxes(-1, -2), b, mask)  # (1)
+    def slopes(self, kept: Any) -> Array | None:
+        return kept
 
-    def from_product(self, product: Array, b: Array, mask: Array | None) -> Any:
+    def forward(self, tensors: Tensors, x: Array, mask: Array | None) -> Any:
+        w, *vectors = tensors
+        return self.from_product(x @ w.swapaxes(-1, -2), vectors, mask)  # (1)
+
+    def from_product(self, product: Array, vectors: Tensors, mask: Array | None) -> Any:
+        (b,) = vectors
         if self.activation is None:
             return product + b, None  # (1)
         if mask is None:
-            return ACTIVATIONS[self.activation].value(np, product + b), None
-        return activate(np, ACTIVATIONS[self.activation], product, b, mask)
+            return activation_of(self.activation).value(np, product + b), None
+        return activate(np, activation_of(self.activation), product, b, mask)
 
     def backward(self, tensors: Tensors, x: Array, slope: Any, error: Array, out: Tensors) -> Array:
         delta = error if slope is None else error * slope  # (4)

@@ -33,6 +33,10 @@ class Block(ABC):
     def __init_subclass__(cls) -> None:
         KINDS[cls.__name__] = cls
 
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Block":
+        return cls(**fields)
+
     @abstractmethod
     def tensors(self) -> list[Tensor]: ...
 
@@ -50,3 +54,7 @@ class Block(ABC):
     @abstractmethod
     def backward(self, tensors: Tensors, x: Array, kept: Any, error: Array, out: Tensors) -> Array:
         """From the error of its output to that of `x`. It fills `out` with its gradients, summed over the rows."""
+
+    def slopes(self, kept: Any) -> Array | None:
+        """Of its units for each row, if it has an activation. They show which units are idle."""
+        return None

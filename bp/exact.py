@@ -38,7 +38,7 @@ def _reduce(xp: ArrayModule, x: Array) -> tuple[Array, Array]:
 
 
 def exp(xp: ArrayModule, x: Array) -> Array:
-    """e^x for x <= 80, and in float64 for x <= 700. Results near the denormal range are 0."""
+    """e^x for x <= 88, and in float64 for x <= 709. Results near the denormal range are 0."""
     floor = -80.0 if _is_single(x) else -700.0
     k, p = _reduce(xp, xp.maximum(x, floor))
     return xp.where(x < floor, 0.0, xp.ldexp(p + 1.0, k))
@@ -94,6 +94,9 @@ def column_means(values: HostArray, weights: HostArray | None = None) -> HostArr
 
 # NumPy with our exp, log and tanh. Scores are worked out with it, since a near-tie may pick a winner.
 PORTABLE = SimpleNamespace(
-    **{name: getattr(np, name) for name in ("abs", "maximum", "sign", "sqrt", "where")},
+    **{
+        name: getattr(np, name)
+        for name in ("abs", "broadcast_to", "equal", "full_like", "maximum", "sign", "sqrt", "where")
+    },
     **{function.__name__: partial(function, np) for function in (exp, log, tanh)},
 )

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bp import prediction, weights
-from bp.activations import ACTIVATIONS
 from bp.arrays import HostArray
-from bp.network import Network
+from bp.formulas import Formula
+from bp.network import Network, for_each_layer, is_like_relu
 from bp.objectives import Objective, Scores
 from bp.problem import Dataset, Plan, Rows
 from bp.shards import default_shards
@@ -118,10 +118,12 @@ def fit(
     y: ArrayLike,
     *,
     hidden: Sequence[int] = (64,),
-    activation: str = "relu",
+    activation: str | Formula | Sequence[str | Formula] = "relu",
     output: str = "auto",
-    loss: str = "auto",
-    dropout: float = 0.0,
+    loss: str | Formula = "auto",
+    dropout: float | Sequence[float] = 0.0,
+    norm: str | None = None,
+    residual: bool = False,
     sample_weight: ArrayLike | None = None,
     valid: tuple[ArrayLike, ...] | None = None,
     init_weights: Mapping[str, HostArray] | None = None,
@@ -131,7 +133,7 @@ def fit(
     """Trains a network. Floats or a 2-D `y` are numbers to regress on; any other `y` holds class labels.
 
     `valid` is (x, y) or (x, y, sample weights). `training` takes the fields of `bp.Plan`: `optimizer`, `epochs`,
-    `batch_size`, `seed`, `patience` and so on.
+    `batch_size`, `seed`, `patience` and so on. An activation, the loss and a schedule may each be a `bp.formula`.
     """
     columns = list(x.columns) if hasattr(x, "columns") else None
     x, y = _inputs(x), np.asarray(y)
@@ -143,8 +145,9 @@ def fit(
 
     target = Target.numbers(train.y.shape[1]) if labels is None else Target.classes(len(labels))
     objective = Objective.of(target, loss, output)
-    network = Network.of((x.shape[1], *hidden, objective.units), activation, dropout)
-    training.setdefault("init", "he" if ACTIVATIONS[activation].is_like_relu else "glorot")
+    network = Network.of((x.shape[1], *hidden, objective.units), activation, dropout, norm, residual)
+    activations = for_each_layer(activation, len(hidden), "activation") or [activation or "relu"]
+    training.setdefault("init", "he" if is_like_relu(activations) else "glorot")
     training.setdefault("shards", default_shards(training.get("batch_size", Plan.batch_size)))
     plan = Plan(network, objective, **training)
 

@@ -1,7 +1,8 @@
 """Losses. A formula owns its output error: from the last layer's z and the target y it gives (loss, δL).
 
 Both results are shaped (rows, units); a row's loss is the sum over its units. A new loss is a formula and an entry in
-LOSSES, and is then trained, scored, ranked and ensembled by that formula.
+LOSSES, and is then trained, scored, ranked and ensembled by that formula. Any parameters follow y, with a number for
+each unit. After softmax, an elementwise formula is given the probabilities in place of z.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from functools import partial
 from bp.activations import ACTIVATIONS, OUTPUTS, Activation, sigmoid, softmax
 from bp.arrays import Array, ArrayModule
 
-Formula = Callable[[ArrayModule, Array, Array], tuple[Array, Array]]
+LossFormula = Callable[..., tuple[Array, Array]]
 SMALLEST_PROBABILITY = 1e-300
 
 
@@ -43,10 +44,10 @@ def softmax_cross_entropy(xp: ArrayModule, z: Array, y: Array) -> tuple[Array, A
     return y * (xp.log(total) - shifted), powers / total - y
 
 
-def softmax_squared(xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
+def through_softmax(formula: LossFormula, xp: ArrayModule, z: Array, *others: Array) -> tuple[Array, Array]:
     a = softmax(xp, z)
-    error = a - y
-    return 0.5 * error * error, a * (error - (error * a).sum(axis=1, keepdims=True))
+    loss, error = formula(xp, a, *others)
+    return loss, a * (error - (error * a).sum(axis=1, keepdims=True))
 
 
 def _surprise(xp: ArrayModule, a: Array, y: Array) -> tuple[Array, None]:
@@ -59,9 +60,9 @@ def _surprise_either_way(xp: ArrayModule, a: Array, y: Array) -> tuple[Array, No
 
 @dataclass(frozen=True)
 class Loss:
-    formula: Formula
+    formula: LossFormula
     # A mean of networks has outputs but no z. This gives its loss from those, if the formula itself cannot.
-    of_outputs: Formula | None = None
+    of_outputs: LossFormula | None = None
     is_elementwise: bool = True  # otherwise it sums across a row, and the cpu and gpu engines need code for it
     takes_shares: bool = False  # its targets are from 0 to 1
     takes_signs: bool = False  # they are ±1. It is 0 for weights of 0 too, so it is judged by its mistakes
@@ -76,7 +77,7 @@ _PLAIN_SQUARED = partial(squared, ACTIVATIONS["identity"])
 # By the loss's name and the output's. A pair that is not here is refused.
 LOSSES = {
     **{("squared", name): Loss(partial(squared, f), _PLAIN_SQUARED) for name, f in OUTPUTS.items()},
-    ("squared", "softmax"): Loss(softmax_squared, _PLAIN_SQUARED, is_elementwise=False),
+    ("squared", "softmax"): Loss(_PLAIN_SQUARED),
     ("cross_entropy", "sigmoid"): Loss(sigmoid_cross_entropy, _surprise_either_way, takes_shares=True),
     ("cross_entropy", "softmax"): Loss(softmax_cross_entropy, _surprise, is_elementwise=False, takes_shares=True),
     ("perceptron", "identity"): Loss(perceptron, _PLAIN_SQUARED, takes_signs=True),

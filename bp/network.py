@@ -4,15 +4,30 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
-from bp.activations import ACTIVATIONS
 from bp.arrays import Array, HostArray
 from bp.backprop import Dense
 from bp.blocks import KINDS, Block, Tensor
+from bp.extended import Extended
+from bp.formulas import Formula, activation_of
+from bp.norms import NORMS
+
+
+def for_each_layer(given: Any, depth: int, what: str) -> list[Any]:
+    """From one value for all the hidden layers, or one for each."""
+    if not isinstance(given, list | tuple):
+        return [given] * depth
+    if len(given) != depth:
+        raise ValueError(f"{what} lists {len(given)} values for {depth} hidden layers: give one, or one for each")
+    return list(given)
+
+
+def is_like_relu(activations: Sequence[str | Formula]) -> bool:
+    """Whether at least half of these hidden layers' are, so that the network should start from larger weights."""
+    return bool(activations) and 2 * sum(activation_of(each).is_like_relu for each in activations) >= len(activations)
 
 
 @dataclass(frozen=True)
@@ -20,23 +35,37 @@ class Network:
     blocks: tuple[Block, ...]  # the first is always Dense, since only that can look a table's inputs up
 
     @staticmethod
-    def of(widths: Sequence[int], activation: str = "relu", dropout: float = 0.0) -> "Network":
-        """`widths` are those of the inputs, of each hidden layer and of the outputs."""
+    def of(
+        widths: Sequence[int],
+        activation: str | Formula | Sequence[str | Formula] = "relu",
+        dropout: float | Sequence[float] = 0.0,
+        norm: str | None = None,
+        residual: bool = False,
+    ) -> "Network":
+        """`widths` are those of the inputs, of each hidden layer and of the outputs.
+
+        The activation and the dropout are one for all the hidden layers, or one for each.
+        """
         if len(widths) < 2 or min(widths) < 1:
             raise ValueError(f"a network needs inputs, outputs and positive widths, not {widths}")
-        if activation not in ACTIVATIONS:
-            raise ValueError(f"unknown activation {activation!r}: choose from {', '.join(ACTIVATIONS)}")
-        if not 0 <= dropout < 1:
-            raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
-        *hidden, last = (
-            Dense(str(number), inputs, units, dropout, activation, is_first=number == 1)
-            for number, (inputs, units) in enumerate(pairwise(widths), 1)
+        if norm not in (None, *NORMS):
+            raise ValueError(f"unknown norm {norm!r}: choose from {', '.join(NORMS)}")
+        depth, hidden = len(widths) - 2, list[Block]()
+        each_layer = zip(
+            for_each_layer(activation, depth, "activation"), for_each_layer(dropout, depth, "dropout"), strict=True
         )
-        return Network((*hidden, replace(last, activation=None, dropout=0.0)))
+        for number, (f, rate) in enumerate(each_layer, 1):
+            activation_of(f)  # which refuses one that will not do
+            if not 0 <= rate < 1:
+                raise ValueError(f"dropout must be at least 0 and below 1, not {rate}")
+            layer = Dense(str(number), widths[number - 1], widths[number], float(rate), f, is_first=number == 1)
+            is_residual = residual and number > 1 and layer.inputs == layer.units
+            hidden.append(Extended(**vars(layer), norm=norm, is_residual=is_residual) if norm or is_residual else layer)
+        return Network((*hidden, Dense(str(depth + 1), widths[-2], widths[-1], is_first=not hidden)))
 
     @staticmethod
     def from_json(blocks: list[dict[str, Any]]) -> "Network":
-        return Network(tuple(KINDS[block["kind"]](**block["fields"]) for block in blocks))
+        return Network(tuple(KINDS[block["kind"]].from_json(block["fields"]) for block in blocks))
 
     def to_json(self) -> list[dict[str, Any]]:
         return [{"kind": type(block).__name__, "fields": asdict(block)} for block in self.blocks]

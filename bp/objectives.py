@@ -7,6 +7,7 @@ probabilities, or numbers in the target's own units. Members of a model are comb
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -14,15 +15,32 @@ import numpy as np
 from bp import detection, exact, metrics
 from bp.activations import OUTPUTS
 from bp.arrays import HostArray
-from bp.losses import LOSSES, NAMES, SMALLEST_PROBABILITY, Loss
+from bp.formula_losses import FormulaLoss, short_of_certain
+from bp.formulas import LOSS, Formula, FormulaError
+from bp.losses import LOSSES, NAMES, SMALLEST_PROBABILITY, Loss, through_softmax
 from bp.targets import Target
 
 Scores = dict[str, float]
 _SMALLEST_PROBABILITY_OF_A_PICK = 1e-15
 
 
-def choose_loss(loss: str, output: str, has_classes: bool) -> tuple[str, str]:
-    """Settles `auto` in a loss and an output, and checks that they fit."""
+def _output_for_a_formula(formula: Formula, output: str, classes: int) -> str:
+    formula.check_is(LOSS)
+    if formula.steps[formula.slope] == "number 0.0":
+        raise FormulaError(f"the formula {formula} has a slope of 0 everywhere, so it can be a metric but not a loss")
+    fitting = ("sigmoid", "softmax") if classes else tuple(OUTPUTS)
+    if output == "auto":
+        return "softmax" if classes > 2 else "sigmoid" if classes else "identity"
+    if output not in fitting:
+        raise ValueError(f"loss {formula} needs output {' or '.join(fitting)}, not {output}")
+    return output
+
+
+def choose_loss(loss: str | Formula, output: str, classes: int) -> tuple[str, str]:
+    """Settles `auto` in a loss and an output, and checks that they fit. Numbers have no classes."""
+    if isinstance(loss, Formula):
+        return loss.name, _output_for_a_formula(loss, output, classes)
+    has_classes = classes > 0
     if loss == "auto":
         loss = "cross_entropy" if has_classes and output in ("auto", "softmax", "sigmoid") else "squared"
     if not (fitting := [each for name, each in LOSSES if name == loss]):
@@ -52,31 +70,58 @@ class Objective(ABC):
     loss_name: str
     output: str
     units: int  # of the last layer
+    formula: Formula | None = None  # if the loss is one of the user's
+    positive: int = 1  # of two classes, the one that such a formula is about
 
     usual_loss: ClassVar[str]  # which is also that of the baselines
     ranking_scores: ClassVar[tuple[str, ...]]  # beside the loss. The first is for trials whose losses differ in kind
     linear_model: ClassVar[str]  # what its linear baseline is called
 
     @staticmethod
-    def of(target: Target, loss: str = "auto", output: str = "auto", units: int | None = None) -> "Objective":
-        loss, output = choose_loss(loss, output, bool(target.labels))
-        if not target.labels:
-            return Regression(target, loss, output, len(target.scale))
-        one_unit_will_do = len(target.labels) == 2 and LOSSES[loss, output].is_for_classes and output != "softmax"
-        return Classification(target, loss, output, units or (1 if one_unit_will_do else len(target.labels)))
+    def of(
+        target: Target, loss: str | Formula = "auto", output: str = "auto", units: int | None = None, positive: int = 1
+    ) -> "Objective":
+        formula, classes = loss if isinstance(loss, Formula) else None, len(target.labels)
+        name, output = choose_loss(loss, output, classes)
+        if not classes:
+            return Regression(target, name, output, len(target.scale), formula)
+        one_unit_will_do = classes == 2 and output != "softmax" and (formula or LOSSES[name, output].is_for_classes)
+        units = units or (1 if one_unit_will_do else classes)
+        return Classification(target, name, output, units, formula, positive if formula else 1)
+
+    @property
+    def formula_loss(self) -> FormulaLoss | None:
+        is_for_classes, learns_logarithms = bool(self.target.labels), self.target.log_shift is not None
+        return self.formula and FormulaLoss(self.formula, self.output, is_for_classes, learns_logarithms)
 
     @property
     def loss(self) -> Loss:
-        return LOSSES[self.loss_name, self.output]
+        own = self.formula_loss
+        return Loss(own, own.of_outputs, nearest_score=self.loss_name) if own else LOSSES[self.loss_name, self.output]
+
+    @cached_property
+    def loss_parameters(self) -> HostArray:
+        """Shaped (parameters, units)."""
+        if not (own := self.formula_loss):
+            return np.empty((0, self.units))
+        if self.target.labels:
+            return own.parameters_for_classes(len(self.target.labels), self.units, self.positive)
+        return own.parameters_for_numbers(self.target)
 
     @property
     def scale_of_loss(self) -> tuple[object, ...]:
         """Two objectives' losses can be compared only if this is the same."""
+        if self.formula:  # it is in the target's own units
+            return self.formula.steps, self.positive
         return self.loss_name, self.output, self.units, tuple(self.target.scale), self.target.log_shift
 
     def loss_and_delta(self, z: HostArray, wanted: HostArray) -> tuple[HostArray, HostArray]:
         """Each row's loss, and δL."""
-        losses, delta = self.loss.formula(np, z, wanted)
+        loss = self.loss
+        formula = (
+            partial(through_softmax, loss.formula) if self.output == "softmax" and loss.is_elementwise else loss.formula
+        )
+        losses, delta = formula(np, z, wanted, *self.loss_parameters.astype(z.dtype))
         return losses.sum(axis=1), delta
 
     def outputs(self, z: HostArray) -> HostArray:
@@ -92,14 +137,30 @@ class Objective(ABC):
             return Criterion(lambda answers, y: answers, self.losses_of_answers)
         return self._usual_criterion(metric)
 
-    def _losses_of_outputs(self, outputs: HostArray, wanted: HostArray) -> HostArray:
+    def losses_of_outputs(self, outputs: HostArray, wanted: HostArray) -> HostArray:
+        """Each row's. The outputs are in the same terms as the wanted ones."""
         with np.errstate(all="ignore"):
-            losses, _ = (self.loss.of_outputs or self.loss.formula)(exact.PORTABLE, outputs, wanted)
+            formula = self.loss.of_outputs or self.loss.formula
+            losses, _ = formula(exact.PORTABLE, outputs, wanted, *self.loss_parameters)
         return exact.row_sums(losses)[:, 0]
 
+    def losses_of_answers(self, answers: HostArray, y: HostArray) -> HostArray:
+        """Each row's, for a mean of networks."""
+        if self.formula:
+            return self.by_formula(self.formula, answers, y, self.positive)
+        return self._built_in_losses(answers, y)
+
+    def by_formula(self, formula: Formula, answers: HostArray, y: HostArray, positive: int | None) -> HostArray:
+        """Each row's value of a formula in `a` and `y`."""
+        classes = len(self.target.labels)
+        if classes:
+            wanted = [1 if positive is None else positive] if classes == 2 else np.arange(classes)
+            answers, y = short_of_certain(np, answers[:, wanted]), y[:, None] == wanted
+        return exact.row_sums(formula(a=answers, y=y.astype(np.float64)))[:, 0]
+
     @abstractmethod
-    def wanted_outputs(self, encoded: HostArray, dtype: str) -> HostArray:
-        """What the output units should give for these encoded targets."""
+    def wanted_outputs(self, y: HostArray, dtype: str) -> HostArray:
+        """What the loss sets each output unit beside."""
 
     @abstractmethod
     def answers(self, z: HostArray) -> HostArray: ...
@@ -109,8 +170,7 @@ class Objective(ABC):
         """In the form of y. A single network has a z, which decides between classes without any rounding."""
 
     @abstractmethod
-    def losses_of_answers(self, answers: HostArray, y: HostArray) -> HostArray:
-        """Each row's, for a mean of networks."""
+    def _built_in_losses(self, answers: HostArray, y: HostArray) -> HostArray: ...
 
     @abstractmethod
     def scores(self, y: HostArray, predicted: HostArray, answers: HostArray, weights: HostArray | None) -> Scores:
@@ -134,8 +194,9 @@ class Classification(Objective):
     usual_loss, linear_model = "cross_entropy", "Logistic regression"
     ranking_scores = ("accuracy", "auc", "average_precision", "f1", "balanced_accuracy")
 
-    def wanted_outputs(self, encoded: HostArray, dtype: str) -> HostArray:
-        is_on = encoded[:, None] == (np.arange(self.units) if self.units > 1 else 1)
+    def wanted_outputs(self, y: HostArray, dtype: str) -> HostArray:
+        is_about_one_class = self.units == 1 or (self.formula and len(self.target.labels) == 2)
+        is_on = y[:, None] == (np.full(self.units, self.positive) if is_about_one_class else np.arange(self.units))
         return np.asarray(np.where(is_on, 1, -1) if self.loss.takes_signs else is_on, dtype)
 
     def answers(self, z: HostArray) -> HostArray:
@@ -158,10 +219,10 @@ class Classification(Objective):
             return np.asarray(z[:, 0] > 0, np.int64)
         return np.asarray(self.outputs(z)[:, 0] > 0.5, np.int64)
 
-    def losses_of_answers(self, answers: HostArray, y: HostArray) -> HostArray:
+    def _built_in_losses(self, answers: HostArray, y: HostArray) -> HostArray:
         if self.loss_name == self.usual_loss:
             return _log_losses(_of_own_class(answers, y), SMALLEST_PROBABILITY)
-        return self._losses_of_outputs(answers, np.eye(answers.shape[1])[y])
+        return self.losses_of_outputs(answers, np.eye(answers.shape[1])[y])
 
     def scores(self, y: HostArray, predicted: HostArray, answers: HostArray, weights: HostArray | None) -> Scores:
         return metrics.class_scores(y, predicted, answers, weights)
@@ -190,8 +251,8 @@ class Regression(Objective):
     usual_loss, linear_model = "squared", "Least squares"
     ranking_scores = ("rmse", "mae", "r2")
 
-    def wanted_outputs(self, encoded: HostArray, dtype: str) -> HostArray:
-        return np.ascontiguousarray(encoded, dtype)
+    def wanted_outputs(self, y: HostArray, dtype: str) -> HostArray:
+        return np.ascontiguousarray(y if self.formula else self.target.encode(y), dtype)
 
     def answers(self, z: HostArray) -> HostArray:
         return self.target.decode(self.outputs(z))
@@ -199,8 +260,8 @@ class Regression(Objective):
     def predictions(self, answers: HostArray, z: HostArray | None = None) -> HostArray:
         return answers
 
-    def losses_of_answers(self, answers: HostArray, y: HostArray) -> HostArray:
-        return self._losses_of_outputs(self.target.encode(answers), self.target.encode(y))
+    def _built_in_losses(self, answers: HostArray, y: HostArray) -> HostArray:
+        return self.losses_of_outputs(self.target.encode(answers), self.target.encode(y))
 
     def scores(self, y: HostArray, predicted: HostArray, answers: HostArray, weights: HostArray | None) -> Scores:
         return metrics.regression_scores(y, predicted, weights)

@@ -1,5 +1,6 @@
 """Optimizers and learning-rate schedules. An optimizer is explicit moments and an elementwise step."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from bp import exact
 from bp.arrays import Array, ArrayModule, HostArray
+from bp.formulas import Formula
 
 # A dead unit's moments and weights decay towards denormals, which are very slow on some processors.
 FLUSH_BELOW = 1e-30
@@ -20,11 +22,13 @@ class Optimizer:
     l2: float = 0.0
     momentum: float = 0.0
     weight_decay: float = 0.0
-    schedule: str = "constant"
+    schedule: str | Formula = "constant"
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float = 1e-8
     l1: float = 0.0
+    warmup: float = 0.0  # the share of the updates over which the rate rises to `lr`, before its schedule begins
+    clip: float | None = None  # the largest norm of a batch's gradient
 
     @property
     def rule(self) -> str:
@@ -107,12 +111,20 @@ def shrink(xp: ArrayModule, w: Array, amount: Array) -> Array:
 SCHEDULES: dict[str, Callable[[HostArray], HostArray]] = {
     "constant": np.ones_like,
     "cosine": lambda done: 0.5 + 0.5 * exact.cos_pi(done),
+    "linear": lambda done: 1.0 - done,
 }
+
+
+def shares_of_the_rate(optimizer: Optimizer, updates: HostArray, total_updates: int) -> HostArray:
+    given, rising = optimizer.schedule, min(math.floor(optimizer.warmup * total_updates + 0.5), total_updates - 1)
+    schedule = given.as_schedule if isinstance(given, Formula) else SCHEDULES[given]
+    shares = schedule(np.maximum(updates - rising, 0) / (total_updates - rising))
+    return shares * np.minimum((updates + 1) / rising, 1) if rising else shares
 
 
 def steps(optimizer: Optimizer, updates: HostArray, total_updates: int, scale: HostArray) -> HostArray:
     """A `Step` in each row, for the given update numbers (from 0)."""
-    rate = optimizer.lr * SCHEDULES[optimizer.schedule](updates / total_updates)
+    rate = optimizer.lr * shares_of_the_rate(optimizer, updates, total_updates)
     logs = exact.log(np, np.maximum([[optimizer.beta1], [optimizer.beta2]], 1e-300))
     bias1, bias2 = 1.0 - exact.exp(np, (updates + 1.0) * logs)
     step = Step(

@@ -28,10 +28,11 @@ class Forward:
     def __init__(self, network: Network, weights: Sequence[HostArray], expansion: Expansion) -> None:
         first, *later = zip(*map(network.by_block, weights), strict=True)
         # The networks' first layers lie side by side as one wide layer, and their later tensors are stacked.
-        w, b = (np.concatenate(each, dtype=np.float64) for each in zip(*first, strict=True))
+        w, b, *vectors = (np.concatenate(each, dtype=np.float64) for each in zip(*first, strict=True))
         self._later = [[_stacked(each) for each in zip(*block, strict=True)] for block in later]
         self._network, self._count, self._numbers = network, len(weights), len(expansion.ramps)
-        self._w, self._b, zeros = w[:, expansion.plain], b - w @ expansion.centres, np.zeros((1, len(b)))
+        self._w, zeros = w[:, expansion.plain], np.zeros((1, len(b)))
+        self._vectors = [each.reshape(self._count, 1, -1) for each in (b - w @ expansion.centres, *vectors)]
         tables = [np.cumsum(np.vstack([zeros, w.T[inputs], zeros]), axis=0) for inputs in expansion.ramps]
         tables += [np.vstack([w.T[inputs], zeros]) for inputs in expansion.levels]
         self._table = np.vstack([*tables, zeros])
@@ -57,8 +58,8 @@ class Forward:
             product = cells[:, :plain] @ self._w.T
             if len(self._starts):
                 self._add_looked_up(cells[:, plain:], product)
-            side_by_side, _ = first.from_product(product, self._b, None)
-            stacked = side_by_side.reshape(len(cells), self._count, -1).swapaxes(0, 1)
+            products = product.reshape(len(cells), self._count, -1).swapaxes(0, 1)
+            stacked, _ = first.from_product(products, self._vectors, None)
             last[:, start : start + step], _ = forward(later, self._later, stacked)
         return last
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from bp import exact, randomness
 from bp.arrays import HostArray
+from bp.extended import Extended
+from bp.formulas import Formula
 from bp.network import Network
 from bp.objectives import Objective
 from bp.optimizers import NAMES, RULES, SCHEDULES, Optimizer
@@ -17,7 +19,7 @@ ALWAYS_LEARNT = 255  # the fold of a training row that no network is validated o
 @dataclass(frozen=True)
 class Rows:
     x: Inputs  # (rows, inputs), or a table that stands for that
-    y: HostArray  # class numbers (rows,), or encoded numbers (rows, outputs)
+    y: HostArray  # class numbers (rows,), or numbers (rows, outputs) in their own units
     weights: HostArray | None = None  # how much each row counts, beside the others
     halves: HostArray | None = None  # 0 or 1. As validation rows, each half chooses the epoch that scores the other
 
@@ -67,22 +69,39 @@ class Plan:
     target_loss: float | None = None
     patience: int | None = None
     class_weight: str | tuple[float, ...] | None = None
+    label_smoothing: float = 0.0
     weighs_valid_classes: bool = True  # without that, the best epoch is the one that undoes the class weights
     counts_mistakes: bool = True  # a perceptron is judged by them, since its loss is also 0 when its weights are
 
     def __post_init__(self) -> None:
         choices = {
             "optimizer": (self.optimizer.name, NAMES),
-            "schedule": (self.optimizer.schedule, tuple(SCHEDULES)),
             "init": (self.init, tuple(randomness.INITS)),
             "dtype": (self.dtype, ("float32", "float64")),
             "reduction": (self.reduction, ("mean", "sum")),
         }
+        if isinstance(schedule := self.optimizer.schedule, Formula):
+            schedule.as_schedule(np.arange(1000) / 1000)  # which refuses one that will not do
+        else:
+            choices["schedule"] = schedule, tuple(SCHEDULES)
         for name, (value, allowed) in choices.items():
             if value not in allowed:
                 raise ValueError(f"unknown {name} {value!r}: choose from {', '.join(allowed)}")
         if min(self.epochs, self.batch_size, self.shards) < 1:
             raise ValueError("epochs, batch_size and shards must be at least 1")
+        if not (0 <= self.label_smoothing < 1 and 0 <= self.optimizer.warmup < 1):
+            raise ValueError("label_smoothing and warmup must be at least 0 and below 1")
+        if self.optimizer.clip is not None and not self.optimizer.clip > 0:
+            raise ValueError(f"clip must be above 0, not {self.optimizer.clip}")
+        if self.label_smoothing and (not self.objective.target.labels or self.objective.loss.takes_signs):
+            raise ValueError("label_smoothing needs classes, and any loss but the perceptron's")
+
+    def training_targets(self, y: HostArray) -> HostArray:
+        """Only these are smoothed, so that the losses on other rows can be compared for any smoothing."""
+        wanted, smoothing = self.objective.wanted_outputs(y, self.dtype), self.label_smoothing
+        if not smoothing:
+            return wanted
+        return np.asarray(wanted * (1 - smoothing) + smoothing / len(self.objective.target.labels), self.dtype)
 
     @property
     def is_judged_by_mistakes(self) -> bool:
@@ -102,7 +121,8 @@ class Plan:
         if self.engine == "gpu":
             copies += self.shards  # it works out all their gradients at once
         units = (network.inputs if self.engine == "numpy" else cells) + sum(block.units for block in network.blocks)
-        numbers = copies * network.size + 4 * batch * units + rows * (cells + network.outputs)
+        buffers = 9 if any(isinstance(block, Extended) for block in network.blocks) else 4
+        numbers = copies * network.size + buffers * batch * units + rows * (cells + network.outputs)
         return numbers * np.dtype(self.dtype).itemsize
 
 

@@ -8,12 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from bp import exact, optimizers, randomness
+from bp import exact, optimizers, randomness, readings
 from bp.arrays import HostArray
 from bp.engines import make_engine
 from bp.engines.interface import AllReduce, Engine, Epoch, Tally
 from bp.objectives import Scores
 from bp.problem import Dataset, Plan, held_out_class_weights, loss_weights
+from bp.readings import Readings
 
 _STEPS_AHEAD = 4096  # updates whose rates are worked out together, since a short epoch costs less than the sums do
 _NO_UPDATES = Epoch(np.empty(0, np.int64), np.empty(0), np.empty(0, np.uint32))
@@ -29,6 +30,8 @@ class Progress:
     stopped_by: str | None = None  # epochs, target_loss, patience or diverged
     seconds: float = 0.0
     best_on_halves: list[float] = field(default_factory=list)  # the lowest total loss of each half of the rows
+    least_train_loss: float | None = None
+    readings: Readings = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,10 @@ def initial_state(plan: Plan, weights: HostArray | None = None) -> State:
 
 def divergence_message(plan: Plan, epoch: int) -> str:
     lr = plan.optimizer.lr
-    return f"diverged in epoch {epoch}: the learning rate {lr:g} is probably too high; try {lr / 10:g}"
+    said = f"diverged in epoch {epoch}: the learning rate {lr:g} is probably too high; try {lr / 10:g}"
+    if formula := plan.objective.formula:
+        said += f". Or else the formula {formula} is not finite for some prediction, as log(a) is not for one below 0"
+    return said
 
 
 def epochs_from(plan: Plan, rows: int, first: int) -> Iterator[Epoch]:
@@ -84,7 +90,12 @@ def epochs_from(plan: Plan, rows: int, first: int) -> Iterator[Epoch]:
             these = slice(offset * updates, (offset + 1) * updates)
             with np.errstate(over="ignore"):  # a rate beyond float32 diverges like any other
                 rates = steps[these].astype(plan.dtype)
-            yield Epoch(np.arange(rows) if order is None else order, rates, keys[these])
+            watched = readings.watched_updates(start + offset + 1, plan.epochs, rows, plan.batch_size)
+            yield Epoch(np.arange(rows) if order is None else order, rates, keys[these], watched)
+
+
+def _least(one: float | None, other: float | None) -> float | None:
+    return other if one is None else one if other is None else min(one, other)
 
 
 class Trainer:
@@ -98,7 +109,6 @@ class Trainer:
         self.engine.load(state.weights, state.moments, state.kept)
         of_classes = held_out_class_weights(plan, data.train.y, data.train.weights)
         self._valid_loss_weights = loss_weights(data.valid.y, data.valid.weights, of_classes)
-        self._valid_y = plan.objective.target.decode(data.valid.y)
         self._crossed = state.crossed
 
     def run(self, until: int | None = None) -> Iterator[Scores]:
@@ -115,6 +125,7 @@ class Trainer:
                 self._judge(scores, before.epoch + 1),
                 epoch=before.epoch + 1,
                 updates=before.updates + len(epoch.steps),
+                least_train_loss=_least(before.least_train_loss, scores.get("train_loss")),
                 seconds=before.seconds + time.perf_counter() - started,
             )
             if scores:
@@ -138,13 +149,17 @@ class Trainer:
         """No scores means that the run diverged."""
         tally, validation = self.engine.run(epoch), None
         tallies = self.all_reduce.share(tally) if self.all_reduce else [tally]
+        if seen := [each.seen for each in tallies if each.seen]:
+            scale, so_far = float(epoch.steps[epoch.watched[-1], 0]), self.progress.readings
+            more = readings.with_reading(so_far, self.progress.epoch + 1, seen, scale)
+            self.progress = replace(self.progress, readings=more)
         with np.errstate(all="ignore"):
             # Each shard's loss is zero for all but one worker, so adding the workers' tables rounds nothing.
             losses = np.sum([each.train_losses for each in tallies], axis=0)
             scores = {"train_loss": exact.total(losses) / len(self.data.train)}
             if len(valid := self.data.valid):
                 validation = Validation.of(tallies)
-                others = self.plan.objective.scores(self._valid_y, *self._predicted(validation), valid.weights)
+                others = self.plan.objective.scores(valid.y, *self._predicted(validation), valid.weights)
                 scores["valid_loss"] = exact.mean(validation.losses, self._valid_loss_weights)
                 scores |= {f"valid_{name}": value for name, value in others.items()}
         return (scores if tally.finite and all(map(math.isfinite, scores.values())) else {}), validation

@@ -37,7 +37,7 @@ def expanded(x):
     return matrix - about.centres
 
 
-def plan(widths, activation="relu", dropout=0.0, loss="auto", output="auto", **settings):
+def plan(widths, activation="relu", dropout=0.0, loss="auto", output="auto", norm=None, residual=False, **settings):
     """For as many classes as it has outputs."""
     objective = Objective.of(Target.classes(widths[-1]), loss, output, widths[-1])
-    return bp.Plan(bp.Network.of(widths, activation, dropout), objective, **settings)
+    return bp.Plan(bp.Network.of(widths, activation, dropout, norm, residual), objective, **settings)

@@ -38,11 +38,20 @@ OPTIMIZERS = {
     "adam with l1": bp.Optimizer("adam", 0.01, schedule="cosine", l1=0.5),
 }
 WEIGHTS = X[:90, 0] ** 2
+CLIPPED = bp.Optimizer("sgd", 0.1, momentum=0.9, clip=0.3)
 TABLES = {
-    "ramps and levels": ((3, [7, 130, 140, 1], [5, 40]), (70, 19)),
-    "ramps alone": ((0, [9, 4], []), (150,)),
-    "levels alone, with no hidden layer": ((0, [], [3, 20]), ()),
+    "ramps and levels": ((3, [7, 130, 140, 1], [5, 40]), (70, 19), {}),
+    "ramps alone": ((0, [9, 4], []), (150,), {}),
+    "levels alone, with no hidden layer": ((0, [], [3, 20]), (), {}),
+    "ramps and levels, normed and clipped": ((3, [7, 130], [5, 40]), (70, 70), {"norm": "layer", "optimizer": CLIPPED}),
 }
+MISH = bp.formula("z * tanh(softplus(z))")
+EVERY_OPERATION = bp.formula(
+    "where(z > 0, z ** 1.5 / (1 + abs(z)), exp(z) - 1) + log(1 + z ** 2) * sigmoid(-z) + sqrt(max(z, 0) + 1) ** -3"
+    " + 0.1 * (-1 <= z <= 1) * min(z, 0.5) + 0.1 * (z != 0) * 2 ** tanh(z)"
+)
+FOCAL = bp.formula("-y * (1 - a) ** 2 * log(a) - (1 - y) * a ** 2 * log(1 - a)")
+LOPSIDED = bp.formula("where(a < y, 4 * (y - a), a - y)")
 
 
 def cases():
@@ -71,6 +80,21 @@ def cases():
     yield "row weights", "classes", {"sample_weight": WEIGHTS, "valid": (X[:40], CLASSES[:40], WEIGHTS[:40])}
     both = {"sample_weight": WEIGHTS, "class_weight": "balanced", "weighs_valid_classes": False}
     yield "row and class weights", "classes", both
+    deep = {"hidden": (70, 70, 70, 19, 19), "residual": True}
+    yield "layer norm", "classes", {"norm": "layer"}
+    yield "rms norm", "classes", {"norm": "rms", "activation": "gelu"}
+    yield "residuals", "classes", deep | {"init": "fan_in"}
+    yield "residuals and layer norm", "classes", deep | {"norm": "layer", "activation": "silu"}
+    yield "wide residuals", "classes", {"hidden": (140, 140, 140), "residual": True, "batch_size": 90, "shards": 1}
+    yield "layers that differ", "classes", {"activation": ("tanh", "relu"), "dropout": (0.0, 0.4)}
+    yield "label smoothing", "classes", {"label_smoothing": 0.1}
+    yield "clipping", "classes", {"optimizer": CLIPPED}
+    yield "warm-up, then linear", "classes", {"optimizer": bp.Optimizer(schedule="linear", warmup=0.3)}
+    yield "a formula as the schedule", "classes", {"optimizer": bp.Optimizer(schedule=bp.formula("exp(-3 * t)"))}
+    yield "formulas as activations", "classes", {"activation": (MISH, EVERY_OPERATION)}
+    yield "a formula as the activation after a norm", "classes", {"activation": MISH, "norm": "rms"}
+    for target, loss in (("classes", FOCAL), ("two classes", FOCAL), ("numbers", LOPSIDED)):
+        yield f"a formula as the loss on {target}", target, {"loss": loss}
 
 
 def models(**more):
@@ -79,10 +103,10 @@ def models(**more):
         y = TARGETS[target]
         model = bp.fit(X[:90], y[:90], **USUAL | {"valid": (X[:40], y[:40])} | settings | more)
         yield name, model.parameters, model.history
-    for name, (shape, hidden) in TABLES.items():
+    for name, (shape, hidden, own) in TABLES.items():
         rows = Rows(compact.table(120, *shape), CLASSES % 3)
         settings = {"dropout": 0.2, "optimizer": OPTIMIZERS["adam with l1"], "epochs": 3, "shards": 3}
-        plan = compact.plan((rows.x.expansion.width, *hidden, 3), **settings | more)
+        plan = compact.plan((rows.x.expansion.width, *hidden, 3), **settings | own | more)
         trainer = Trainer(plan, Dataset(rows[:90], rows[80:]), initial_state(plan))
         history = list(trainer.run())
         yield f"lookup of {name}", trainer.state().kept, history

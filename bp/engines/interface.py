@@ -5,7 +5,9 @@ from typing import Protocol, TypeVar
 
 from bp.arrays import HostArray
 from bp.backprop import Dense
+from bp.extended import Extended
 from bp.network import Network
+from bp.readings import Seen
 from bp.shards import Span, cover, part
 
 T = TypeVar("T")
@@ -21,6 +23,7 @@ class Epoch:
     order: HostArray  # the training rows
     steps: HostArray  # an optimizers.Step for each update
     dropout_keys: HostArray  # (updates, hidden layers, 2)
+    watched: range = range(0)  # the updates that a reading is taken from
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Tally:
     valid_losses: HostArray  # for each of this worker's validation rows
     valid_z: HostArray  # the last layer's z for the same rows
     finite: bool  # whether every weight is
+    seen: Seen | None  # if any updates were watched
 
 
 class AllReduce(Protocol):
@@ -64,8 +68,9 @@ class Engine(Protocol):
         """(weights, moments, best weights)"""
 
 
-def dense_layers(network: Network, engine: str) -> list[Dense]:
-    layers = [block for block in network.blocks if type(block) is Dense]
+def dense_layers(network: Network, engine: str) -> list[Extended]:
+    """A plain one is given as an extended one with nothing added."""
+    layers = [Extended(**vars(block)) for block in network.blocks if type(block) in (Dense, Extended)]
     if len(layers) < len(network.blocks):
         raise ValueError(f"the {engine} engine has code only for dense layers: use engine=numpy")
     return layers

@@ -1,7 +1,9 @@
 """The `numpy` engine: backprop.py as it stands, which is the reference for the others."""
 
+import math
 import platform
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from bp.arrays import HostArray
 from bp.backprop import backward, forward
 from bp.engines.interface import VALID_BLOCK, AllReduce, Epoch, Tally, own_spans, own_valid_rows
 from bp.problem import Dataset, Plan, row_weights
+from bp.readings import Seen
 from bp.shards import Span, part, tree_sum
 from bp.tables import Expander, as_compact
 
@@ -29,7 +32,7 @@ class ReferenceEngine:
         network, wanted, dtype = plan.network, plan.objective.wanted_outputs, plan.dtype
         table, mine = as_compact(data.train.x), own_valid_rows(len(data.valid), all_reduce)
         self.expand = Expander(table.expansion, dtype)
-        self.x, self.y = np.asarray(table.cells, dtype), wanted(data.train.y, dtype)
+        self.x, self.y = np.asarray(table.cells, dtype), plan.training_targets(data.train.y)
         is_weighted = plan.class_weight is not None or data.train.weights is not None
         self.row_weights = row_weights(plan, data) if is_weighted else None
         self.valid_x = np.asarray(as_compact(data.valid.x).cells[mine], dtype)
@@ -41,6 +44,7 @@ class ReferenceEngine:
             for number, block in enumerate(network.blocks)
             if block.dropout
         }
+        self._seen: Seen | None = None  # while an update is watched
         self.spans = own_spans(plan.shards, all_reduce)
         if all_reduce:
             self.outbox = all_reduce.open(plan.shards, network.size, dtype)
@@ -59,14 +63,31 @@ class ReferenceEngine:
 
     def run(self, epoch: Epoch) -> Tally:
         size, losses = self.plan.batch_size, np.zeros((len(epoch.steps), self.plan.shards))
+        seen = Seen({}, {}) if epoch.watched else None
         with blas.one_thread(), np.errstate(all="ignore"):  # overflow is reported by the caller, as divergence
             for number, step in enumerate(epoch.steps):
                 batch = epoch.order[number * size : (number + 1) * size]
+                self._seen = seen if number in epoch.watched else None
                 gradient = self._batch_gradient(batch, epoch.dropout_keys[number], losses[number])
+                if seen and number == epoch.watched[-1]:
+                    self._see_gradient(seen, gradient)
                 self._update(gradient, optimizers.Step(*step))
-            return self._tally(losses)
+            return self._tally(losses, seen)
+
+    def _see_slopes(self, seen: Seen, trail: list[tuple[HostArray, Any]]) -> None:
+        for block, (_, kept) in zip(self.plan.network.blocks, trail, strict=True):
+            if (slopes := block.slopes(kept)) is not None:
+                largest = np.abs(slopes).max(axis=0, initial=0)
+                seen.slopes[block.name] = np.maximum(largest, seen.slopes.get(block.name, 0))
+
+    def _see_gradient(self, seen: Seen, gradient: HostArray) -> None:
+        for block, tensors in zip(self.plan.network.blocks, self.plan.network.by_block(gradient), strict=True):
+            squares = sum(float(np.vdot(each, each)) for each in tensors)
+            seen.squares[block.name] = seen.squares.get(block.name, 0) + squares
 
     def _update(self, gradient: HostArray, step: optimizers.Step) -> None:
+        if (clip := self.plan.optimizer.clip) and step.scale * (norm := math.sqrt(gradient @ gradient)) > clip:
+            step = step._replace(scale=clip / norm)
         rule, moments = optimizers.RULES[self.plan.optimizer.rule], tuple(self.moments)
         self.weights[...], moved = optimizers.update(np, rule, self.weights, gradient, self.is_weight, moments, step)
         for moment, value in zip(moments, moved, strict=True):
@@ -95,6 +116,8 @@ class ReferenceEngine:
             return np.zeros_like(self.weights)
         chosen = batch[rows]
         z, trail = forward(network.blocks, self.tensors, self.expand(self.x[chosen]), self._masks(rows, keys))
+        if self._seen:
+            self._see_slopes(self._seen, trail)
         losses, delta = self.plan.objective.loss_and_delta(z, self.y[chosen])
         if self.row_weights is not None:
             weights = self.row_weights[chosen]
@@ -113,10 +136,10 @@ class ReferenceEngine:
             masks[number] = randomness.dropout_mask(np, places[rows], key0, key1, threshold, scale)
         return masks
 
-    def _tally(self, train_losses: HostArray) -> Tally:
+    def _tally(self, train_losses: HostArray, seen: Seen | None) -> Tally:
         z, losses = np.empty(self.valid_y.shape), np.empty(len(self.valid_y))
         for start in range(0, len(z), VALID_BLOCK):
             rows = slice(start, start + VALID_BLOCK)
             z[rows] = block = forward(self.plan.network.blocks, self.tensors, self.expand(self.valid_x[rows]))[0]
             losses[rows] = self.plan.objective.loss_and_delta(block, self.valid_y[rows])[0]
-        return Tally(train_losses, losses, z, bool(np.isfinite(self.weights).all()))
+        return Tally(train_losses, losses, z, bool(np.isfinite(self.weights).all()), seen)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bp import exact
 
-_COMPARISONS = ("less", "greater", "greater_equal")
+_COMPARISONS = ("less", "greater", "greater_equal", "equal")
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[["Symbol", Any], "Symbol"]:
@@ -21,6 +21,7 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[["Symbol", Any]
 
 class Symbol:
     __array_ufunc__ = None
+    shape = ()
 
     def __init__(self, tracer: "Tracer", dtype: Any, code: Any, factors: Sequence["Symbol"] = ()) -> None:
         """It has `factors` if it is the product of two real numbers."""
@@ -30,7 +31,7 @@ class Symbol:
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
-    __lt__, __gt__, __ge__ = map(_operator, _COMPARISONS)
+    __lt__, __gt__, __ge__ = map(_operator, _COMPARISONS[:3])
     __xor__, __rshift__ = _operator("bitwise_xor"), _operator("right_shift")
 
     def __neg__(self) -> "Symbol":
@@ -90,7 +91,13 @@ class Tracer(ABC):
         return exact.tanh(self, x)
 
     def ones_like(self, x: Symbol) -> Symbol:
-        return Symbol(self, x.dtype, self.constant(1, x.dtype))
+        return self.full_like(x, 1.0)
+
+    def full_like(self, x: Symbol, value: float, shape: tuple[()] = ()) -> Symbol:
+        return Symbol(self, x.dtype, self.constant(value, x.dtype))
+
+    def broadcast_to(self, x: Symbol, shape: tuple[()]) -> Symbol:
+        return x
 
     def ldexp(self, x: Symbol, exponent: Symbol) -> Symbol:
         return x * Symbol(self, x.dtype, self.power_of_two(exponent, x.dtype))

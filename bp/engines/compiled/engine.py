@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bp.activations import ACTIVATIONS
 from bp.arrays import HostArray
+from bp.engines import stages
 from bp.engines.compiled import library
 from bp.engines.compiled.host import MAX_TILE_ROWS, host
 from bp.engines.compiled.layout import (
@@ -18,7 +18,6 @@ from bp.engines.compiled.layout import (
     CHUNK,
     EVALUATE,
     GROUP,
-    LOSS_CODES,
     STRIP_VECTORS,
     SUM,
     TABLE_ROWS,
@@ -28,10 +27,12 @@ from bp.engines.compiled.layout import (
 )
 from bp.engines.interface import AllReduce, Epoch, Tally, dense_layers, own_spans, own_valid_rows
 from bp.engines.packing import PAD, Packing, padded
-from bp.network import Network
+from bp.extended import Extended
+from bp.formulas import activation_of
 from bp.optimizers import RULES
 from bp.problem import Dataset, Plan, row_weights
 from bp.randomness import dropout_threshold
+from bp.readings import Seen
 from bp.shards import additions_after_each
 from bp.tables import Expansion, as_compact
 
@@ -47,15 +48,6 @@ def _stride(width: int) -> int:
     return ((padded(width) // PAD + 1) | 1) * PAD
 
 
-def _hidden_layers(network: Network) -> tuple[str, float]:
-    """Their activation and their dropout."""
-    layers = dense_layers(network, "cpu")
-    kinds = {(layer.activation or "identity", layer.dropout) for layer in layers[:-1]}
-    if len(kinds) > 1:
-        raise ValueError("the cpu engine has code only for dense layers that are alike: use engine=numpy")
-    return kinds.pop() if kinds else ("identity", 0.0)
-
-
 class CompiledEngine:
     platform: str | None = None
 
@@ -68,11 +60,11 @@ class CompiledEngine:
         network, dtype, batch = plan.network, plan.dtype, min(plan.batch_size, len(data.train))
         valid, spans = own_valid_rows(len(data.valid), all_reduce), own_spans(plan.shards, all_reduce)
         table = as_compact(data.train.x)
-        self._activation, dropout = _hidden_layers(network)
-        self._packing = Packing(network, table.expansion, self._panel, self._band)
+        blocks, self._kernels = dense_layers(network, "cpu"), list[library.Loaded]()
+        self._packing = Packing(network, blocks, table.expansion, self._panel, self._band)
         self._valid_z = np.empty((valid.stop - valid.start, network.outputs), dtype)
         self._valid_losses = np.empty(len(self._valid_z))
-        self._arrivals = _aligned("int64", 8)
+        self._arrivals, self._squares = _aligned("int64", 8), np.zeros(len(self._packing.layers_of_squares), dtype)
         capacity = max(batch, 48 * threads)
         stack_size = (plan.shards.bit_length() + 1) * MAX_TILE_ROWS * self._panel + PAD
         strip, widest = STRIP_VECTORS * host().lanes(dtype), max(padded(block.units) for block in network.blocks)
@@ -83,14 +75,14 @@ class CompiledEngine:
             (sums, at == span[1]) for span in spans for at, sums in enumerate(additions_after_each(span), span[0] + 1)
         ]
         self._set(
-            activation=list(ACTIVATIONS).index(self._activation),
-            loss=LOSS_CODES.index((plan.objective.loss_name, plan.objective.output)),
             rule=list(RULES).index(plan.optimizer.rule),
-            drop_below=int(dropout_threshold(dropout)),
-            keep_scale=1 / (1 - dropout),
+            clip=plan.optimizer.clip or 0,
+            squares=np.zeros_like(self._squares),
+            watched_squares=self._squares,
+            squares_size=len(self._squares),
             x=np.ascontiguousarray(table.cells, dtype),
             cells=table.expansion.cells,
-            y=plan.objective.wanted_outputs(data.train.y, dtype),
+            y=plan.training_targets(data.train.y),
             row_weights=row_weights(plan, data),
             rows=len(data.train),
             batch=batch,
@@ -105,7 +97,6 @@ class CompiledEngine:
             valid_z=self._valid_z,
             valid_losses=self._valid_losses,
             capacity=capacity,
-            targets=_aligned(dtype, capacity, _stride(network.outputs)),
             live=(np.arange(padded(network.outputs)) < network.outputs).astype(dtype),
             row_losses=np.zeros(capacity),
             threads=threads,
@@ -116,7 +107,11 @@ class CompiledEngine:
             masks=_aligned("int64", threads, masks_size),
             masks_size=masks_size,
         )
-        self._lay_out_layers(capacity)
+        self._lay_out_matrices()
+        self._lay_out_rows(blocks, capacity)
+        self._lay_out_stages(blocks)
+        if not all_reduce:  # a gradient that is measured is first written out whole
+            self._set(outbox=(whole := _aligned(dtype, self._run.sent_size)), total=whole)
         if len(table.expansion.looked_up):
             self._lay_out_lookups(table.expansion)
         if all_reduce:
@@ -130,30 +125,63 @@ class CompiledEngine:
                 self._arrays[ctypes.addressof(into), name], value = value, value.ctypes.data
             setattr(into, name, value)
 
-    def _lay_out_layers(self, capacity: int) -> None:
-        dtype, packing = self.plan.dtype, self._packing
-        self._state = _aligned(dtype, 1 + RULES[self.plan.optimizer.rule].moments, _stride(packing.size))
+    def _address_of(self, stage: stages.Stage | None) -> int:
+        if stage is None:
+            return 0
+        self._kernels.append(library.kernel(stage, self.plan.dtype))
+        return self._kernels[-1].address
+
+    def _lay_out_matrices(self) -> None:
+        packing, sent = self._packing, 0
+        self._state = _aligned(self.plan.dtype, 1 + RULES[self.plan.optimizer.rule].moments, _stride(packing.size))
         self._best = np.zeros_like(self._state[0])
-        self._layers = (Layer * len(packing.shapes))()
-        widths = self._run.cells, *(block.units for block in self.plan.network.blocks)
+        self._layers = (Layer * len(packing.matrices))()
+        for layer, (_, _, fan_in, fan_out, start) in zip(self._layers, packing.matrices, strict=True):
+            self._set(layer, fan_in=fan_in, fan_out=fan_out, columns=padded(fan_out), panel_rows=1 + padded(fan_in))
+            self._set(layer, weights=self._state[0, start:], sent_at=sent, is_first=start == 0, stride=_stride(fan_out))
+            sent += (1 + fan_in) * layer.columns
+        self._set(layers=ctypes.addressof(self._layers), matrix_count=len(self._layers))
+        self._set(moment_stride=self._state.shape[1], sent_size=sent)
+
+    def _lay_out_rows(self, blocks: list[Extended], capacity: int) -> None:
+        dtype, widths = self.plan.dtype, [self._run.cells, *(block.units for block in blocks)]
         activations = [_aligned(dtype, capacity, _stride(width)) for width in widths]
         for buffer in activations:
             buffer[:, PAD - 1] = 1
-        sent, has_zeros = 0, ACTIVATIONS[self._activation].is_often_zero
-        for layer, start, (fan_in, fan_out), (below, above) in zip(
-            self._layers, packing.starts, packing.shapes, pairwise(activations), strict=True
-        ):
-            self._set(layer, fan_in=fan_in, fan_out=fan_out, columns=padded(fan_out), panel_rows=1 + padded(fan_in))
-            self._set(layer, weights=self._state[0, start:], sent_at=sent, is_first=start == 0)
+        for layer, block, (below, above) in zip(self._layers, blocks, pairwise(activations), strict=False):
             self._set(layer, inputs=below[:, PAD - 1 :], input_stride=below.shape[1])
-            self._set(layer, outputs=above[:, PAD:], stride=above.shape[1])
-            self._set(layer, slopes=_aligned(dtype, *above.shape), deltas=_aligned(dtype, *above.shape))
+            self._set(layer, bypass=below[:, PAD:], outputs=above[:, PAD:])
+            self._set(layer, **{name: _aligned(dtype, *above.shape) for name in stages.own_buffers(block)})
+        for own, matrix in zip(self._layers, self._packing.matrices, strict=True):
+            if matrix.vector:
+                layer = self._layers[matrix.layer]
+                self._set(layer, **{matrix.vector: own.weights})
+                self._set(own, inputs=layer.inputs, input_stride=layer.input_stride)  # for their leading 1
+                self._set(own, deltas=getattr(layer, f"{matrix.vector}_deltas"))
+
+    def _lay_out_stages(self, blocks: list[Extended]) -> None:
+        self._largest_slopes = {}
+        for (layer, above), (block, block_above) in zip(pairwise(self._layers), pairwise(blocks), strict=False):
+            assert block.activation
+            has_zeros, slopes = activation_of(block.activation).is_often_zero, _aligned(self.plan.dtype, layer.columns)
+            self._largest_slopes[block.name] = slopes[: block.units]
+            self._set(above, sparse_inputs=has_zeros and not block.is_residual)
             self._set(
-                layer, sparse_inputs=has_zeros and start > 0, sparse_deltas=has_zeros and above is not activations[-1]
+                layer,
+                sparse_deltas=has_zeros and not block.norm,
+                finish_to_train=self._address_of(stages.Finish.of(block, drops=block.dropout > 0, trains=True)),
+                finish_to_score=self._address_of(stages.Finish.of(block, drops=False, trains=False)),
+                pass_back=self._address_of(stages.PassBack.of(block, block_above)),
+                has_norm=block.norm is not None,
+                drop_below=int(dropout_threshold(block.dropout)),
+                keep_scale=1 / (1 - block.dropout),
+                largest_slopes=slopes,
+                errors_above=above.errors,
             )
-            sent += (1 + fan_in) * layer.columns
-        self._set(layers=ctypes.addressof(self._layers), layer_count=len(self._layers))
-        self._set(moment_stride=self._state.shape[1], sent_size=sent)
+        score, last = stages.Score.of(self.plan.objective), self._layers[len(blocks) - 1]
+        has_a_stage = score.kind != stages.SOFTMAX_CROSS_ENTROPY
+        self._set(loss_kind=score.kind, loss=self._address_of(score if has_a_stage else None), layer_count=len(blocks))
+        self._set(last, loss_parameters=stages.padded_parameters(self.plan.objective).astype(self.plan.dtype))
 
     def _lay_out_lookups(self, expansion: Expansion) -> None:
         counts, dtype = [len(inputs) for inputs in (*expansion.ramps, *expansion.levels)], self.plan.dtype
@@ -193,6 +221,7 @@ class CompiledEngine:
         updates = len(epoch.steps)
         losses = np.zeros((updates, self.plan.shards))
         self._set(order=epoch.order, steps=epoch.steps, keys=epoch.dropout_keys, shard_losses=losses)
+        self._set(first_watched=epoch.watched.start, last_watched=epoch.watched.stop - 1)
         if self.all_reduce:
             for update in range(updates):
                 self._call(SUM, update, update + 1)
@@ -202,7 +231,14 @@ class CompiledEngine:
             self._call(TRAIN, 0, updates)
         if len(self._valid_z):
             self._call(EVALUATE, 0, 0)
-        return Tally(losses, self._valid_losses, self._valid_z, bool(np.isfinite(self._state[0]).all()))
+        seen = self._seen() if epoch.watched else None
+        return Tally(losses, self._valid_losses, self._valid_z, bool(np.isfinite(self._state[0]).all()), seen)
+
+    def _seen(self) -> Seen:
+        slopes = {name: each.copy() for name, each in self._largest_slopes.items()}
+        for each in self._largest_slopes.values():
+            each.fill(0)
+        return Seen(self._packing.squares_by_layer(self._squares), slopes)
 
     def _call(self, mode: int, first: int, stop: int) -> None:
         self._arrivals[0] = 0

@@ -13,7 +13,7 @@ Gradients that go to other workers use plain (1 + inputs, padded outputs) rows, 
 from ctypes import Structure, c_double, c_int64, c_void_p
 from typing import Any, ClassVar
 
-from bp.losses import LOSSES
+from bp.engines import stages
 
 BAND_VECTORS = 4  # across a panel of weights that are looked up
 TABLE_ROWS = 256  # of running sums that are used together, unless one column needs more
@@ -21,8 +21,6 @@ CHUNK = 64  # links of a sparse product that share a mask
 STRIP_VECTORS = 8  # its sums, which are enough to keep the processor busy
 GROUP = 16  # tiles of a gradient that are worked on together
 TRAIN, SUM, APPLY, EVALUATE = range(4)  # SUM and APPLY are the halves of TRAIN, before and after an all-reduce
-ELEMENTWISE = {pair: loss.formula for pair, loss in LOSSES.items() if loss.is_elementwise}
-LOSS_CODES = [*ELEMENTWISE, ("cross_entropy", "softmax"), ("squared", "softmax")]
 
 # What each field holds: `int`, `double`, or a pointer to numbers of some type. `real` is the run's dtype.
 LAYER_FIELDS = {
@@ -41,16 +39,29 @@ LAYER_FIELDS = {
     "sparse_inputs": "int",  # whether many of them are 0
     "sparse_deltas": "int",
     "sent_at": "int",  # where this layer starts in a gradient that is exchanged
+    "finish_to_train": "int",  # these three are the addresses of its stages, or 0
+    "finish_to_score": "int",
+    "pass_back": "int",
+    "has_norm": "int",
+    "drop_below": "int",
+    "keep_scale": "double",
+    "largest_slopes": "real*",  # of each unit, over the rows that have been watched
+    **dict.fromkeys(stages.FIELDS, "real*"),
 }
 SETUP_FIELDS = {
     "layers": "int",  # the address of an array of Layer
     "layer_count": "int",
-    "activation": "int",
-    "loss": "int",
+    "matrix_count": "int",  # the gains and the shifts follow the layers in that array
+    "loss_kind": "int",
+    "loss": "int",  # the address of its stage
     "rule": "int",
     "moment_stride": "int",  # from a weight to its first moment, and from there to its second
-    "drop_below": "int",
-    "keep_scale": "double",
+    "clip": "double",  # 0 for none
+    "squares": "real*",  # of the gradient
+    "watched_squares": "real*",  # those of the last watched update, which no later one overwrites
+    "squares_size": "int",
+    "first_watched": "int",
+    "last_watched": "int",
     "x": "real*",
     "cells": "int",  # in each row of x
     "y": "real*",
@@ -71,7 +82,6 @@ SETUP_FIELDS = {
     "valid_z": "real*",
     "valid_losses": "float64*",
     "capacity": "int",  # rows in each buffer of activations
-    "targets": "real*",
     "live": "real*",  # 1 for each output unit, 0 for padding
     "row_losses": "float64*",
     "outbox": "real*",

@@ -6,19 +6,20 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
 from bp.cache import cache_folder, cached
 from bp.engines.compiled.host import host
+from bp.engines.stages import Stage
 from bp.version import core_digest
 
 ENTRY = "bp_work"
 Work = Callable[[int, int, int, int, int], None]  # (address of a Setup, mode, thread, first update, stop update)
 
-_loaded: list[llvm.ExecutionEngine] = []  # the code lives as long as these do
+_MOST_STAGES = 256  # that stay loaded when no engine uses them. A sweep may try any number of formulas
 
 
 def _cache_name(dtype: str) -> str:
@@ -49,16 +50,49 @@ def machine_code(dtype: str) -> bytes:
     return cached(_cache_name(dtype), lambda: _compile(dtype))
 
 
+def optimised(module: llvm.ModuleRef) -> bytes:
+    """Its machine code."""
+    machine = host().target_machine()
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_unrolling = tuning.loop_vectorization = False  # the loops are vectors already, and mostly short
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+class Loaded:
+    """A function in memory. Its address holds for as long as this lives."""
+
+    def __init__(self, code: bytes) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().target_machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        self.address = int(self._engine.get_function_address(ENTRY))
+
+
+@lru_cache(_MOST_STAGES)
+def kernel(stage: Stage, dtype: str) -> Loaded:
+    def compile_it() -> bytes:
+        from bp.engines.compiled import kernels
+
+        return optimised(llvm.parse_assembly(kernels.source(stage, ENTRY, dtype)))
+
+    digest = hashlib.sha256(repr(stage).encode()).hexdigest()[:24]
+    return Loaded(cached(f"{_cache_name(dtype)}-stages/{digest}", compile_it))
+
+
+@cache
+def _program(dtype: str) -> Loaded:
+    return Loaded(machine_code(dtype))
+
+
 @cache
 def work(dtype: str) -> Work:
     """It releases the GIL."""
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().target_machine())
-    engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code(dtype)))
-    engine.finalize_object()
-    _loaded.append(engine)
     # Numba's convention: places for a result and for an exception come first, and a status is returned.
     prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 5)
-    function, unused = prototype(engine.get_function_address(ENTRY)), (ctypes.c_void_p * 1)()
+    function, unused = prototype(_program(dtype).address), (ctypes.c_void_p * 1)()
 
     def call(*arguments: int) -> None:
         if function(unused, unused, *arguments):

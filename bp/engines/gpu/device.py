@@ -32,10 +32,13 @@ class Device:
         device = cupy.cuda.Device()
         device.use()
         self.dtype, self.processors = dtype, int(device.attributes["MultiProcessorCount"])
-        self._kernel, self._stream = library.kernels(dtype, device.id), cupy.cuda.Stream.ptds
+        self._kernel, self._stream = self.load(library.common_source(dtype)), cupy.cuda.Stream.ptds
         self._arrays = list[Array]()  # structures hold only their addresses
         self._graphs = dict[tuple[str, int], Any]()
         self._branches = list[Any]()  # the streams that have yet to be joined
+
+    def load(self, source: str) -> library.Kernels:
+        return library.kernels(source, cupy.cuda.Device().id)
 
     def zeros(self, *shape: int, dtype: Any = None) -> Array:
         """It lives as long as this does."""
@@ -63,9 +66,12 @@ class Device:
     def copy(self, target: Array, source: Array) -> None:
         target.data.copy_from_device_async(source.data, source.nbytes, self._stream)
 
-    def launch(self, name: str, grid: Sizes, threads: int, *arguments: Any) -> None:
+    def launch(
+        self, name: str, grid: Sizes, threads: int, *arguments: Any, among: library.Kernels | None = None
+    ) -> None:
+        """It is one of the common kernels, unless it is `among` others."""
         if all(grid):
-            self._kernel(name)(grid, (threads,), arguments, stream=self._stream)
+            (among or self._kernel)(name)(grid, (threads,), arguments, stream=self._stream)
 
     @contextmanager
     def aside(self) -> Iterator[None]:

@@ -1,19 +1,22 @@
 """The Python side of the gpu engine: it owns the rows and the state, and orders an epoch's work."""
 
+from functools import partial
+
 import numpy as np
 
 from bp.arrays import HostArray
 from bp.engines.gpu.device import Device, check_memory
-from bp.engines.gpu.layout import CURSOR, ROWS, STATE, SUMS
+from bp.engines.gpu.layout import CURSOR, ROWS, SQUARES, STATE, SUMS
 from bp.engines.gpu.passes import Passes, blocks_for
-from bp.engines.interface import AllReduce, Epoch, Tally, own_spans, own_valid_rows
-from bp.engines.packing import Packing, padded
+from bp.engines.interface import AllReduce, Epoch, Tally, dense_layers, own_spans, own_valid_rows
+from bp.engines.packing import RUNNING_SUMS, Packing, padded
 from bp.optimizers import RULES, Step
 from bp.problem import Dataset, Plan, row_weights
+from bp.readings import Seen
 from bp.shards import Span, additions_after_each, part
 from bp.tables import as_compact
 
-_THREADS = 256
+_THREADS, _SUMS_IN_A_BLOCK = 256, 64
 _VALID_BATCH = 2048  # rows that are scored together, unless a training batch has more
 
 
@@ -29,13 +32,14 @@ class GpuEngine:
         self._count, self._batch = len(data.train), min(plan.batch_size, len(data.train))
         self._spans = own_spans(plan.shards, all_reduce)
         self._shards = range(self._spans[0][0], self._spans[-1][1]) if self._spans else range(0)
-        widest = max(padded(block.units) for block in network.blocks)
-        self._packing = packing = Packing(network, table.expansion, panel=widest, band=widest)
+        self._widest = widest = max(padded(block.units) for block in network.blocks)
+        blocks = dense_layers(network, "gpu")
+        self._packing = packing = Packing(network, blocks, table.expansion, panel=widest, band=widest)
         self._state = device.zeros(1 + RULES[plan.optimizer.rule].moments, packing.size)
         self._best = device.zeros(packing.size)
         self._gradients = device.zeros(len(self._shards), packing.lookups_start)
         capacity = max(self._batch, min(len(valid), _VALID_BATCH))
-        self._passes = Passes(device, plan, table.expansion, packing, self._state[0], self._gradients, capacity)
+        self._passes = Passes(device, plan, blocks, table.expansion, packing, self._state[0], self._gradients, capacity)
         self._descent = STATE(
             rule=list(RULES).index(plan.optimizer.rule),
             weights=self._state,
@@ -47,6 +51,7 @@ class GpuEngine:
         self._lay_out_training(data)
         self._lay_out_validation(as_compact(valid.x).cells, valid.y, capacity)
         self._lay_out_sums()
+        self._lay_out_squares()
 
     def _lay_out_training(self, data: Dataset) -> None:
         device, plan, cells = self._device, self.plan, as_compact(data.train.x).cells
@@ -59,7 +64,7 @@ class GpuEngine:
             cursor=self._cursors[0],
             x=device.upload(cells),
             cells=cells.shape[1],
-            y=device.upload(plan.objective.wanted_outputs(data.train.y, plan.dtype)),
+            y=device.upload(plan.training_targets(data.train.y)),
             count=self._count,
             batch=self._batch,
             shards=plan.shards,
@@ -108,6 +113,15 @@ class GpuEngine:
         self._shared_deltas = self._passes.first_deltas[: self._batch if self._packing.size > size else 0]
         self._outbox = self.all_reduce.open(self.plan.shards, size + self._shared_deltas.size, self.plan.dtype)
 
+    def _lay_out_squares(self) -> None:
+        pieces = np.array([(piece.start, piece.rows, piece.width, 0) for piece in self._packing.pieces()])
+        pieces[1:, 3], size = np.cumsum(pieces[:-1, 2]), len(self._packing.layers_of_squares)
+        self._sums_of_squares, self._watched_squares = self._device.zeros(size), self._device.zeros(size)
+        self._piece_count, uploaded = len(pieces), self._device.upload(pieces, np.int64)
+        self._squares = SQUARES(
+            pieces=uploaded, sums=self._sums_of_squares, size=size, clip=self.plan.optimizer.clip or 0
+        )
+
     def _packed(self, flat: HostArray) -> HostArray:
         packed = np.zeros(self._packing.size, flat.dtype)
         self._packing.pack(flat, packed)
@@ -132,24 +146,40 @@ class GpuEngine:
         device.write(self._order, epoch.order)
         device.write(self._steps, epoch.steps)
         device.write(self._keys, epoch.dropout_keys)
-        if self.all_reduce:
-            for number in range(updates):
-                device.replay("sums", self._work_out_sums)
-                self._exchange(self.all_reduce, number)
-                device.replay("descent", self._descend)
-        else:
-            device.replay("update", self._update, updates)
+        self._train(range(epoch.watched.start), watches=False)
+        if epoch.watched:
+            self._train(epoch.watched, watches=True)
+            device.copy(self._watched_squares, self._sums_of_squares)
+        self._train(range(epoch.watched.stop, updates), watches=False)
         grid = (blocks_for(updates * self.plan.shards, _THREADS),)
         device.launch("add_up_losses", grid, _THREADS, self._training, self._shard_losses)
         device.replay("validation", lambda: self._passes.forward(self._validation), self._valid_batches)
         has_overflowed = device.read(self._cursors)[0, 0]
         losses, valid_losses = device.read(self._shard_losses)[:updates], device.read(self._valid_losses)
-        return Tally(losses, valid_losses.astype(np.float64), device.read(self._valid_z), not has_overflowed)
+        seen = self._seen() if epoch.watched else None
+        return Tally(losses, valid_losses.astype(np.float64), device.read(self._valid_z), not has_overflowed, seen)
 
-    def _update(self) -> None:
+    def _seen(self) -> Seen:
+        device, largest = self._device, self._passes.largest_slopes
+        slopes = {name: device.read(each) for name, each in largest.items()}
+        for each in largest.values():
+            device.write(each, np.zeros(each.shape))
+        return Seen(self._packing.squares_by_layer(device.read(self._watched_squares)), slopes)
+
+    def _train(self, updates: range, watches: bool) -> None:
+        device, kind = self._device, "watched" if watches else "plain"
+        if not self.all_reduce:
+            device.replay(f"{kind} update", partial(self._update, watches), len(updates))
+            return
+        for number in updates:
+            device.replay("sums", self._work_out_sums)
+            self._exchange(self.all_reduce, number)
+            device.replay(f"{kind} descent", partial(self._descend, watches))
+
+    def _update(self, watches: bool) -> None:
         self._passes.forward(self._training)
         self._passes.backward(self._training)
-        self._descend()
+        self._descend(watches)
 
     def _work_out_sums(self) -> None:
         self._passes.forward(self._training)
@@ -158,10 +188,18 @@ class GpuEngine:
         for number, sums in enumerate(self._own_sums):
             self._device.launch("add_shards", grid, _THREADS, sums, self._exchanged[number])
 
-    def _descend(self) -> None:
+    def _descend(self, watches: bool) -> None:
+        device, clips = self._device, self.plan.optimizer.clip is not None
         self._passes.lookup_gradient(self._training)
+        if watches:
+            self._passes.watch_slopes(self._training)
+        if watches or clips:
+            grid = (self._piece_count, blocks_for(self._widest, _SUMS_IN_A_BLOCK))
+            device.launch("sum_squares", grid, _SUMS_IN_A_BLOCK, self._squares, self._total, self._passes.lookups)
+        if clips:
+            device.launch("clip", (1,), RUNNING_SUMS, self._training, self._squares)
         arguments = self._training, self._descent, self._total, self._passes.lookups
-        self._device.launch("descend", (blocks_for(self._packing.size, _THREADS),), _THREADS, *arguments)
+        device.launch("descend", (blocks_for(self._packing.size, _THREADS),), _THREADS, *arguments)
 
     def _exchange(self, all_reduce: AllReduce, update: int) -> None:
         """This worker's deltas go with its first span's sums. All other rows are 0, so adding them is exact."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bp.arrays import HostArray
+from bp.engines import stages
 from bp.engines.packing import PAD
 
 NO_ACTIVATION = -1
@@ -99,7 +100,9 @@ LAYER = Struct(
         "outputs": "real*",
         "slopes": "real*",
         "deltas": "real*",
-        "stride": "long long",  # of the weights, the gradient, and the last three
+        "stride": "long long",  # of the weights, the gradient, and the buffers from `outputs` on
+        "passes_back": "int",  # whether a stage turns its errors into its deltas
+        **dict.fromkeys(stages.FIELDS, "real*"),
     },
 )
 # A table's columns that are looked up: binned numbers, then categories. A bin is a ramp or a level.
@@ -141,4 +144,14 @@ STATE = Struct(
         "shrinks": "bool*",
     },
 )
-STRUCTS = (CURSOR, ROWS, LAYER, LOOKUPS, SUMS, STATE)
+# Of a gradient.
+SQUARES = Struct(
+    "Squares",
+    {
+        "pieces": "long long*",  # for each: its start, its rows, its width, and the place of its first sum
+        "sums": "real*",
+        "size": "long long",
+        "clip": "double",
+    },
+)
+STRUCTS = (CURSOR, ROWS, LAYER, LOOKUPS, SUMS, STATE, SQUARES)

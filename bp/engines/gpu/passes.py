@@ -1,16 +1,19 @@
 """A network's memory on the device, and the kernels that take a batch through it."""
 
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
 
 from bp.activations import ACTIVATIONS
 from bp.arrays import Array, HostArray
+from bp.engines import stages
+from bp.engines.gpu import library
 from bp.engines.gpu.device import Device
 from bp.engines.gpu.layout import BAND, LAYER, LOOKUPS, NO_ACTIVATION, TILES
-from bp.engines.interface import dense_layers
 from bp.engines.packing import PAD, Packing, padded
-from bp.losses import LOSSES
+from bp.extended import Extended
+from bp.formulas import Formula
 from bp.problem import Plan
 from bp.randomness import dropout_threshold
 from bp.tables import Expansion
@@ -23,6 +26,10 @@ def blocks_for(count: int, each: int) -> int:
     return -(-count // each)
 
 
+def _is_plain(block: Extended) -> bool:
+    return not (block.norm or block.is_residual or isinstance(block.activation, Formula))
+
+
 class Passes:
     """`rows` is always a Rows structure. `gradients` has a row for each of this worker's shards."""
 
@@ -30,42 +37,68 @@ class Passes:
         self,
         device: Device,
         plan: Plan,
+        blocks: list[Extended],
         expansion: Expansion,
         packing: Packing,
         weights: Array,
         gradients: Array,
         capacity: int,
     ) -> None:
-        self._device, self._shapes, self._own_shards = device, packing.shapes, len(gradients)
-        self._loss = np.int32(list(LOSSES).index((plan.objective.loss_name, plan.objective.output)))
+        self._device, self._matrices, self._own_shards = device, packing.matrices, len(gradients)
         self._columns, self._bins = len(expansion.ramps) + len(expansion.levels), len(expansion.looked_up)
-        self._numbers, self._bands = len(expansion.ramps), blocks_for(packing.shapes[0][1], BAND)
-        widths = [len(expansion.plain), *(units for _, units in packing.shapes)]
-        activations = [device.zeros(capacity, padded(width)) for width in widths]
-        deltas = [device.zeros(*each.shape) for each in activations[1:]]
-        self.first_deltas = deltas[0]
-        self._layers = [
-            LAYER(
-                number=number,
-                fan_in=widths[number],
-                fan_out=block.units,
-                activation=list(ACTIVATIONS).index(block.activation) if block.activation else NO_ACTIVATION,
-                drop_below=dropout_threshold(block.dropout),
-                keep_scale=1 / (1 - block.dropout),
-                is_looked_up=block.is_first and self._columns > 0,
-                weights=weights[packing.starts[number] :],
-                gradient=gradients.ravel()[packing.starts[number] :],
-                gradient_stride=gradients.shape[1],
-                inputs=activations[number],
-                input_stride=activations[number].shape[1],
-                outputs=activations[number + 1],
-                slopes=device.zeros(*deltas[number].shape),
-                deltas=deltas[number],
-                stride=padded(block.units),
-            )
-            for number, block in enumerate(dense_layers(plan.network, "gpu"))
+        self._numbers, self._bands = len(expansion.ramps), blocks_for(blocks[0].units, BAND)
+        # A built-in activation with nothing around it is applied within the product.
+        self._finish = [
+            None if _is_plain(block) else stages.Finish.of(block, drops=True, trains=True) for block in blocks
         ]
+        self._pass_back = list(starmap(stages.PassBack.of, pairwise(blocks)))
+        self._stages = tuple(dict.fromkeys(stage for stage in (*self._finish, *self._pass_back) if stage))
+        self._own = device.load(library.own_source(plan.dtype, stages.Score.of(plan.objective), self._stages))
+        fields = [
+            {
+                "fan_in": matrix.fan_in,
+                "fan_out": matrix.fan_out,
+                "weights": weights[matrix.start :],
+                "gradient": gradients.ravel()[matrix.start :],
+                "gradient_stride": gradients.shape[1],
+                "stride": padded(matrix.fan_out),
+            }
+            for matrix in packing.matrices
+        ]
+        self._add_rows(fields, blocks, capacity)
+        fields[len(blocks) - 1]["loss_parameters"] = device.upload(stages.padded_parameters(plan.objective))
+        self._layers, self.first_deltas = [LAYER(**each) for each in fields], fields[0]["deltas"]
+        self.largest_slopes = {block.name: device.zeros(block.units) for block in blocks[:-1]}
         self.lookups = self._lay_out_lookups(expansion, weights[packing.lookups_start :], capacity)
+
+    def _add_rows(self, fields: list[dict[str, Any]], blocks: list[Extended], capacity: int) -> None:
+        """Gives each matrix's fields the buffers that it works on."""
+        device = self._device
+        inputs = device.zeros(capacity, padded(self._matrices[0].fan_in))
+        for number, (layer, block) in enumerate(zip(fields, blocks, strict=False)):
+            layer |= {
+                name: device.zeros(capacity, padded(block.units)) for name in ("outputs", *stages.own_buffers(block))
+            }
+            is_fused = block.activation and _is_plain(block)
+            layer |= {
+                "number": number,
+                "activation": list(ACTIVATIONS).index(str(block.activation)) if is_fused else NO_ACTIVATION,
+                "drop_below": dropout_threshold(block.dropout),
+                "keep_scale": 1 / (1 - block.dropout),
+                "is_looked_up": block.is_first and self._columns > 0,
+                "inputs": inputs,
+                "bypass": inputs,
+                "input_stride": inputs.shape[1],
+            }
+            if number:
+                fields[number - 1]["passes_back"] = self._pass_back[number - 1] is not None
+            if block.is_residual:
+                fields[number - 1]["errors_above"] = layer["errors"]
+            inputs = layer["outputs"]
+        for own, matrix in zip(fields, self._matrices, strict=True):
+            if matrix.vector:
+                fields[matrix.layer][matrix.vector] = own["weights"]
+                own["deltas"] = fields[matrix.layer][f"{matrix.vector}_deltas"]
 
     def _lay_out_lookups(self, expansion: Expansion, weights: Array, capacity: int) -> HostArray:
         device, stride = self._device, self.first_deltas.shape[1]
@@ -100,20 +133,37 @@ class Passes:
             if rows["order"]:  # these are training rows, so `lookup_gradient` will follow
                 with device.aside():
                     device.launch("sort_rows", (blocks_for(self._bins, _WARP),), _WARP, rows, self.lookups)
-            device.launch("look_up", (batch, blocks_for(self._shapes[0][1], _WARP)), _WARP, rows, first, self.lookups)
-        for layer, (_, units) in zip(self._layers, self._shapes, strict=True):
-            self._product("forward", batch, units, 1, rows, layer)
-        device.launch("losses_and_deltas", (batch,), _WARP, rows, self._layers[-1], self._loss)
+            device.launch(
+                "look_up", (batch, blocks_for(self._matrices[0].fan_out, _WARP)), _WARP, rows, first, self.lookups
+            )
+        for layer, matrix, finish in zip(self._layers, self._matrices, self._finish, strict=False):
+            self._product("forward", batch, matrix.fan_out, 1, rows, layer)
+            self._run_stage(finish, rows, layer)
+        device.launch("losses_and_deltas", (batch,), _WARP, rows, self._layers[len(self._finish) - 1], among=self._own)
 
     def backward(self, rows: HostArray) -> None:
         """Goes on to each shard's gradient, but for the weights that are looked up."""
-        for number in reversed(range(1, len(self._layers))):
-            layer, below, (inputs, units) = self._layers[number], self._layers[number - 1], self._shapes[number]
-            with self._device.aside():
-                self._product("gradient", inputs, units, self._own_shards, rows, layer)
-            self._product("backward", int(rows["batch"][0]), inputs, 1, rows, layer, below)
-        self._product("gradient", *self._shapes[0], self._own_shards, rows, self._layers[0])
+        for number in reversed(range(len(self._finish))):
+            for place, (layer, matrix) in enumerate(zip(self._layers, self._matrices, strict=True)):
+                if matrix.layer == number and place:
+                    with self._device.aside():
+                        self._product("gradient", matrix.fan_in, matrix.fan_out, self._own_shards, rows, layer)
+            if number:
+                layer, below, inputs = self._layers[number], self._layers[number - 1], self._matrices[number].fan_in
+                self._product("backward", int(rows["batch"][0]), inputs, 1, rows, layer, below)
+                self._run_stage(self._pass_back[number - 1], rows, below)
+        first = self._matrices[0]
+        self._product("gradient", first.fan_in, first.fan_out, self._own_shards, rows, self._layers[0])
         self._device.join()
+
+    def watch_slopes(self, rows: HostArray) -> None:
+        for layer, largest in zip(self._layers, self.largest_slopes.values(), strict=False):
+            self._device.launch("watch_slopes", (blocks_for(len(largest), _WARP),), _WARP, rows, layer, largest)
+
+    def _run_stage(self, stage: stages.Stage | None, rows: HostArray, layer: HostArray) -> None:
+        if stage:
+            name, threads = f"stage_{self._stages.index(stage)}", min(_THREADS, 2 * int(layer["stride"][0]))
+            self._device.launch(name, (int(rows["batch"][0]),), threads, rows, layer, among=self._own)
 
     def lookup_gradient(self, rows: HostArray) -> None:
         """From the first layer's deltas of the whole batch."""

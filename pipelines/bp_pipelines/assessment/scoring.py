@@ -81,7 +81,7 @@ def of_z(
     z = z.astype(np.float64, copy=False)
     if losses is None:
         with np.errstate(all="ignore"):
-            wanted = objective.wanted_outputs(objective.target.encode(rows.y), "float64")
+            wanted = objective.wanted_outputs(rows.y, "float64")
             losses, _ = objective.loss_and_delta(z, wanted)
     answers = objective.answers(z)
     return Outcomes(objective, decision, rows.y, rows.weights, answers, objective.predictions(answers, z), losses)

@@ -145,7 +145,7 @@ class Prepared:
     def rows(self, part: str) -> Rows:
         file, rows = self.locate(part)
         x = self.encoder.inputs.encode(file.x, self.dtype, rows)
-        return Rows(x, self.encoder.target.encode(file.y[rows]), self.weights(part))
+        return Rows(x, file.y[rows], self.weights(part))
 
     def dataset(self) -> Dataset:
         train, valid = self.rows("train"), self.rows("valid")

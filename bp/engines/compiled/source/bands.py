@@ -6,8 +6,9 @@ from typing import Any
 from numba.core import cgutils
 
 from bp.engines.compiled.layout import BAND_VECTORS
-from bp.engines.compiled.source.lanes import VECTOR, Lanes, emit_loop, fma, load, splat, store
-from bp.engines.compiled.source.machine import I64, LANES, LINE, emit_prefetch, primitive
+from bp.engines.compiled.source.lanes import VECTOR, fma, load, splat, store
+from bp.engines.compiled.source.machine import LANES, LINE, emit_prefetch, primitive
+from bp.engines.compiled.vectors import I64, cases, emit_loop
 
 BAND = BAND_VECTORS * LANES
 
@@ -70,7 +71,7 @@ def _on_a_band(emit: Callable[..., None]) -> Any:
 
     def for_each_width(builder: Any, width: Any, *arguments: Any) -> None:
         code = builder.sub(builder.udiv(width, I64(LANES)), I64(1))
-        for vectors in Lanes(builder).cases(code, range(1, BAND_VECTORS + 1)):
+        for vectors in cases(builder, code, range(1, BAND_VECTORS + 1)):
             emit(_Band(builder, vectors), *arguments)
 
     for_each_width.__name__ = emit.__name__

@@ -4,8 +4,7 @@ import sys
 
 import llvmlite.binding as llvm
 
-from bp.engines.compiled.host import host
-from bp.engines.compiled.library import ENTRY
+from bp.engines.compiled.library import ENTRY, optimised
 from bp.engines.compiled.source.epoch import work
 
 
@@ -16,12 +15,7 @@ def main() -> None:
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != ENTRY:
             symbol.linkage = "internal"
-    machine = host().target_machine()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
-    tuning.loop_unrolling = tuning.loop_vectorization = False  # the loops are vectors already, and mostly short
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
-    sys.stdout.buffer.write(machine.emit_object(module))
+    sys.stdout.buffer.write(optimised(module))
 
 
 if __name__ == "__main__":

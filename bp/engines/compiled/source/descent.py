@@ -3,7 +3,7 @@
 from typing import Any
 
 from bp import optimizers
-from bp.engines.compiled.source.lanes import Cell, Lanes, move, on_one_vector
+from bp.engines.compiled.source.lanes import move, on_one_vector
 from bp.engines.compiled.source.machine import (
     LANES,
     REAL,
@@ -14,6 +14,7 @@ from bp.engines.compiled.source.machine import (
     prefetch,
     prefetch_block,
 )
+from bp.engines.compiled.vectors import Cell, Lanes, cases
 from bp.engines.tracing import Symbol
 
 _IN_CACHE = 30_000  # parameters
@@ -22,7 +23,7 @@ STEP_SIZE = len(optimizers.Step._fields)
 
 @on_one_vector
 def _step(xp: Lanes, code: Any, step: list[Symbol], is_weight: Symbol, gradient: Cell, w: Cell, *moments: Cell) -> None:
-    for rule in xp.cases(code, optimizers.RULES.values()):
+    for rule in cases(xp.builder, code, optimizers.RULES.values()):
         old = [cell.get() for cell in moments[: rule.moments]]
         new_w, new = optimizers.update(xp, rule, w.get(), gradient.get(), is_weight, old, optimizers.Step(*step))
         for cell, value in zip((w, *moments), (new_w, *new), strict=False):

@@ -1,6 +1,8 @@
 """The loop over an epoch's updates, as each thread runs it."""
 
-from bp.engines.compiled.layout import APPLY, EVALUATE, GROUP, SUM
+from typing import Any
+
+from bp.engines.compiled.layout import APPLY, EVALUATE, GROUP, SUM, TRAIN
 from bp.engines.compiled.source.descent import STEP_SIZE
 from bp.engines.compiled.source.lanes import copy_padded
 from bp.engines.compiled.source.lookup import look_up, send_rows, update_lookups
@@ -16,35 +18,28 @@ from bp.engines.compiled.source.machine import (
 )
 from bp.engines.compiled.source.outputs import losses_and_deltas
 from bp.engines.compiled.source.passes import HEAD, backward, forward, prefetch_samples
+from bp.engines.compiled.source.squares import clipped_scale, square_matrices, watch_slopes
 from bp.engines.compiled.source.updates import apply_total, update_layer
+from bp.engines.packing import PAD
 
 
 @compiled
 def _gather(run: Setup, row: int, x: Pointer, y: Pointer, source: int, weight: float) -> None:
     first, last = layer_at(run.layers, 0), layer_at(run.layers, run.layer_count - 1)
     copy_padded(first.inputs + (row * first.input_stride + 1), x + source * run.cells, run.cells)
-    copy_padded(run.targets + row * last.stride, y + source * last.fan_out, last.fan_out)
+    copy_padded(last.targets + row * last.stride, y + source * last.fan_out, last.fan_out)
     run.row_losses[row] = weight
 
 
 @compiled
-def _score(run: Setup, thread: int, update: int, dropout: int, first: int, stop: int, upcoming: int) -> None:
+def _score(run: Setup, thread: int, update: int, trains: bool, first: int, stop: int, upcoming: int) -> None:
     hidden = run.layer_count - 1
     if run.lookups:
         look_up(run, layer_at(run.layers, 0), thread, first, stop)
     for number in range(run.layer_count):
-        keys = run.keys + 2 * (update * hidden + number)
-        forward(
-            run,
-            layer_at(run.layers, number),
-            number < hidden,
-            keys,
-            dropout,
-            run.masks + thread * run.masks_size,
-            first,
-            stop,
-            upcoming if number == 0 else run.rows,
-        )
+        layer, keys = layer_at(run.layers, number), run.keys + 2 * (update * hidden + number)
+        finish, masks = layer.finish_to_train if trains else layer.finish_to_score, run.masks + thread * run.masks_size
+        forward(run, layer, finish, keys, masks, first, stop, upcoming if number == 0 else run.rows)
     losses_and_deltas(run, layer_at(run.layers, hidden), first, stop)
 
 
@@ -61,11 +56,11 @@ def _deltas(run: Setup, thread: int, update: int, batch: int) -> None:
         if run.lookups and row + 12 < stop:  # the update has pushed what was fetched earlier out of the cache
             prefetch_samples(run, update * run.batch + row + 12, update * run.batch + row + 13)
         _gather(run, row, run.x, run.y, order[row], float(run.row_weights[order[row]]))
-    _score(run, thread, update, run.drop_below, first, stop, (update + 1) * run.batch)
+    _score(run, thread, update, True, first, stop, (update + 1) * run.batch)
     packed = run.scratch + (thread * run.scratch_size + GROUP * run.stack_size)
     masks = run.masks + thread * run.masks_size
     for number in range(run.layer_count - 1, 0, -1):
-        backward(layer_at(run.layers, number), layer_at(run.layers, number - 1), packed, masks, first, stop)
+        backward(layer_at(run.layers, number), layer_at(run.layers, number - 1), run.keys, packed, masks, first, stop)
 
 
 @compiled
@@ -85,44 +80,80 @@ def _evaluate(run: Setup, thread: int) -> None:
         count = min(room, run.valid_rows - start)
         for i in range(count):
             _gather(run, first + i, run.valid_x, run.valid_y, start + i, 1.0)
-        _score(run, thread, 0, 0, first, first + count, run.rows)
+        _score(run, thread, 0, False, first, first + count, run.rows)
         for i in range(count):
             copy(run.valid_z + (start + i) * last.fan_out, last.outputs + (first + i) * last.stride, last.fan_out)
             run.valid_losses[start + i] = run.row_losses[first + i]
 
 
 @compiled
-def _update_lookups(run: Setup, mode: int, thread: int, batch: int, step: Pointer) -> None:
+def _update_lookups(
+    run: Setup, mode: int, thread: int, batch: int, step: Pointer, squares: Pointer, only_measures: bool
+) -> None:
+    """From the whole batch's rows, which are this worker's own or those that have been exchanged."""
     if not run.lookups:
         return
     layer = layer_at(run.layers, 0)
-    if mode == SUM:
-        send_rows(run, layer, thread, batch)
-    elif mode == APPLY:
-        rows, size = run.total + run.rows_sent_at, run.sent_row_size
-        update_lookups(run, layer, thread, batch, step, rows, size, rows + layer.columns, size)
-    else:
-        cells = layer.inputs + (1 + layer.fan_in)
-        update_lookups(run, layer, thread, batch, step, layer.deltas, layer.stride, cells, layer.input_stride)
+    deltas, stride, cells, cells_stride = (
+        layer.deltas,
+        layer.stride,
+        layer.inputs + (1 + layer.fan_in),
+        layer.input_stride,
+    )
+    if mode == APPLY:
+        deltas, stride = run.total + run.rows_sent_at, run.sent_row_size
+        cells, cells_stride = deltas + layer.columns, stride
+    update_lookups(run, layer, thread, batch, step, deltas, stride, cells, cells_stride, squares, only_measures)
+
+
+@compiled
+def _take_stock(run: Setup, update: int, batch: int) -> None:
+    _add_up_losses(run, update, batch)
+    if run.first_watched <= update <= run.last_watched:
+        first, stop = batch * run.first_shard // run.shards, batch * run.stop_shard // run.shards
+        for number in range(run.layer_count - 1):
+            watch_slopes(layer_at(run.layers, number), first, stop)
+
+
+@compiled
+def _clipped(run: Setup, thread: int, step: Pointer, squares: Pointer) -> Any:
+    """This thread's own copy of the step."""
+    own = run.scratch + thread * run.scratch_size
+    copy(own, step, STEP_SIZE)
+    own[0] = clipped_scale(run, squares, own + PAD, step[0])
+    return own
 
 
 @compiled
 def work(address: int, mode: int, thread: int, first_update: int, stop_update: int) -> None:
-    run = run_at(address, 0)
+    """Weights are moved as their gradient is worked out, unless it must first be exchanged or measured whole."""
+    run, meetings = run_at(address, 0), 0
     if mode == EVALUATE:
         _evaluate(run, thread)
     for update in range(first_update, stop_update):
         batch, step = min(run.batch, run.rows - update * run.batch), run.steps + update * STEP_SIZE
-        if mode == APPLY:
-            for number in range(run.layer_count):
-                apply_total(run, layer_at(run.layers, number), thread, step)
-            _update_lookups(run, mode, thread, batch, step)
+        measures = run.clip > 0 or update == run.last_watched
+        moves_at_once = mode == TRAIN and not measures
+        squares = run.watched_squares if update == run.last_watched else run.squares
+        if mode != APPLY:
+            _deltas(run, thread, update, batch)
+            meetings = meet(run, meetings)
+            if thread == 0:
+                _take_stock(run, update, batch)
+            for number in range(run.matrix_count - 1, -1, -1):
+                update_layer(run, layer_at(run.layers, number), TRAIN if moves_at_once else SUM, thread, batch, step)
+        if mode == SUM:
+            if run.lookups:
+                send_rows(run, layer_at(run.layers, 0), thread, batch)
             continue
-        _deltas(run, thread, update, batch)
-        meet(run, 2 * (update - first_update) + 1)
-        if thread == 0:
-            _add_up_losses(run, update, batch)
-        for number in range(run.layer_count - 1, -1, -1):
-            update_layer(run, layer_at(run.layers, number), mode, thread, batch, step)
-        _update_lookups(run, mode, thread, batch, step)
-        meet(run, 2 * (update - first_update) + 2)
+        if measures:
+            meetings = meet(run, meetings)
+            _update_lookups(run, mode, thread, batch, step, squares + square_matrices(run, thread, squares), True)
+            meetings = meet(run, meetings)
+            if run.clip > 0:
+                step = _clipped(run, thread, step, squares)
+        if not moves_at_once:
+            for number in range(run.matrix_count):
+                apply_total(run, layer_at(run.layers, number), thread, step)
+        _update_lookups(run, mode, thread, batch, step, squares, False)
+        meetings = meet(run, meetings)

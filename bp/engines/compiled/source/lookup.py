@@ -13,6 +13,7 @@ from bp.engines.compiled.source.bands import BAND
 from bp.engines.compiled.source.descent import descend
 from bp.engines.compiled.source.lanes import copy_padded
 from bp.engines.compiled.source.machine import REAL, Layer, Pointer, Setup, compiled
+from bp.engines.compiled.source.squares import sum_squares
 from bp.engines.packing import PAD
 
 
@@ -95,8 +96,13 @@ def update_lookups(
     stride: int,
     cells: Pointer,
     cells_stride: int,
+    squares: Pointer,
+    only_measures: bool,
 ) -> None:
-    """Equation (5) and the update, for this thread's share of the columns. The rows are the whole batch's."""
+    """Equation (5) and the update, for this thread's share of the columns. The rows are the whole batch's.
+
+    If it only measures, the weights stay as they are, and the gradient's squares go to `squares`.
+    """
     total, fractions, gradient = _scratch(run, layer, thread)
     following, starts, turn = run.places + thread * run.places_size, run.starts, 0
     firsts = following + batch  # each bin's rows are a linked list
@@ -124,7 +130,10 @@ def update_lookups(
                 bands.level_gradients(
                     width, gradient, count, deltas + unit, stride, firsts, following, w, run.moment_stride
                 )
-            descend(run, layer, step, w, gradient, 0, count * width)
+            if only_measures:
+                sum_squares(squares + (column * layer.columns + unit), gradient, count, width)
+            else:
+                descend(run, layer, step, w, gradient, 0, count * width)
 
 
 @compiled

@@ -13,13 +13,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from bp.engines.compiled.host import host
+from bp.engines.compiled.kernels import SIGNATURE
 from bp.engines.compiled.layout import LAYER_FIELDS, SETUP_FIELDS
+from bp.engines.compiled.vectors import I32, I64, call
 
 DTYPE = sys.argv[1]
 REAL = np.dtype(DTYPE).type
 LANES, PANEL, SUMS = host().lanes(DTYPE), host().panel(DTYPE), host().sums
 LINE = 64 // REAL().itemsize
-I32, I64 = ir.IntType(32), ir.IntType(64)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,11 +51,6 @@ def primitive(result: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
         return intrinsic(typer)
 
     return decorate
-
-
-def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [each.type for each in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 class _Structure(types.Record):  # type: ignore[misc]
@@ -109,6 +105,12 @@ def copy(builder: Any, target: Any, source: Any, count: Any) -> None:
     cgutils.raw_memcpy(builder, target, source, count, REAL().itemsize)
 
 
+@primitive()
+def run_stage(builder: Any, address: Any, layer: Any, *others: Any) -> None:
+    """Calls one of the functions of kernels.py."""
+    builder.call(builder.inttoptr(address, SIGNATURE.as_pointer()), [builder.bitcast(layer, I64.as_pointer()), *others])
+
+
 def emit_prefetch(builder: Any, pointer: Any) -> None:
     """Into the second-level cache. Any address is allowed."""
     call(
@@ -142,9 +144,10 @@ def _give_way(builder: Any) -> None:
 
 
 @compiled
-def meet(run: Setup, meeting: int) -> None:
-    """Waits until every thread has come to its `meeting`-th barrier, without holding a core that another needs."""
+def meet(run: Setup, meetings: int) -> int:
+    """Waits for every thread, without holding a core that another needs. It counts the meetings so far."""
     if run.threads > 1:
         _arrive(run.arrivals)
-        while _arrived(run.arrivals) < meeting * run.threads:
+        while _arrived(run.arrivals) < (meetings + 1) * run.threads:
             _give_way()
+    return meetings + 1

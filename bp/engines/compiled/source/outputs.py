@@ -2,23 +2,13 @@
 
 from typing import Any
 
-from bp.engines.compiled.layout import ELEMENTWISE, LOSS_CODES
-from bp.engines.compiled.source.lanes import Cell, Lanes, on_one_vector
-from bp.engines.compiled.source.machine import LANES, REAL, Layer, Pointer, Setup, compiled
+from bp.engines.compiled.source.lanes import on_one_vector
+from bp.engines.compiled.source.machine import LANES, REAL, Layer, Pointer, Setup, compiled, run_stage
+from bp.engines.compiled.vectors import Cell, Lanes
+from bp.engines.stages import ELEMENTWISE, SOFTMAX_CROSS_ENTROPY
 from bp.engines.tracing import Symbol
 
-_SOFTMAX_CROSS_ENTROPY = LOSS_CODES.index(("cross_entropy", "softmax"))
-_SOFTMAX_SQUARED = LOSS_CODES.index(("squared", "softmax"))
-
-
-@on_one_vector
-def _elementwise(xp: Lanes, code: Any, z: Cell, y: Cell, loss: Cell, delta: Cell) -> None:
-    for formula in xp.cases(code, ELEMENTWISE.values()):
-        for cell, value in zip((loss, delta), formula(xp, z.get(), y.get()), strict=True):
-            cell.set(value)
-
-
-# The next four are the softmax losses of bp/losses.py, cut at each sum across a row.
+# The next four are softmax and its losses in bp/losses.py, cut at each sum across a row.
 
 
 @on_one_vector
@@ -33,16 +23,13 @@ def _cross_entropy(xp: Lanes, z: Cell, top: Symbol, total: Symbol, y: Cell, loss
 
 
 @on_one_vector
-def _error_times_output(xp: Lanes, total: Symbol, y: Cell, product: Cell, powers: Cell) -> None:
-    powers.set(a := powers.get() / total)
-    product.set((a - y.get()) * a)
+def _probabilities(xp: Lanes, total: Symbol, powers: Cell) -> None:
+    powers.set(powers.get() / total)
 
 
 @on_one_vector
-def _squared(xp: Lanes, overlap: Symbol, y: Cell, loss: Cell, outputs: Cell) -> None:
-    error = outputs.get() - y.get()
-    loss.set(0.5 * error * error)
-    outputs.set(outputs.get() * (error - overlap))
+def _through_softmax(xp: Lanes, overlap: Symbol, error: Cell, probabilities: Cell) -> None:
+    probabilities.set(probabilities.get() * (error.get() - overlap))
 
 
 @on_one_vector
@@ -64,14 +51,12 @@ def losses_and_deltas(run: Setup, last: Layer, first: int, stop: int) -> None:
 
     Each stage goes over all the rows before the next, so that the processor can overlap their chains.
     """
-    code, units, columns, stride = run.loss, last.fan_out, last.columns, last.stride
+    kind, units, columns, stride = run.loss_kind, last.fan_out, last.columns, last.stride
     z, losses, deltas = last.outputs, last.slopes, last.deltas
-    y, live, row_losses = run.targets, run.live, run.row_losses
+    y, live, row_losses = last.targets, run.live, run.row_losses
     starts, vectors = range(first * stride, stop * stride, stride), columns // LANES
-    if code < _SOFTMAX_CROSS_ENTROPY:
-        for at in starts:
-            for j in range(at, at + columns, LANES):
-                _elementwise(code, z + j, y + j, losses + j, deltas + j)
+    if kind == ELEMENTWISE:
+        run_stage(run.loss, last, first, stop, 0, columns, run.keys)
     else:
         for at in starts:
             top = z[at]
@@ -86,14 +71,18 @@ def losses_and_deltas(run: Setup, last: Layer, first: int, stop: int) -> None:
             top, total = losses[at + columns], losses[at + columns + 1]
             for v in range(vectors):
                 j = at + v * LANES
-                if code == _SOFTMAX_CROSS_ENTROPY:
+                if kind == SOFTMAX_CROSS_ENTROPY:
                     _cross_entropy(z + j, top, total, y + j, losses + j, deltas + j)
                 else:
-                    _error_times_output(total, y + j, losses + j, deltas + j)
-            if code == _SOFTMAX_SQUARED:
-                overlap = _sum(losses + at, units)
+                    _probabilities(total, deltas + j)
+        if kind != SOFTMAX_CROSS_ENTROPY:
+            run_stage(run.loss, last, first, stop, 0, columns, run.keys)
+            for at in starts:
+                overlap = REAL(0)
+                for j in range(at, at + units):
+                    overlap += last.errors[j] * deltas[j]
                 for j in range(at, at + columns, LANES):
-                    _squared(overlap, y + j, losses + j, deltas + j)
+                    _through_softmax(overlap, last.errors + j, deltas + j)
     for row in range(first, stop):
         weight = REAL(row_losses[row])
         row_losses[row] = _sum(losses + row * stride, units) * weight

@@ -1,15 +1,10 @@
 """Forward and backward over a run of a batch's rows. Rows are independent here, so threads may split them freely."""
 
-from typing import Any
-
-from bp import backprop, randomness
-from bp.activations import ACTIVATIONS
-from bp.engines.compiled.source.lanes import Cell, Lanes, on_one_vector
+from bp.engines.compiled.source.lanes import on_one_vector
 from bp.engines.compiled.source.machine import (
     LANES,
     LINE,
     PANEL,
-    REAL,
     Layer,
     Masks,
     Pointer,
@@ -19,10 +14,11 @@ from bp.engines.compiled.source.machine import (
     layer_at,
     prefetch,
     prefetch_block,
+    run_stage,
 )
 from bp.engines.compiled.source.sparse import STRIP, mask_rows, sparse_product, strip
 from bp.engines.compiled.source.tiles import tile, tile_rows, transpose
-from bp.engines.tracing import Symbol
+from bp.engines.compiled.vectors import Cell, Lanes
 
 HEAD = 128  # numbers of each sample that are fetched a whole batch ahead
 _LONG = 100  # links from which a layer is too large for its results to be in cache, and a tile slow enough to hide that
@@ -30,42 +26,8 @@ _DEPTH = 1100  # rows of a panel that are used together, which must fit the seco
 
 
 @on_one_vector
-def _activate(xp: Lanes, activation: Any, unit: Cell, slope: Cell) -> None:
-    for f in xp.cases(activation, ACTIVATIONS.values()):
-        a, gradient = backprop.activate(xp, f, unit.get(), -0.0, 1.0)  # both constants compile to nothing
-        unit.set(a)
-        slope.set(gradient)
-
-
-@on_one_vector
-def _drop(xp: Lanes, unit: Cell, slope: Cell, scale: Symbol, *words: Any) -> None:
-    first_place, key0, key1, threshold = map(xp.word, words)
-    mask = randomness.dropout_mask(xp, first_place + xp.lane_numbers(), key0, key1, threshold, scale)
-    unit.set(unit.get() * mask)
-    slope.set(slope.get() * mask)
-
-
-@on_one_vector
 def _multiply(xp: Lanes, value: Cell, factor: Cell) -> None:
     value.set(value.get() * factor.get())
-
-
-@compiled
-def _finish_units(
-    run: Setup, layer: Layer, keys: Words, dropout: int, row: int, rows: int, column: int, width: int
-) -> None:
-    activation, stride, fan_out = run.activation, layer.stride, layer.fan_out
-    units, slopes = layer.outputs + column, layer.slopes + column
-    for r in range(row, row + rows):
-        for j in range(width // LANES):
-            at = r * stride + j * LANES
-            _activate(activation, units + at, slopes + at)
-    if dropout:
-        scale, key0, key1, threshold = REAL(run.keep_scale), keys[0], keys[1], run.drop_below
-        for r in range(row, row + rows):
-            for j in range(width // LANES):
-                at = r * stride + j * LANES
-                _drop(units + at, slopes + at, scale, r * fan_out + column + j * LANES, key0, key1, threshold)
 
 
 @compiled
@@ -96,21 +58,18 @@ def _forward_sparse(layer: Layer, masks: Masks, first: int, stop: int) -> int:
 
 @compiled
 def forward(
-    run: Setup,
-    layer: Layer,
-    hidden: bool,
-    keys: Words,
-    dropout: int,
-    masks: Masks,
-    first: int,
-    stop: int,
-    upcoming: int,
+    run: Setup, layer: Layer, finish: int, keys: Words, masks: Masks, first: int, stop: int, upcoming: int
 ) -> None:
-    """Equation (1); the last layer is left as z. Between tiles, it fetches the batch at `upcoming` in the order."""
+    """Equation (1). Between tiles, it fetches the batch at `upcoming` in the order.
+
+    `finish` is the stage from z to the outputs. The last layer has none. Without a norm, each tile is finished while it
+    is in cache.
+    """
+    by_tiles = finish != 0 and not layer.has_norm
     links, looked_up = 1 + layer.fan_in, layer.is_first * run.lookups
     done = _forward_sparse(layer, masks, first, stop)
-    if done and hidden:
-        _finish_units(run, layer, keys, dropout, first, stop - first, 0, done)
+    if done and by_tiles:
+        run_stage(finish, layer, first, stop, 0, done, keys)
     for column in range(done, layer.columns, PANEL):
         width = min(PANEL, layer.columns - column)
         panel, step = layer.weights + column * layer.panel_rows, tile_rows(width)
@@ -142,8 +101,10 @@ def forward(
                 ahead = ahead + depth * ahead_step
                 if column + k == 0:
                     prefetch_samples(run, upcoming + row, min(upcoming + row + rows, run.rows))
-                if hidden and k + depth == links:
-                    _finish_units(run, layer, keys, dropout, row, rows, column, width)
+                if by_tiles and k + depth == links:
+                    run_stage(finish, layer, row, row + rows, column, column + width, keys)
+    if layer.has_norm:
+        run_stage(finish, layer, first, stop, 0, layer.columns, keys)
 
 
 @compiled
@@ -168,14 +129,14 @@ def _backward_sparse(layer: Layer, below: Layer, packed: Pointer, masks: Masks, 
         for panel in range(STRIP // PANEL):
             _pack_transposed(layer, column + panel * PANEL, PANEL, packed + panel * gap)
         sparse_product(a, layer.stride, layer.fan_out, masks, packed, gap, deltas, stride, stop - first, 0)
-        for row in range(stop - first):
+        for row in range(0 if below.pass_back else stop - first):
             for j in range(row * stride, row * stride + STRIP, LANES):
                 _multiply(deltas + j, slopes + j)
     return int(below.columns // STRIP * STRIP)
 
 
 @compiled
-def backward(layer: Layer, below: Layer, packed: Pointer, masks: Masks, first: int, stop: int) -> None:
+def backward(layer: Layer, below: Layer, keys: Words, packed: Pointer, masks: Masks, first: int, stop: int) -> None:
     """Equation (4): from this layer's deltas to those of the one below."""
     stride = below.stride
     for column in range(_backward_sparse(layer, below, packed, masks, first, stop), below.columns, PANEL):
@@ -191,7 +152,9 @@ def backward(layer: Layer, below: Layer, packed: Pointer, masks: Masks, first: i
                     prefetch_block(c, stride, rows, width)
                     prefetch_block(slopes + row * stride, stride, rows, width)
                 tile(rows, width, a, layer.stride, 1, packed + k * width, width, depth, c, stride, k, 0, a, 0)
-                if k + depth == layer.fan_out:
+                if k + depth == layer.fan_out and not below.pass_back:
                     for r in range(row, row + rows):
                         for j in range(width // LANES):
                             _multiply(deltas + (r * stride + j * LANES), slopes + (r * stride + j * LANES))
+    if below.pass_back:
+        run_stage(below.pass_back, below, first, stop, 0, below.columns, keys)

@@ -12,20 +12,18 @@ from numba import types
 from numba.core import cgutils
 
 from bp.engines.compiled.layout import CHUNK, STRIP_VECTORS
-from bp.engines.compiled.source.lanes import VECTOR, emit_loop, fma, load, splat, store
+from bp.engines.compiled.source.lanes import VECTOR, fma, load, splat, store
 from bp.engines.compiled.source.machine import (
-    I32,
-    I64,
     LANES,
     LINE,
     PANEL,
     Masks,
     Pointer,
-    call,
     compiled,
     prefetch_block,
     primitive,
 )
+from bp.engines.compiled.vectors import I32, I64, call, emit_loop
 
 STRIP = STRIP_VECTORS * LANES
 STRIPS_SIZE = CHUNK * STRIP

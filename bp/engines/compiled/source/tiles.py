@@ -6,10 +6,8 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from bp.engines.compiled.host import MAX_TILE_ROWS
-from bp.engines.compiled.source.lanes import VECTOR, Lanes, fma, load, splat, store
+from bp.engines.compiled.source.lanes import VECTOR, fma, load, splat, store
 from bp.engines.compiled.source.machine import (
-    I32,
-    I64,
     LANES,
     PANEL,
     SUMS,
@@ -18,6 +16,7 @@ from bp.engines.compiled.source.machine import (
     emit_prefetch,
     primitive,
 )
+from bp.engines.compiled.vectors import I32, I64, cases
 
 TILE_SIZE = MAX_TILE_ROWS * PANEL
 
@@ -35,7 +34,7 @@ def _tile(builder: Any, shape: Any, *operands: Any) -> None:
         return builder.gep(pointer, [builder.add(builder.mul(index, stride), I64(vector * LANES))])
 
     shapes = [(rows, vectors) for vectors in range(1, PANEL // LANES + 1) for rows in range(1, MAX_TILE_ROWS + 1)]
-    for rows, vectors in Lanes(builder).cases(shape, shapes):
+    for rows, vectors in cases(builder, shape, shapes):
         if rows * vectors > SUMS:
             continue
         places = [(i, j) for i in range(rows) for j in range(vectors)]

@@ -1,18 +1,11 @@
 // Taking the next batch of rows, and adding up their losses.
 
-#define KERNEL extern "C" __global__ void
-
 __device__ inline int first_row_of(int shard, int shards, int batch_size) {
     return (long long) batch_size * shard / shards;
 }
 
 __device__ inline int size_of_batch(const Rows& rows, int number) {
     return min(rows.batch, rows.count - number * rows.batch);
-}
-
-// The row of x and y that is met at this place.
-__device__ inline long long source_of(const Rows& rows, int place) {
-    return rows.order ? rows.order[place] : place;
 }
 
 // A block for each row of the batch. Every later kernel of the update learns from the cursor which batch this is.

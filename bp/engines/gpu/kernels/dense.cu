@@ -15,7 +15,7 @@ __device__ __noinline__ void finish_unit(int activation, real z, real mask, real
     activate(activation, z, mask, unit, slope);
 }
 
-// (1). The bias is the first link of each chain. The last layer is left as z.
+// (1). The bias is the first link of each chain. The last layer, and one that has a stage, is left as z.
 template <class T>
 __device__ void forward(const Rows& rows, const Layer& layer) {
     const Cursor batch = *rows.cursor;
@@ -23,9 +23,6 @@ __device__ void forward(const Rows& rows, const Layer& layer) {
     locate_tile<T>(layer.fan_out, top, left);
     top += batch.first;
     if (top >= batch.stop) return;
-    const bool drops = rows.keys && layer.drop_below;
-    const unsigned* own_keys = rows.keys + 2 * ((long long) batch.number * rows.hidden_layers + layer.number);
-    const unsigned keys[2] = {drops ? own_keys[0] : 0, drops ? own_keys[1] : 0};
     const long long corner = top * layer.stride + left;
     multiply<T, LINKS_ADJOIN, LINES_ADJOIN>(
         {layer.inputs + top * layer.input_stride, layer.input_stride, batch.stop - top},
@@ -37,9 +34,7 @@ __device__ void forward(const Rows& rows, const Layer& layer) {
         },
         [&](int row, int unit, real z) {
             const long long at = corner + row * layer.stride + unit;
-            const unsigned place = (unsigned) (top + row) * layer.fan_out + left + unit;
-            real mask = 1;
-            if (drops) dropout_mask(place, keys, layer.drop_below, (real) layer.keep_scale, &mask);
+            const real mask = mask_of(rows, layer, batch.number, top + row, left + unit);
             if (layer.activation == NO_ACTIVATION) layer.outputs[at] = z;
             else finish_unit(layer.activation, z, mask, layer.outputs + at, layer.slopes + at);
         });
@@ -55,13 +50,15 @@ __device__ void backward(const Rows& rows, const Layer& layer, const Layer& belo
     if (top >= batch.stop) return;
     const real* __restrict__ slopes = below.slopes + top * below.stride + left;
     real* __restrict__ deltas = below.deltas + top * below.stride + left;
+    const bool has_a_stage = below.passes_back;
     multiply<T, LINKS_ADJOIN, LINKS_ADJOIN>(
         {layer.deltas + top * layer.stride, layer.stride, batch.stop - top},
         {layer.weights + (1 + left) * layer.stride, layer.stride, layer.fan_in - left},
         layer.fan_out,
         [](int, int) { return (real) 0; },
         [=](int row, int unit, real error) {
-            deltas[row * below.stride + unit] = error * __ldg(slopes + row * below.stride + unit);
+            const long long at = row * below.stride + unit;
+            deltas[at] = has_a_stage ? error : error * __ldg(slopes + at);
         });
 }
 

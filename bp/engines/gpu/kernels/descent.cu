@@ -14,6 +14,10 @@ __device__ inline real tree_sum(const Sums& sums, long long at) {
     return sum;
 }
 
+__device__ inline real gradient_of(const Sums& sums, const Lookups& lookups, long long at) {
+    return at < sums.size ? tree_sum(sums, at) : lookups.gradient[at - sums.size];
+}
+
 KERNEL add_shards(Sums sums, real* total) {
     const long long at = own_parameter();
     if (at < sums.size) total[at] = tree_sum(sums, at);
@@ -24,7 +28,7 @@ KERNEL descend(Rows rows, State state, Sums sums, Lookups lookups) {
     const long long at = own_parameter();
     if (at >= state.size) return;
     const real* step = rows.steps + (long long) rows.cursor->number * STEP_SIZE;
-    const real gradient = at < sums.size ? tree_sum(sums, at) : lookups.gradient[at - sums.size];
+    const real gradient = gradient_of(sums, lookups, at);
     real* w = state.weights + at;
     update(state.rule, step, gradient, state.decays[at], w, state.size);
     if (step[SHRINKAGE] > 0 && state.shrinks[at]) shrink(w, step[SHRINKAGE]);

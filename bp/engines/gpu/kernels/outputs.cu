@@ -1,7 +1,5 @@
 // From the last layer's z to each row's loss and δL. Sums across a row's units are taken one by one, in order.
 
-#define EACH_UNIT(unit) for (int unit = threadIdx.x; unit < units; unit += blockDim.x)
-
 // The sum of what the block's threads have just written. They may write there again at once.
 __device__ inline real shared_sum(const real* terms, int count) {
     __syncthreads();
@@ -11,13 +9,17 @@ __device__ inline real shared_sum(const real* terms, int count) {
     return total;
 }
 
-// The two softmax losses of bp/losses.py, cut at each sum across the row.
-__device__ void softmax_loss(int code, int units, const real* z, const real* y, real* losses, real* deltas) {
+// Softmax and its losses in bp/losses.py, cut at each sum across the row.
+__device__ void softmax_loss(const Layer& last, int row, const real* y) {
+    const int units = last.fan_out;
+    const real* z = last.outputs + row * last.stride;
+    real *losses = last.slopes + row * last.stride, *deltas = last.deltas + row * last.stride;
+    real *errors = last.errors + row * last.stride, *overlaps = last.targets + row * last.stride;
     real top = z[0];
     for (int unit = 1; unit < units; unit++) top = z[unit] > top ? z[unit] : top;
     EACH_UNIT(unit) exact_exp(-fabs(z[unit] - top), deltas + unit);
     const real total = shared_sum(deltas, units);
-    if (code == SOFTMAX_CROSS_ENTROPY) {
+    if (LOSS_KIND == SOFTMAX_CROSS_ENTROPY) {
         real log_of_total;
         exact_log(total, &log_of_total);
         EACH_UNIT(unit) {
@@ -27,19 +29,16 @@ __device__ void softmax_loss(int code, int units, const real* z, const real* y, 
         return;
     }
     EACH_UNIT(unit) {
-        const real output = deltas[unit] = deltas[unit] / total;
-        losses[unit] = (output - y[unit]) * output;
+        const real probability = deltas[unit] = deltas[unit] / total;
+        elementwise_loss(last, unit, probability, y[unit], losses + unit, errors + unit);
+        overlaps[unit] = errors[unit] * probability;
     }
-    const real overlap = shared_sum(losses, units);
-    EACH_UNIT(unit) {
-        const real error = deltas[unit] - y[unit];
-        losses[unit] = (real) 0.5 * error * error;
-        deltas[unit] *= error - overlap;
-    }
+    const real overlap = shared_sum(overlaps, units);
+    EACH_UNIT(unit) deltas[unit] *= errors[unit] - overlap;
 }
 
 // A block for each row. The last layer has no slopes, so its units' losses go there.
-KERNEL losses_and_deltas(Rows rows, Layer last, int code) {
+KERNEL losses_and_deltas(Rows rows, Layer last) {
     const int number = rows.cursor->number, row = rows.cursor->first + blockIdx.x, units = last.fan_out;
     if (blockIdx.x == 0 && threadIdx.x == 0) rows.cursor->next = number + 1;
     if (row >= rows.cursor->stop) return;
@@ -48,8 +47,8 @@ KERNEL losses_and_deltas(Rows rows, Layer last, int code) {
     const real *z = last.outputs + row * last.stride, *y = rows.y + source * units;
     real *losses = last.slopes + row * last.stride, *deltas = last.deltas + row * last.stride;
     const real weight = rows.weights ? rows.weights[source] : 1;
-    if (code == SOFTMAX_CROSS_ENTROPY || code == SOFTMAX_SQUARED) softmax_loss(code, units, z, y, losses, deltas);
-    else EACH_UNIT(unit) elementwise_loss(code, z[unit], y[unit], losses + unit, deltas + unit);
+    if (LOSS_KIND != ELEMENTWISE) softmax_loss(last, row, y);
+    else EACH_UNIT(unit) elementwise_loss(last, unit, z[unit], y[unit], losses + unit, deltas + unit);
     EACH_UNIT(unit) {
         deltas[unit] *= weight;
         if (rows.z) rows.z[source * units + unit] = z[unit];

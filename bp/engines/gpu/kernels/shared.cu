@@ -1,0 +1,19 @@
+// What every kernel may use.
+
+#define KERNEL extern "C" __global__ void
+
+// The row of x and y that is met at this place.
+__device__ inline long long source_of(const Rows& rows, int place) {
+    return rows.order ? rows.order[place] : place;
+}
+
+// A unit's dropout mask. Validation rows have none.
+__device__ inline real mask_of(const Rows& rows, const Layer& layer, int number, int row, int unit) {
+    real mask = 1;
+    if (rows.keys && layer.drop_below) {
+        const unsigned* keys = rows.keys + 2 * ((long long) number * rows.hidden_layers + layer.number);
+        const unsigned own[2] = {__ldg(keys), __ldg(keys + 1)};
+        dropout_mask((unsigned) row * layer.fan_out + unit, own, layer.drop_below, (real) layer.keep_scale, &mask);
+    }
+    return mask;
+}
