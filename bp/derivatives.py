@@ -55,8 +55,8 @@ class Graph:
         terms, slopes = list(self.steps.values()), list[Term]()
         for text, result in list(self.steps.items())[: last.place + 1]:
             operation, *operands = text.split()
-            if operation in _RULES and any(slopes[int(each)].number != 0 for each in operands):
-                places = list(map(int, operands))
+            places = list(map(int, operands)) if operation in _RULES else []
+            if any(slopes[at].number != 0 for at in (places[1:] if operation == "where" else places)):
                 rule = _RULES[operation]
                 slopes.append(rule(result, *(terms[at] for at in places), *(slopes[at] for at in places)))
             else:

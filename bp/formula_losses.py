@@ -22,8 +22,8 @@ def short_of_certain(xp: ArrayModule, probability: Array) -> Array:
 class FormulaLoss:
     """Its parameters have a number for each unit.
 
-    `a` is `offset + scale * output`, or with logarithms the exponential of that, less `shift`. The loss is multiplied by
-    `share`, and δ by `gain`.
+    `a` is `offset + scale * output`, or with logarithms the exponential of that, less `shift`. The loss is multiplied
+    by `share`, and δ by `gain`.
     """
 
     formula: Formula

@@ -81,7 +81,7 @@ class Formula:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Formula":
-        return Formula(**stored | {"steps": tuple(stored["steps"])})
+        return Formula(stored["name"], stored["text"], tuple(stored["steps"]), stored["value"], stored["slope"])
 
     def __str__(self) -> str:
         return self.name
@@ -90,6 +90,11 @@ class Formula:
     def kind(self) -> str:
         """Its variables tell. A plain number can only be a schedule."""
         return next((kind for kind, names in VARIABLES.items() if set(names) & set(self.steps)), SCHEDULE)
+
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether its slope is 0 everywhere, as that of a count of mistakes is."""
+        return self.steps[self.slope] == "number 0.0"
 
     def run(self, xp: ArrayModule, place: int, **variables: Array) -> Array:
         """The result of one step. Both sides of a `where` are worked out, so NumPy's warnings would mean nothing."""

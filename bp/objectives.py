@@ -26,7 +26,7 @@ _SMALLEST_PROBABILITY_OF_A_PICK = 1e-15
 
 def _output_for_a_formula(formula: Formula, output: str, classes: int) -> str:
     formula.check_is(LOSS)
-    if formula.steps[formula.slope] == "number 0.0":
+    if formula.is_stepwise:
         raise FormulaError(f"the formula {formula} has a slope of 0 everywhere, so it can be a metric but not a loss")
     fitting = ("sigmoid", "softmax") if classes else tuple(OUTPUTS)
     if output == "auto":
@@ -92,7 +92,7 @@ class Objective(ABC):
     @property
     def formula_loss(self) -> FormulaLoss | None:
         is_for_classes, learns_logarithms = bool(self.target.labels), self.target.log_shift is not None
-        return self.formula and FormulaLoss(self.formula, self.output, is_for_classes, learns_logarithms)
+        return FormulaLoss(self.formula, self.output, is_for_classes, learns_logarithms) if self.formula else None
 
     @property
     def loss(self) -> Loss:
@@ -131,8 +131,11 @@ class Objective(ABC):
         powers = exact.exp(np, z - z.max(axis=1, keepdims=True))
         return np.asarray(powers / exact.row_sums(powers))
 
+    def criterion_of_formula(self, formula: Formula, positive: int | None) -> Criterion:
+        return Criterion(lambda answers, y: answers, partial(self.by_formula, formula, positive=positive))
+
     def criterion(self, metric: str, by_own_loss: bool) -> Criterion:
-        """For an ensemble of trials that are ranked by `metric`."""
+        """For an ensemble of trials that are ranked by a built-in metric."""
         if by_own_loss and metric == "valid_loss" and self.loss_name != self.usual_loss:
             return Criterion(lambda answers, y: answers, self.losses_of_answers)
         return self._usual_criterion(metric)
@@ -281,6 +284,13 @@ class Regression(Objective):
 
 
 RANKING_METRICS = [f"valid_{name}" for name in ("loss", *Classification.ranking_scores, *Regression.ranking_scores)]
+SCORES = (
+    *(name.removeprefix("valid_") for name in RANKING_METRICS),
+    "precision",
+    "recall",
+    "coverage",
+    "interval_width",
+)
 
 
 def cost(metric: str, score: float) -> float:

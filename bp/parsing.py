@@ -59,9 +59,8 @@ class _Parser:
             )
         if found := re.search(r"[^\w .,+\-*/()<>=!]", self._text, re.ASCII):
             raise self._mistake(found.start(), f"a formula has no {found[0]!r}: {_HINTS.get(found[0], _WHAT_IT_HAS)}")
-        if found := re.search(r"(?<![\w.])[\d.]+(?![\d._]|[eE][-+]?\d)(?=\w)", self._text):
-            if found[0] != ".":
-                raise self._mistake(found.end(), "a number and a name need an operator between them, as in 2 * z")
+        if found := re.search(r"\b\d[\d.]*(?![eE][-+]?\d)(?=[A-Za-z])", self._text):
+            raise self._mistake(found.end(), "a number and a name need an operator between them, as in 2 * z")
         try:
             tree = ast.parse(self._text, mode="eval")
         except SyntaxError as error:

@@ -9,6 +9,7 @@ defaults:
 
 seed: 0
 engine: cpu
+formulas: {}  # NAME: an expression, which can then be an activation, a loss, a schedule or a metric
 
 train:
   epochs: auto

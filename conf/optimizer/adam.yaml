@@ -4,6 +4,8 @@ l1: auto
 l2: 0
 weight_decay: auto
 schedule: cosine
+warmup: 0
+clip: null
 beta1: 0.9
 beta2: auto
 epsilon: 1.0e-8

@@ -5,3 +5,5 @@ l2: 0
 momentum: 0
 weight_decay: 0
 schedule: constant
+warmup: 0
+clip: null

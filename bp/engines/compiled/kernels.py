@@ -47,7 +47,7 @@ class _Writer(stages.Writer):
 
     def _is_unit(self) -> Symbol:
         """For each lane, whether it is one of the layer's units, and not padding."""
-        return self.xp.word(self._column) + self.xp.lane_numbers() < self.xp.word(self._fields["fan_out"])  # type: ignore[no-any-return]
+        return self.xp.word(self._column) + self.xp.lane_numbers() < self.xp.word(self._fields["fan_out"])
 
     def of_row(self, buffer: str) -> Symbol:
         return self._cell(buffer, self._row, "stride").get()

@@ -5,7 +5,6 @@ import hashlib
 import os
 import subprocess
 import sys
-from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -17,8 +16,6 @@ from bp.engines.stages import Stage
 from bp.version import core_digest
 
 ENTRY = "bp_work"
-Work = Callable[[int, int, int, int, int], None]  # (address of a Setup, mode, thread, first update, stop update)
-
 _MOST_STAGES = 256  # that stay loaded when no engine uses them. A sweep may try any number of formulas
 
 
@@ -82,20 +79,19 @@ def kernel(stage: Stage, dtype: str) -> Loaded:
     return Loaded(cached(f"{_cache_name(dtype)}-stages/{digest}", compile_it))
 
 
-@cache
-def _program(dtype: str) -> Loaded:
-    return Loaded(machine_code(dtype))
+class Program(Loaded):
+    def __init__(self, code: bytes) -> None:
+        super().__init__(code)
+        # Numba's convention: places for a result and for an exception come first, and a status is returned.
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 5)
+        self._function, self._unused = prototype(self.address), (ctypes.c_void_p * 1)()
 
-
-@cache
-def work(dtype: str) -> Work:
-    """It releases the GIL."""
-    # Numba's convention: places for a result and for an exception come first, and a status is returned.
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 5)
-    function, unused = prototype(_program(dtype).address), (ctypes.c_void_p * 1)()
-
-    def call(*arguments: int) -> None:
-        if function(unused, unused, *arguments):
+    def __call__(self, setup_address: int, mode: int, thread: int, first_update: int, stop_update: int) -> None:
+        """It releases the GIL."""
+        if self._function(self._unused, self._unused, setup_address, mode, thread, first_update, stop_update):
             raise RuntimeError("the cpu engine raised an exception")
 
-    return call
+
+@cache
+def work(dtype: str) -> Program:
+    return Program(machine_code(dtype))

@@ -66,7 +66,7 @@ def common_source(dtype: str) -> str:
 
 @lru_cache(_MOST_MODULES)
 def own_source(dtype: str, score: stages.Score, own_stages: tuple[stages.Stage, ...]) -> str:
-    """Of one network's loss and its stages, which are called stage_0, stage_1, ... It is short, so it compiles quickly."""
+    """Of one network's loss and its stages, which are called stage_0, stage_1 and so on."""
     kernels = [formulas.of_stage(stage, f"stage_{number}", dtype) for number, stage in enumerate(own_stages)]
     return "\n".join(
         [_preamble(dtype), _file("rows.cu"), formulas.of_loss(score, dtype), _file("outputs.cu"), *kernels]

@@ -18,10 +18,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bp.arrays import HostArray
 from bp.objectives import Scores
 from bp_pipelines.cluster.machine import cores
+from bp_pipelines.config.checks import check_combinations
 from bp_pipelines.config.composition import with_values
 from bp_pipelines.config.overrides import parse
 from bp_pipelines.config.request import Request, build_space
-from bp_pipelines.config.schema import RunConfig, check_combinations, validate
+from bp_pipelines.config.schema import RunConfig, validate
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.tables.frames import Held, as_table
 from bp_pipelines.errors import InputError
@@ -35,11 +36,12 @@ from bp_pipelines.storage import Json
 
 # The config key that each parameter sets, unless it is None.
 _KEYS = {
-    **{name: f"model.{name}" for name in ("hidden", "activation", "dropout", "threshold", "loss")},
+    **{name: f"model.{name}" for name in ("hidden", "activation", "dropout", "norm", "residual", "threshold", "loss")},
     **{name: f"optimizer.{name}" for name in ("lr", "weight_decay", "l1")},
     **{name: f"train.{name}" for name in ("epochs", "batch_size", "class_weight")},
     **{name: f"data.{name}" for name in ("bins", "folds", "categorical", "scale_target")},
     "positive": "data.positive",
+    "formulas": "formulas",
     "random_state": "seed",
 }
 _FROM_Y = ("data.target", "data.task", "data.rename_labels")
@@ -99,8 +101,12 @@ class _Watcher(Observer):
 @dataclass(kw_only=True, repr=False, eq=False)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     hidden: Sequence[int] | None = None
-    activation: str | None = None
-    dropout: float | None = None
+    activation: str | Sequence[str] | None = None
+    dropout: float | Sequence[float] | None = None
+    norm: str | None = None
+    residual: bool | None = None
+    loss: str | None = None
+    formulas: dict[str, str] | None = None
     lr: float | None = None
     weight_decay: float | None = None
     l1: float | None = None
@@ -174,7 +180,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         for key in (parse(text).key_or_group for text in overrides):
             if key in _FROM_Y or key in _BY_LABEL:
                 raise InputError(f"overrides cannot set {key}: it comes from {_BY_LABEL.get(key, 'y')}")
-            if given.get(key) is not None:
+            if given.get("formulas" if key.startswith("formulas.") else key) is not None:
                 raise InputError(f"{key} is set twice, by a parameter and in overrides")
         set_values = {key: value for key, value in (given | values).items() if value is not None}
         config = validate(RunConfig, with_values(_composed(overrides).model_dump(), set_values))
@@ -279,7 +285,6 @@ class BPClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 class BPRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """A multilayer perceptron for one or several numeric targets. Its parameters are like `BPClassifier`'s."""
 
-    loss: str | None = None
     scale_target: bool | str | None = None
 
     def __sklearn_tags__(self) -> Any:

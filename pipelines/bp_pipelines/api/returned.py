@@ -15,15 +15,21 @@ from bp_pipelines.storage import Json
 if TYPE_CHECKING:
     import pandas as pd
 
+    from bp_pipelines.tracking.catalog import Catalog
 
-def _curves(tracking: Tracking | None, runs: list[RunResult]) -> "pd.DataFrame":
-    import pandas as pd
 
+def _catalog(tracking: Tracking | None, runs: list[RunResult]) -> "Catalog":
     from bp_pipelines.tracking.catalog import Catalog
 
     if tracking is None or not any(run.run_id for run in runs):
         raise InputError("the curves are read from MLflow, which does not have this result")
-    catalog = Catalog(Tracking(uri=tracking.uri))
+    return Catalog(Tracking(uri=tracking.uri))
+
+
+def _curves(tracking: Tracking | None, runs: list[RunResult]) -> "pd.DataFrame":
+    import pandas as pd
+
+    catalog = _catalog(tracking, runs)
     rows = [
         {"trial": run.trial, "epoch": epoch} | scores
         for run in runs
@@ -49,6 +55,14 @@ class Run(_Returned, RunResult):
     def history(self) -> "pd.DataFrame":
         """A row for each epoch. With folds, it is their mean."""
         return _curves(self._tracking, [self]).drop(columns="trial").set_index("epoch")
+
+    def layers(self) -> "pd.DataFrame":
+        """Each layer's gradient norm and share of idle units, with a row for each epoch at which they were read."""
+        import pandas as pd
+
+        catalog = _catalog(self._tracking, [self])
+        readings = catalog.stored(catalog.find(str(self.run_id))).run.readings
+        return pd.DataFrame(readings or {"epoch": []}).astype({"epoch": int}).set_index("epoch")
 
     def blocks(self) -> Iterator[Block]:
         yield from summary.of_run(self)

@@ -1,6 +1,8 @@
 """What a person should be told of a result in words, since a table of scores would let it pass."""
 
+import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from bp.losses import LOSSES
 from bp.objectives import Classification, Objective, Regression, Scores, cost
@@ -10,7 +12,9 @@ RARE = 0.25  # a class with a smaller share of the rows
 
 
 def _kind(scores: Scores) -> type[Objective]:
-    return Classification if any(name.endswith("accuracy") for name in scores) else Regression
+    return (
+        Classification if any(re.fullmatch("(train_|valid_|test_)?accuracy", name) for name in scores) else Regression
+    )
 
 
 def has_baselines_loss(run: RunResult, own: Scores) -> bool:
@@ -21,6 +25,8 @@ def has_baselines_loss(run: RunResult, own: Scores) -> bool:
 def _score_beside_baselines(own: Scores, run: RunResult, prefix: str) -> str:
     """A regression's is in the target's own units, unless it learnt logarithms or several targets."""
     params = run.params
+    if f"formulas.{params.get('model.loss')}" in params:
+        return str(params["model.loss"])
     is_in_one_unit = params.get("data.scale_target") != "log" and not isinstance(params.get("data.target"), list)
     if has_baselines_loss(run, own) and f"{prefix}loss" in own and (_kind(own) is Classification or not is_in_one_unit):
         return "loss"
@@ -41,10 +47,9 @@ def baseline_that_wins(own: Scores, baselines: dict[str, Scores], run: RunResult
     advice = "The columns may say little about the target" if best == "constant" else "A linear model may be enough"
     if best == "linear" and run.params.get("data.split_by_time") and run.params.get("data.scale") == "quantile":
         advice = "To follow a trend beyond the training rows, try bp sweep, or data.scale=standard data.bins=0"
-    yield (
-        f"{who} beats this model: its {name.replace('_', ' ')} is {theirs[best]:.{digits}g}, "
-        f"and the model's is {own[name]:.{digits}g}. {advice}."
-    )
+    said = f"{who} beats this model: its {name.replace('_', ' ')} is {theirs[best]:.{digits}g}, "
+    said += f"and the model's is {own[name]:.{digits}g}."
+    yield said if run.diagnosis else f"{said} {advice}."  # a network that is in trouble says nothing of the data
 
 
 def about_the_threshold(own: Scores, threshold: float | None, run: RunResult, prefix: str = "") -> Iterator[str]:
@@ -75,9 +80,14 @@ def about_unseen_ids(own: Scores, run: RunResult, prefix: str) -> Iterator[str]:
 def remarks(result: RunResult | SweepResult) -> list[str]:
     """A sweep's are about its model."""
     run = result.best if isinstance(result, SweepResult) else result
-    if run is None or not run.metrics:
+    if run is None:
         return []
-    own, said = result.metrics, []
+    own, said = result.metrics, list(run.diagnosis.values())
+    if not run.metrics:
+        return said
+    hidden = run.params.get("model.hidden", [])
+    if run.params.get("model.residual") and all(below != above for below, above in pairwise(hidden)):
+        said.append("model.residual had no effect, since no hidden layer is as wide as the hidden layer before it.")
     prefix = next((each for each in ("test_", "valid_") if any(name.startswith(each) for name in own)), "train_")
     if (target := run.params.get("train.target_loss")) is not None and run.stopped_by not in (None, "target_loss"):
         said.append(f"It did not converge: training ended before it reached train.target_loss={target:g}.")

@@ -14,6 +14,10 @@ from bp_pipelines.inference.decision import Decision, Residuals
 from bp_pipelines.inference.predictor import Predictor
 
 
+def _finite(scores: Scores, prefix: str) -> Scores:
+    return {prefix + name: value for name, value in scores.items() if math.isfinite(value)}
+
+
 @dataclass(frozen=True)
 class Outcomes:
     objective: Objective
@@ -46,7 +50,15 @@ class Outcomes:
         with np.errstate(all="ignore"):
             scores = {"loss": self.loss()} | self.objective.scores(*rows)
             scores |= self.objective.further_scores(*rows, self.decision.positive)
-        return {prefix + name: value for name, value in scores.items() if math.isfinite(value)}
+        return _finite(scores, prefix) | self.own_scores(prefix)
+
+    def own_scores(self, prefix: str) -> Scores:
+        """By the user's formulas."""
+        rows, scores = (self.answers, self.actual, self.decision.positive), {}
+        with np.errstate(all="ignore"):
+            for formula in self.decision.metrics:
+                scores[formula.name] = exact.mean(self.objective.by_formula(formula, *rows), self.weights)
+        return _finite(scores, prefix)
 
     def thresholds(self, label: int) -> detection.Thresholds:
         return detection.Thresholds.of(self.answers[:, label], self.actual == label, self.weights)

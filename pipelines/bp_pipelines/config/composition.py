@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from bp_pipelines.config import hydra_keys, own_files, references
 from bp_pipelines.config.overrides import escaped, parse, quote
-from bp_pipelines.config.schema import KEYS, Config, flatten, unknown_key, validate
+from bp_pipelines.config.schema import KEYS, Config, flatten, is_known, unknown_key, validate
 from bp_pipelines.errors import InputError, redact, suggest
 from bp_pipelines.storage import Json
 from bp_pipelines.version import CONF
@@ -197,7 +197,7 @@ class Composer:
 
 
 def check_key(key: str, groups: Sequence[str] = ()) -> None:
-    if ".".join(key.split(".")[:2]) not in KEYS:
+    if not is_known(key):
         hint = suggest(key, groups)
         raise InputError(f"unknown group {key}: {hint}") if "." not in key and hint.endswith("?") else unknown_key(key)
 

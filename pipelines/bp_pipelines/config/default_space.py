@@ -76,6 +76,8 @@ def default_space(config: Config, given: set[str], by_time: bool) -> tuple[Json,
     fixed = given | {key for key, value in config.params().items() if usual.get(key) != value}  # as by an experiment
     fixed |= {"data.bins"} if config.data.scale == "none" else set()
     fixed |= {"model.depth", "model.width"} if "model.hidden" in fixed else set()
+    is_by_layer = isinstance(config.model.activation, tuple) or isinstance(config.model.dropout, tuple)
+    fixed |= {"model.depth"} if is_by_layer else set()
     fixed |= _SET_BY_A_START if config.model.init_from or config.model.init_weights else set()
     fixed |= {"train.updates"} if "train.epochs" in fixed else set()
     portfolio = tuple(

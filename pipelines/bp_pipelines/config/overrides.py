@@ -78,6 +78,19 @@ def _as_pairs(mapping: str) -> str:
     return f"[{','.join('[' + name + ',' + (value or 'null') + ']' for name, value in items)}]"
 
 
+def _quote_formulas(value: str) -> str:
+    """A comma outside all brackets sweeps several formulas, as it does any values."""
+    formulas, depth = [""], 0
+    for part in re.findall(rf"{_QUOTED}|.", value, re.S):
+        depth += (part in ("(", "{")) - (part in (")", "}"))
+        if part == "," and depth == 0:
+            formulas.append("")
+        else:
+            formulas[-1] += part
+    stripped = map(str.strip, formulas)
+    return ",".join(each if each == "null" or re.fullmatch(_QUOTED, each) else quote(each) for each in stripped)
+
+
 def _check_nesting(text: str) -> None:
     """Hydra's parser takes very long over deeply nested brackets."""
     if max(accumulate((each in "[{(") - (each in "]})") for each in text), default=0) > _DEEPEST:
@@ -111,12 +124,15 @@ def _sorted(hydras_own: Callable[..., Any], *values: Any, sweep: Any = None, **h
 
 
 def parse(text: str) -> Override:
-    _check_nesting(text)
     name, equals, value = text.partition("=")
     key = name.lstrip("+~")
+    is_formula = key.startswith("formulas.") and equals and not value.startswith("choice(")
+    _check_nesting(name if is_formula else text)
     if not equals and not name.startswith("~"):
         raise InputError(f"{text} is not an override: write KEY=VALUE, or --data {text} for a file")
-    if (
+    if is_formula:
+        text = f"{name}={_quote_formulas(value)}"
+    elif (
         (key in _NEVER_SWEPT or key.startswith("tracking.tags."))
         and value != "null"
         and not re.fullmatch(_QUOTED, value)

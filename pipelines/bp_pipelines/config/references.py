@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from bp_pipelines.config.schema import KEYS, flatten
+from bp_pipelines.config.schema import KEYS, flatten, is_known
 from bp_pipelines.errors import InputError
 from bp_pipelines.storage import Json
 
@@ -69,7 +69,7 @@ def own_keys(tree: Json) -> list[str]:
     known = {name: value for name, value in tree.items() if name in _SECTIONS}
     return [
         *(str(name) for name in tree.keys() - _SECTIONS),
-        *(key for key, _ in flatten(known, 2) if key not in KEYS and "." in key),
+        *(key for key, _ in flatten(known, 2) if "." in key and not is_known(key)),
     ]
 
 

@@ -11,11 +11,10 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from bp import losses
 from bp.activations import ACTIVATIONS, OUTPUTS
 from bp.engines import ENGINES
-from bp.objectives import RANKING_METRICS, choose_loss
-from bp.optimizers import NAMES, SCHEDULES
+from bp.norms import NORMS
+from bp.optimizers import NAMES
 from bp.randomness import INITS
 from bp_pipelines.errors import InputError, refuse_undecodable, refuse_url, suggest
 
@@ -160,10 +159,13 @@ class Architecture(Section):
     # These two reshape `hidden`, so that a search can vary them.
     depth: Annotated[Natural, Field(le=1000)] | None = None
     width: Count | None = None
-    activation: Annotated[str, one_of(*ACTIVATIONS)] = "relu"
+    activation: str | tuple[str, ...] = "relu"  # this, the loss and the schedule are checked beside the formulas
+    norm: Annotated[str, one_of(*NORMS)] | None = None
+    residual: Flag = False
     output: Annotated[str, AfterValidator(_can_be_an_output), one_of("auto", "softmax", *OUTPUTS)] = "auto"
-    loss: Annotated[str, one_of("auto", *losses.NAMES)] = "auto"
-    dropout: Fraction | Auto = "auto"
+    loss: str = "auto"
+    label_smoothing: Fraction = 0.0
+    dropout: Fraction | Auto | tuple[Fraction, ...] = "auto"
     init: Annotated[str, one_of("auto", *INITS)] = "auto"
     init_weights: FilePath | None = None
     init_from: Text | None = None
@@ -177,7 +179,9 @@ class Optimizer(Section):
     l2: NonNegative = 0.0
     momentum: Fraction = 0.0
     weight_decay: NonNegative | Auto = "auto"
-    schedule: Annotated[str, one_of(*SCHEDULES)] = "cosine"
+    schedule: str = "cosine"
+    warmup: Fraction = 0.0
+    clip: Annotated[Positive, Field(ge=1e-30, le=1e30)] | None = None
     beta1: Fraction = 0.9
     beta2: Fraction | Auto = "auto"
     epsilon: Positive = 1e-8
@@ -269,7 +273,25 @@ class Sweep(Section):
     rungs: Annotated[tuple[Annotated[Fraction, Field(gt=0)], ...], AfterValidator(_rising)] = (1 / 9, 1 / 3)
     eta: Annotated[Count, Field(ge=2)] = 3
     repeats: Annotated[Count, Field(le=MAX_TRIALS)] = 1
-    metric: Annotated[str, one_of("auto", *RANKING_METRICS)] = "auto"
+    metric: str = "auto"
+
+
+def _formula_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name):
+        raise ValueError(f"a formula's name is a letter and then up to 39 letters, digits or _, unlike {name}")
+    return name
+
+
+def _without_nulls(formulas: Any) -> Any:
+    """So `formulas.NAME=null` takes one away."""
+    if isinstance(formulas, Mapping):
+        return {name: text for name, text in formulas.items() if text is not None}
+    return {} if formulas is None else formulas
+
+
+FormulaTexts = Annotated[
+    dict[Annotated[str, AfterValidator(_formula_name)], Text], BeforeValidator(_without_nulls), Field(max_length=100)
+]
 
 
 class RunConfig(Section):
@@ -281,6 +303,7 @@ class RunConfig(Section):
     model: Architecture = Architecture()
     optimizer: Optimizer = Optimizer()
     train: Train = Train()
+    formulas: FormulaTexts = Field(default_factory=dict)
 
     def params(self) -> dict[str, Any]:
         return dict(flatten(self.model_dump(mode="json"), depth=2))
@@ -307,8 +330,13 @@ def flatten(tree: Mapping[str, Any], depth: int) -> Iterator[tuple[str, Any]]:
             yield key, value
 
 
-KEYS = [key for key, _ in flatten(Config().model_dump(), depth=2)]
+KEYS = [*(key for key, _ in flatten(Config().model_dump(), depth=2)), "formulas"]
 S = TypeVar("S", bound=Section)
+
+
+def is_known(key: str) -> bool:
+    """Whether it is one of bp's keys or lies within one. A formula may have any name."""
+    return key.startswith("formulas.") or ".".join(key.split(".")[:2]) in KEYS
 
 
 def unknown_key(key: str) -> InputError:
@@ -335,7 +363,9 @@ def validate(kind: type[S], tree: Mapping[str, Any]) -> S:
 
 def _explain(failure: ValidationError, tree: Mapping[str, Any]) -> InputError:
     place = failure.errors()[0]["loc"]
-    place = place[:1] if place[0] in KEYS else place[:2]  # the rest names list items and members of a union
+    place = (
+        place[:1] if place[0] in KEYS and place[0] != "formulas" else place[:2]
+    )  # the rest names list items and members of a union
     key = ".".join(map(str, place))
     errors = [error for error in failure.errors() if error["loc"][: len(place)] == place]
     if errors[0]["type"] == "extra_forbidden":
@@ -345,27 +375,3 @@ def _explain(failure: ValidationError, tree: Mapping[str, Any]) -> InputError:
     ]
     reason = " or ".join(dict.fromkeys(reasons)).replace("or Input should be", "or").replace("Input should", "it must")
     return InputError(f"{key}={dict(flatten(tree, depth=2)).get(key, errors[0]['input'])} is not valid: {reason}")
-
-
-def check_combinations(config: RunConfig) -> None:
-    data = config.data
-    if data.name == "file" and not data.path:
-        raise InputError("data=file needs a file: add --data FILE")
-    if data.name in ("digits", "xor") and data.path:
-        raise InputError(f"data={data.name} takes no data.path: use --data {data.path}")
-    if data.name != "file" and data.target:
-        raise InputError(f"data={data.name} has its own target: add --data FILE, or leave the target out")
-    if config.model.init_weights and config.model.init_from:
-        raise InputError("model.init_weights and model.init_from cannot both be set: choose one")
-    if data.time_column and data.split_by_group:
-        raise InputError("data.split_by_time and data.split_by_group cannot both be set: choose one")
-    if data.folds not in ("auto", 1) and (data.valid_path or data.valid_fraction not in ("auto", 0)):
-        key = "valid_path" if data.valid_path else "valid_fraction"
-        raise InputError(f"data.folds={data.folds} validates on its folds, so data.{key} needs data.folds=1")
-    held_out = 0 if data.valid_path or data.valid_fraction == "auto" else data.valid_fraction
-    if (held_out := held_out + (0 if data.test_path else data.test_fraction)) >= 1:
-        raise InputError(f"data.valid_fraction and data.test_fraction add up to {held_out:g}: keep them below 1")
-    try:
-        choose_loss(config.model.loss, config.model.output, has_classes=True)
-    except ValueError as error:
-        raise InputError(f"model.loss and model.output do not fit: {error}") from None

@@ -4,17 +4,19 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from bp.activations import ACTIVATIONS
+from bp.formulas import FormulaError
 from bp.losses import LOSSES
+from bp.network import for_each_layer, is_like_relu
 from bp.objectives import choose_loss
 from bp.optimizers import unused_settings
 from bp.shards import default_shards
 from bp_pipelines.config.defaults import Defaults, Regularisation
+from bp_pipelines.config.formulas import Formulas, with_effect
 from bp_pipelines.config.schema import Architecture, Data, RunConfig, Train
 from bp_pipelines.errors import InputError
 
 # A setting without effect is given these values, so that equal runs have equal configs.
-_WITHOUT_HIDDEN_LAYERS = {"dropout": 0.0, "activation": "relu"}
+_WITHOUT_HIDDEN_LAYERS = {"dropout": 0.0, "activation": "relu", "norm": None, "residual": False}
 _WIDTH_IF_NONE_IS_GIVEN = 128
 
 
@@ -22,7 +24,7 @@ _WIDTH_IF_NONE_IS_GIVEN = 128
 class Size:
     rows: int  # that one network learns from
     columns: int
-    has_classes: bool
+    classes: int  # 0 for numbers
     unevenness: float = 1.0  # class weights make the rows worth this many times fewer
 
 
@@ -33,7 +35,8 @@ def _or(value: Any, automatic: Any) -> Any:
 def settle_target_scaling(config: RunConfig) -> Data:
     """An output that squashes its values cannot reach a standardised target."""
     output, loss = config.model.output, config.model.loss
-    is_unbounded = output in ("auto", "identity") and (loss == "auto" or (loss, "identity") in LOSSES)
+    takes_any_number = loss == "auto" or loss in config.formulas or (loss, "identity") in LOSSES
+    is_unbounded = output in ("auto", "identity") and takes_any_number
     return config.data.model_copy(update={"scale_target": _or(config.data.scale_target, is_unbounded)})
 
 
@@ -44,16 +47,29 @@ def _hidden(model: Architecture) -> tuple[int, ...]:
     return (width,) * (len(model.hidden) if model.depth is None else model.depth)
 
 
-def _model(model: Architecture, regularisation: Regularisation, has_classes: bool) -> dict[str, Any]:
+def _by_layer(model: Architecture, key: str, depth: int) -> Any:
+    """A list that has the same for every layer becomes that one value."""
+    given = getattr(model, key)
     try:
-        loss, output = choose_loss(model.loss, model.output, has_classes)
+        values = for_each_layer(given, depth, f"model.{key}")
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return values[0] if len(set(values)) == 1 else given
+
+
+def _model(model: Architecture, formulas: Formulas, regularisation: Regularisation, classes: int) -> dict[str, Any]:
+    hidden = _hidden(model)
+    activation, dropout = (_by_layer(model, key, len(hidden)) for key in ("activation", "dropout"))
+    try:
+        loss, output = choose_loss(formulas.get(model.loss, model.loss), model.output, classes)
+        activations = [formulas.get(name, name) for name in for_each_layer(activation, len(hidden), "activation")]
+        init = regularisation.relu_init if is_like_relu(activations) else regularisation.other_init
+    except FormulaError as error:
+        raise InputError(str(error)) from None
     except ValueError as error:
         raise InputError(f"model.loss and model.output do not fit the data: {error}") from None
-    hidden = _hidden(model)
-    is_like_relu = bool(hidden) and ACTIVATIONS[model.activation].is_like_relu
-    init = regularisation.relu_init if is_like_relu else regularisation.other_init
-    settled = {"hidden": hidden, "depth": None, "width": None, "output": output, "loss": loss}
-    settled |= {"dropout": _or(model.dropout, regularisation.dropout), "init": _or(model.init, init)}
+    settled = {"hidden": hidden, "depth": None, "width": None, "output": output, "loss": loss, "activation": activation}
+    settled |= {"dropout": _or(dropout, regularisation.dropout), "init": _or(model.init, init)}
     return settled if hidden else settled | _WITHOUT_HIDDEN_LAYERS
 
 
@@ -83,14 +99,16 @@ def _length(train: Train, defaults: Defaults, updates_per_epoch: int, is_validat
     return {"epochs": epochs, "updates": epochs * updates_per_epoch, "patience": _or(train.patience, patience)}
 
 
-def settle(config: RunConfig, defaults: Defaults, size: Size, is_validated_table: bool) -> RunConfig:
+def settle(
+    config: RunConfig, formulas: Formulas, defaults: Defaults, size: Size, is_validated_table: bool
+) -> RunConfig:
     """`config.data` must be settled already."""
     data, optimizer, train, rows = config.data, config.optimizer, config.train, size.rows
     overfits = bool(data.bins) or (data.scale == "quantile" and rows < defaults.very_few_rows)
     regularisation = defaults.strong if overfits else defaults.mild
     batch_size = _or(train.batch_size, max(batch for fewest, batch in defaults.batch_sizes if rows >= fewest))
     sections = {
-        "model": _model(config.model, regularisation, size.has_classes),
+        "model": _model(config.model, formulas, regularisation, size.classes),
         "optimizer": {
             **{name: _or(getattr(optimizer, name), getattr(regularisation, name)) for name in ("lr", "beta2")},
             "l1": _or(optimizer.l1, _l1(regularisation, batch_size, size)),
@@ -104,4 +122,5 @@ def settle(config: RunConfig, defaults: Defaults, size: Size, is_validated_table
         },
     }
     settled = {name: getattr(config, name).model_copy(update=values) for name, values in sections.items()}
-    return config.model_copy(update=settled)
+    config = config.model_copy(update=settled)
+    return config.model_copy(update={"formulas": with_effect(config, formulas)})

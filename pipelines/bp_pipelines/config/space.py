@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from bp_pipelines.config.checks import check_combinations
 from bp_pipelines.config.composition import resolve, with_values
 from bp_pipelines.config.overrides import render
-from bp_pipelines.config.schema import PATH_KEYS, RunConfig, Section, check_combinations, flatten, validate, with_home
+from bp_pipelines.config.schema import PATH_KEYS, RunConfig, Section, flatten, validate, with_home
 from bp_pipelines.storage import Json
 
 Point = dict[str, Any]

@@ -35,6 +35,8 @@ def model_files(model: Predictor) -> dict[str, bytes]:
             "network": each.network.to_json(),
             "loss": each.objective.loss_name,
             "output": each.objective.output,
+            "formula": each.objective.formula and asdict(each.objective.formula),
+            "positive": each.objective.positive,
             "dtype": each.dtype,
             "encoder_file": encoders[each.encoder.document],
             "weights_file": "weights.safetensors",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bp.arrays import HostArray
+from bp.formulas import Formula
 from bp.problem import loss_weights
 from bp.targets import Target
 from bp_pipelines.errors import InputError
@@ -16,11 +17,12 @@ _LEVELS = sorted([number / 100 for number in range(1, 100)] + [0.975, 0.995, 0.9
 
 @dataclass(frozen=True)
 class Decision:
-    """All of it is None for a regression."""
+    """How answers are turned into classes, and how they are scored."""
 
     positive: int | None = None  # of two classes, the one that is looked for
     threshold: float | None = None  # its probability from which it is predicted
     class_weights: list[float] | None = None  # in the loss
+    metrics: tuple[Formula, ...] = ()  # the user's own
 
     def loss_weights(self, y: HostArray, own_weights: HostArray | None) -> HostArray | None:
         return loss_weights(y, own_weights, None if self.class_weights is None else np.array(self.class_weights))

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from bp.arrays import HostArray
+from bp.formulas import Formula
 from bp.network import Network
 from bp.objectives import Objective
 from bp.targets import Target
@@ -75,10 +76,11 @@ class Predictor:
             network = Network.from_json(stored["network"])
             parameters = _checked_weights(network, tensors(stored["weights_file"]), number, stored)
             own = encoder(stored["encoder_file"])
-            objective = Objective.of(own.target, stored["loss"], stored["output"], network.outputs)
+            loss = Formula.from_json(stored["formula"]) if stored["formula"] else stored["loss"]
+            objective = Objective.of(own.target, loss, stored["output"], network.outputs, stored["positive"])
             members.append(Member(stored["weight"], own, network, objective, parameters))
         unseen_ids = model["unseen_ids"] and from_json(UnseenIds, model["unseen_ids"])
-        return Predictor(members, Decision(**model["decision"]), Residuals(**model["residuals"]), unseen_ids)
+        return Predictor(members, from_json(Decision, model["decision"]), Residuals(**model["residuals"]), unseen_ids)
 
     @property
     def objective(self) -> Objective:

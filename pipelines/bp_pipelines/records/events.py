@@ -5,7 +5,9 @@ A field called `files` holds the checksum of each file that was staged for the e
 
 from dataclasses import dataclass, field
 
+from bp.formulas import Formula
 from bp.objectives import Scores
+from bp.readings import Readings
 from bp_pipelines import serial
 from bp_pipelines.config.schema import RunConfig
 from bp_pipelines.config.space import Point
@@ -41,6 +43,7 @@ class WaveProposed(Event):
 class TrialStarted(Event):
     trial: int
     config: RunConfig  # with no `auto` left
+    formulas: list[Formula]
     title: str  # a single run's name. A sweep's trials are named by their numbers and by what is varied
     data_sha256: dict[str, str]  # of each data file, by its role
     metric: str | None  # what it is ranked by
@@ -109,6 +112,15 @@ class WinnerScored(Event):
     trial: int
     test: Scores  # or, if no rows were held out, those of the training rows
     baselines: dict[str, Scores]
+    files: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LayersShown(Event):
+    """The readings of a winner, or of a single run however it ended. Any other trial has them only in its run.json."""
+
+    trial: int
+    readings: Readings
     files: dict[str, int] = field(default_factory=dict)
 
 

@@ -28,6 +28,8 @@ def place_of(event: events.Event) -> str | None:
             return f"trials/{event.trial}"
         case events.TrialCompleted():
             return f"completed/{event.trial}"
+        case events.LayersShown() if event.files:
+            return "layers"
     return {events.WinnerScored: "winner", events.EnsembleChosen: "ensemble", events.JobEnded: "sweep"}.get(type(event))
 
 

@@ -30,6 +30,7 @@ class History:
         self.cancelled: set[int] = set()
         self.ensemble: events.EnsembleChosen | None = None
         self.winner: events.WinnerScored | None = None
+        self.has_shown_layers = False
         self.conclusion: Conclusion | None = None
         for each in stored:
             self.add(events.from_json(each))
@@ -62,6 +63,8 @@ class History:
                 self.ensemble = event
             case events.WinnerScored():
                 self.winner = event
+            case events.LayersShown():
+                self.has_shown_layers = True
             case events.JobEnded():
                 self.conclusion = event.conclusion
 

@@ -55,8 +55,10 @@ class Job:
         self.history.add(event)
 
     def log_with_files(self, event: Any, files: dict[str, bytes]) -> None:
-        self._stage(str(place_of(event)), files)
-        self.log(replace(event, files={name: zlib.crc32(content) for name, content in files.items()}))
+        event = replace(event, files={name: zlib.crc32(content) for name, content in files.items()})
+        if place := place_of(event):
+            self._stage(place, files)
+        self.log(event)
 
     def staged(self, place: str) -> Stored:
         return Stored.of(self._files[place])

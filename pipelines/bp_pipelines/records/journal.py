@@ -10,7 +10,7 @@ from bp_pipelines.records.events import Event, trial_of
 from bp_pipelines.records.lines import LineReader
 from bp_pipelines.storage import Json
 
-_CONCLUDING = events.WinnerChosen | events.WinnerScored | events.EnsembleChosen | events.JobEnded
+_CONCLUDING = events.WinnerChosen | events.WinnerScored | events.LayersShown | events.EnsembleChosen | events.JobEnded
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,7 @@ class RunResult:
     best_epoch: int = 0
     updates: int = 0
     train_seconds: float = 0.0
+    parameters: int | None = None  # of one network
     params: Json = field(default_factory=dict)
     varied: Json = field(default_factory=dict)  # its values of the keys that were swept
     metrics: dict[str, float] = field(default_factory=dict)
@@ -85,6 +86,7 @@ class RunResult:
     hosts: list[str] = field(default_factory=list)  # of the workers that ended it
     platform: str | None = None  # what else its bits depend on, for the engines where anything does
     identical: bool | None = None  # for a reproduction
+    diagnosis: dict[str, str] = field(default_factory=dict)  # a sentence for each kind of trouble in its training
     error: str | None = None
     page: str | None = None  # in MLflow's UI, from the # on
 

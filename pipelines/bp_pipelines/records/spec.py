@@ -12,6 +12,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from bp.formulas import Formula
 from bp_pipelines.config.defaults import Defaults
 from bp_pipelines.config.overrides import escaped
 from bp_pipelines.config.schema import Cluster, RunConfig, Section, Sweep, Tracking
@@ -57,6 +58,7 @@ class Spec(Section):
     moved: dict[str, str] = Field(default_factory=dict)  # data files' paths, from what they were to what they are
     lag: Lag
     spares_first_setting: bool  # from pruning, so that a search with a time budget soon has a model
+    formulas: tuple[Formula, ...] = ()  # as they were stored with the one run that this repeats
 
     @staticmethod
     def of_one_run(config: RunConfig, defaults: Defaults, provenance: dict[str, str]) -> "Spec":

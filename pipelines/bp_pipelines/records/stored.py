@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from bp.formulas import Formula
+from bp.readings import Readings
 from bp_pipelines.config.defaults import Defaults
 from bp_pipelines.config.schema import RunConfig
 from bp_pipelines.errors import InputError
@@ -28,12 +30,15 @@ class RunRecord:
     inputs: dict[str, str]
     provenance: dict[str, str]
     lacks: list[str]  # the files that other runs have, and that it did not store
+    formulas: tuple[Formula, ...]
+    readings: Readings
 
     def as_a_job(self) -> Record:
         """Of this trial alone."""
         ended = events.TrialEnded(0, replace(self.result, trial=0))
         outline = Outline(data_name="", trials=1, inputs=self.inputs)
-        return Record([events.to_json(ended)], Spec.of_one_run(self.config, self.defaults, self.provenance), outline)
+        spec = Spec.of_one_run(self.config, self.defaults, self.provenance)
+        return Record([events.to_json(ended)], spec.model_copy(update={"formulas": self.formulas}), outline)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 import pandas as pd
 
 from bp.objectives import Scores
+from bp.readings import Readings
 from bp_pipelines.assessment.importance import Importances
 from bp_pipelines.assessment.scoring import Outcomes
 from bp_pipelines.records.results import SweepResult, trial_name
@@ -28,6 +29,12 @@ def winner_files(curve: list[Scores], kept_epoch: int, outcomes: Outcomes, part:
 
     files = {"convergence.png": pictures.convergence(curve, kept_epoch)} if curve else {}
     return files | model_pictures.of_outcomes(outcomes, f"{part} rows")
+
+
+def layer_files(readings: Readings) -> dict[str, bytes]:
+    from bp_pipelines.reporting import pictures
+
+    return {"layers.png": pictures.layers(readings)}
 
 
 def sweep_files(

@@ -4,11 +4,13 @@ import textwrap
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bp.objectives import Scores
+from bp.readings import Readings
 from bp_pipelines.reporting.figures import heading, logarithmic, panels, picture
 
 
@@ -31,6 +33,31 @@ def convergence(curve: list[Scores], kept_epoch: int) -> Figure:
         axes.set_ylabel(names[0].partition("_")[2])
         _by_epoch(axes)
     heading(figure, "Convergence")
+    return figure
+
+
+@picture
+def layers(readings: Readings) -> Figure:
+    """Colours run from the first layer to the last. Of many layers, only some are named."""
+    labels = {"gradient_norm": "gradient norm", "idle_units": "share of the units that are idle"}
+    kinds = [kind for kind in labels if f"{kind}/1" in readings]
+    figure, each_axes = panels(len(kinds), 4, 3, left=0.85)
+    names = [name.partition("/")[2] for name in readings if name.startswith("gradient_norm/")]
+    colours, every = colormaps["viridis"](np.linspace(0, 0.9, len(names))), len(names) // 10 + 1
+    for axes, kind in zip(each_axes, kinds, strict=True):
+        for number, (name, colour) in enumerate(zip(names, colours, strict=True)):
+            if values := readings.get(f"{kind}/{name}"):
+                label = f"layer {name}" if (len(names) - 1 - number) % every == 0 or not number else None
+                axes.plot(readings["epoch"], values, color=colour, label=label, marker="." if len(values) < 10 else "")
+        axes.set_ylabel(labels[kind])
+        _by_epoch(axes)
+    logarithmic(each_axes[0], "y")
+    if len(kinds) > 1:
+        each_axes[1].set_ylim(-0.02, 1.02)
+    each_axes[-1].legend(
+        *each_axes[0].get_legend_handles_labels(), frameon=False, loc="upper left", bbox_to_anchor=(1, 1)
+    )
+    heading(figure, "Each layer's gradient and idle units")
     return figure
 
 

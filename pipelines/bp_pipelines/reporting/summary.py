@@ -1,14 +1,15 @@
 """The summary of a run or a sweep, as blocks. The terminal, a notebook and MLflow all show this one."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 
 from bp.objectives import Scores
 from bp_pipelines.assessment.remarks import RARE, has_baselines_loss, remarks
 from bp_pipelines.config.overrides import as_text
-from bp_pipelines.errors import without_login
-from bp_pipelines.records.results import Place, Ranking, RunResult, Status, SweepResult, shares_text
+from bp_pipelines.errors import first_few, without_login
+from bp_pipelines.records.results import Place, Ranking, RunResult, Status, SweepResult, shares_text, varied_text
 from bp_pipelines.reporting.blocks import Block, Command, Grid, Marked, emphasised
 from bp_pipelines.storage import Json
 
@@ -20,7 +21,13 @@ _ALWAYS_SHOWN = ["loss", "accuracy", "auc", "rmse", "mae", "r2"]
 def _scores(run: RunResult, ensemble: Scores | None = None, ranked_by: str = "") -> Grid:
     """Beside the baselines'."""
     is_about_a_class = run.threshold is not None or (run.positive_share or RARE) < RARE
-    shown = [*_ALWAYS_SHOWN, *(["precision", "recall"] if is_about_a_class else []), ranked_by.partition("_")[2]]
+    formulas = [key.removeprefix("formulas.") for key in run.params if key.startswith("formulas.")]
+    shown = [
+        *_ALWAYS_SHOWN,
+        *(["precision", "recall"] if is_about_a_class else []),
+        ranked_by.partition("_")[2],
+        *formulas,
+    ]
     names = [name for name in dict.fromkeys(shown) if any(each.partition("_")[2] == name for each in run.metrics)]
     models: dict[str, Json] = {"": run.metrics, ", ensemble": ensemble or {}}
     hidden = {} if has_baselines_loss(run, run.metrics) else {"valid_loss": None, "test_loss": None}
@@ -44,7 +51,7 @@ def outcome_of_run(run: RunResult, ranked_by: str = "") -> Iterator[Block]:
         yield emphasised("Pruned", f"after {extent}, where its {ranked_by or 'score'} was not among the best.{caution}")
     if run.metrics:
         yield from (_scores(run, None, ranked_by), "")
-        yield from (*said, "") if (said := remarks(run)) else ()
+    yield from (*said, "") if (said := remarks(run)) else ()
 
 
 def of_run(run: RunResult) -> Iterator[Block]:
@@ -109,16 +116,42 @@ def _rankings(sweep: SweepResult, top: int | None) -> Iterator[Block]:
         yield from (_ranking(ranking, settings, keys, top), "")
 
 
+def _beside_the_winner(sweep: SweepResult) -> Scores:
+    """The ensemble's scores. Its loss is that of its largest share, which may be of another kind than the winner's."""
+    scores = sweep.own_metrics or {}
+    trials = {each.trial: each for each in sweep.trials}
+    if (
+        scores
+        and sweep.best
+        and trials[sweep.ensemble[0].trial].params["model.loss"] != sweep.best.params["model.loss"]
+    ):
+        return {name: value for name, value in scores.items() if name.partition("_")[2] != "loss"}
+    return scores
+
+
+def _troubles(sweep: SweepResult) -> Iterator[Block]:
+    """Of the trials that lost. Those with the same kinds of trouble are told of together."""
+    alike = defaultdict(list)
+    for trial in sweep.trials:
+        if trial.diagnosis and trial.trial != (sweep.best and sweep.best.trial):
+            alike[tuple(trial.diagnosis)].append(trial)
+    for first, *others in alike.values():
+        said = f"Trial {first.trial} ({varied_text(first.varied)[:200]}): {' '.join(first.diagnosis.values())}"
+        numbers = first_few([str(each.trial) for each in others])
+        yield f"{said} So it was with {'trials' if len(others) > 1 else 'trial'} {numbers}." if others else said
+
+
 def outcome_of_sweep(sweep: SweepResult, page_of: Callable[[int], str | None] = lambda trial: None) -> Iterator[Block]:
     statuses = [trial.status for trial in sweep.trials]
     yield f"{len(statuses)} trials: " + ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
     if sweep.ran_out_of_time:
         yield "sweep.minutes ran out, and the trials that had not ended were cancelled."
+    yield from _troubles(sweep)
     if sweep.best and sweep.rankings:
         winner, ranking = f"trial {sweep.best.trial}", sweep.rankings[0]
         first_of = f", the first of its {ranking.repeats} seeds" if ranking.repeats > 1 else ""
         yield Marked(f"\nThe winner is {winner}{first_of}:", {winner: page_of(sweep.best.trial)})
-        yield _scores(sweep.best, sweep.own_metrics, ranking.metric)
+        yield _scores(sweep.best, _beside_the_winner(sweep), ranking.metric)
         if sweep.own_metrics:
             yield f"\nThe sweep's model is an ensemble. Its trials are {shares_text(sweep.ensemble)}."
         yield from ("", *said) if (said := remarks(sweep)) else ()

@@ -126,6 +126,11 @@ class Updater:
                 yield Update(event.trial, model=self._model_of(event.trial))
             case events.WinnerScored():
                 yield from self._winner_scored(event)
+            case events.LayersShown() if not (self._held and self._held.best == event.trial):
+                curves = {name: values for name, values in event.readings.items() if name != "epoch"}
+                epochs = enumerate(map(int, event.readings["epoch"]))
+                points = {epoch: {name: values[at] for name, values in curves.items()} for at, epoch in epochs}
+                yield Update(event.trial, points=points, files_of=event)
             case events.EnsembleChosen():
                 yield self._ensemble_chosen(event)
             case events.JobEnded() if self._is_sweep:

@@ -16,6 +16,13 @@ _OF_A_TRIALS_START: Json = {
     **dict.fromkeys(["metric", "validation_set", "reading", "command"]),
     **{name: {} for name in ("data_sha256", "varied", "scored_rows", "decisions")},
     "title": "",
+    "formulas": [],
+}
+_CONFIG = {
+    "data": {"refit": False},
+    "model": {"norm": None, "residual": False, "label_smoothing": 0.0},
+    "optimizer": {"warmup": 0.0, "clip": None},
+    "formulas": {},
 }
 
 
@@ -37,7 +44,7 @@ def _as_blocks(member: Json) -> None:
     for hidden in layers[:-1]:
         hidden |= {"activation": network["activation"], "dropout": network["dropout"]}
     member["network"] = [{"kind": "Dense", "fields": layer} for layer in layers]
-    member |= {"loss": network["loss"], "output": network["output"]}
+    member |= {"loss": network["loss"], "output": network["output"], "formula": None, "positive": 1}
 
 
 def _upgrade_events(events: list[Json], spec: Json) -> list[Json]:
@@ -119,7 +126,7 @@ def _job(job: Json, original: Json | None, earlier: Json | None) -> Json:
 
 
 def upgrade(kind: str, document: Json) -> Json:
-    add(document, CONFIGS, {"data": {"refit": False}})
+    add(document, CONFIGS, _CONFIG)
     add(document, DEFAULTS, _DEFAULTS)
     for defaults in parts(document, *DEFAULTS):
         defaults["guesses_loosely"] = defaults.pop("reads_like_format_1")
@@ -132,7 +139,7 @@ def upgrade(kind: str, document: Json) -> Json:
     if kind == "sweep":
         return _sweep(document)
     if kind == "run":
-        return document | {"lacks": [*document.get("lacks", []), "learnt.safetensors"]}
+        return document | {"lacks": [*document.get("lacks", []), "learnt.safetensors"], "formulas": [], "readings": {}}
     added: Json = {
         "model": {"unseen_ids": None},
         "data": {"decisions": {}},

@@ -72,6 +72,11 @@ def _score_winner(job: Job, trials: Trials, number: int, draws: bool) -> None:
     job.log_with_files(events.WinnerScored(number, scores, their_scores), files)
 
 
+def _show_layers(job: JobOnDisk, number: int, draws: bool) -> None:
+    if readings := job.stored_trial(number).run.readings:
+        job.log_with_files(events.LayersShown(number, readings), illustrations.layer_files(readings) if draws else {})
+
+
 def _is_identical(job: Job) -> bool:
     now, past = job.history, job.past
     ours, theirs = ({number: result.fingerprint() for number, result in each.results.items()} for each in (now, past))
@@ -115,6 +120,9 @@ def conclude(
         ensembling.build(job, trials, choice)
     if best is not None and not history.winner:
         _score_winner(job, trials, best, draws)
+    shown = best if spec.is_sweep else 0
+    if shown is not None and isinstance(job, JobOnDisk) and not history.has_shown_layers:
+        _show_layers(job, shown, draws)
     if job.header.reproduces:
         identical = _is_identical(job)
         end = replace(end, identical=identical, error=end.error or (None if identical else _why_it_differs(trials)))

@@ -41,9 +41,14 @@ def _candidates(job: Job, trials: Trials, ranking: Ranking) -> dict[int, list[in
 def choose(job: Job, trials: Trials, ranking: Ranking) -> Choice:
     trial, defaults, candidates = trials[ranking.places[0].trial], job.spec.defaults, _candidates(job, trials, ranking)
     data = trials.data_of(trial)
-    criterion = trial.plan.objective.criterion(ranking.metric, defaults.ensembles_by_own_loss)
     rows, decision = data.truth(data.validated), judging.planned_decision(trial, data)
-    row_weights, halves = decision.loss_weights(rows.y, rows.weights), data.split.halves
+    objective, halves = trial.plan.objective, data.split.halves
+    formula = trial.formulas.get(ranking.metric.removeprefix("valid_"))
+    if formula and not formula.is_stepwise:  # picks by a count of mistakes would fit the noise, as by accuracy
+        criterion, row_weights = objective.criterion_of_formula(formula, decision.positive), rows.weights
+    else:
+        criterion = objective.criterion(ranking.metric, defaults.ensembles_by_own_loss)
+        row_weights = decision.loss_weights(rows.y, rows.weights)
 
     def answers(first: int) -> HostArray:
         each = [trials[number].plan.objective.answers(staging.valid_z(job, number)) for number in candidates[first]]

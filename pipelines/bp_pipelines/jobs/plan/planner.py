@@ -2,20 +2,23 @@
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 from bp import weights
 from bp.arrays import HostArray
+from bp.formulas import Formula, FormulaError
 from bp.losses import LOSSES
 from bp.network import Network
 from bp.objectives import Objective
 from bp.optimizers import Optimizer
 from bp.problem import Plan
 from bp.training import State, initial_state
+from bp_pipelines.config import formulas
 from bp_pipelines.config.defaults import Defaults
+from bp_pipelines.config.formulas import Formulas
 from bp_pipelines.config.schema import Data, RunConfig
 from bp_pipelines.config.settling import Size, settle, settle_target_scaling
 from bp_pipelines.data.decisions import Decisions, key_of
@@ -35,6 +38,7 @@ from bp_pipelines.storage import write_atomically
 @dataclass(frozen=True)
 class Trial:
     config: RunConfig
+    formulas: Formulas
     plan: Plan
     data: DataFacts
     start: list[HostArray]  # given starting weights: none, one network's, or each fold's
@@ -78,7 +82,9 @@ class Planner:
             write_atomically(copy, original.read_bytes())
         return copy
 
-    def trial(self, config: RunConfig) -> Trial:
+    def trial(self, config: RunConfig, stored: Sequence[Formula] = ()) -> Trial:
+        """Formulas that were stored with the config keep their steps, however this bp would differentiate them."""
+        own = {each.name: each for each in stored or self._job.spec.formulas} or formulas.parse(config)
         asked, dtype = with_moved_paths(settle_target_scaling(config), self._moved), config.train.dtype
         data = self.loader.facts(asked, dtype)
         if data.may_be_counts and asked.task == "auto" and self._defaults.asks_about_counts and not self._earlier_run:
@@ -90,16 +96,19 @@ class Planner:
             self.summaries[reading] = self._observer.see_data(self.loader.prepare(asked, dtype), name)
         _check_threshold(config, data)
         with_data = config.model_copy(update={"data": data.config})
-        size = Size(data.rows_for_a_network, data.columns, bool(data.target.labels), _unevenness(config, data))
-        config = settle(with_data, self._defaults, size, data.is_table and data.is_validated)
+        size = Size(data.rows_for_a_network, data.columns, len(data.target.labels), _unevenness(config, data))
+        config = settle(with_data, own, self._defaults, size, data.is_table and data.is_validated)
         members = self._starting_members(config, data)
-        plan, lengths = _plan(config, data, self._defaults, members[0] if members else {}), []
+        plan, lengths = _plan(config, own, data, self._defaults, members[0] if members else {}), []
         if with_data.train.epochs == "auto" and self._has_inner_split(data):
-            longest = int(settle(with_data, self._defaults, size, is_validated_table=True).train.epochs)
+            longest = int(settle(with_data, own, self._defaults, size, is_validated_table=True).train.epochs)
             lengths = [longest >> halvings for halvings in reversed(range(longest.bit_length()))]
         probes = tuple(replace(plan, epochs=epochs, patience=None) for epochs in lengths)
+        used = {name: own[name] for name in config.formulas}
         try:
-            return Trial(config, plan, data, [weights.flatten(plan.network, tensors) for tensors in members], probes)
+            return Trial(
+                config, used, plan, data, [weights.flatten(plan.network, tensors) for tensors in members], probes
+            )
         except ValueError as error:
             raise InputError(f"model.init_weights does not fit: {error}") from None
 
@@ -135,7 +144,7 @@ def _task_for_counts(config: RunConfig, data: DataFacts) -> str:
     is_for_classes = any(each.is_for_classes for (name, _), each in LOSSES.items() if name == model.loss)
     if is_for_classes or model.output not in ("auto", "identity"):
         return "classification"
-    if model.loss != "auto":
+    if model.loss != "auto" and model.loss not in config.formulas:
         return "regression"
     raise InputError(
         f"the target {data.target.name} holds {', '.join(data.target.labels[:4])} and so on, and its larger values are "
@@ -182,12 +191,14 @@ def _unevenness(config: RunConfig, data: DataFacts) -> float:
     return squares / plain * math.fsum(data.class_totals) / plain
 
 
-def _objective(config: RunConfig, data: DataFacts, given: dict[str, HostArray]) -> Objective:
+def _objective(config: RunConfig, own: Formulas, data: DataFacts, given: dict[str, HostArray]) -> Objective:
     """`given` are starting weights. Two classes may have one unit or two, and those say which."""
     model, last_bias = config.model, given.get(f"b{len(config.model.hidden) + 1}")
     may_have_either = len(data.target.labels) == 2 and model.output != "softmax"
     units = last_bias.size if may_have_either and last_bias is not None and last_bias.size <= 2 else None
-    objective, (lowest, highest) = Objective.of(data.target, model.loss, model.output, units), data.target_range
+    positive = 1 if data.config.positive is None else data.target.labels.index(data.config.positive)
+    objective = Objective.of(data.target, own.get(model.loss, model.loss), model.output, units, positive)
+    lowest, highest = data.target_range
     if not data.target.labels and objective.loss.takes_shares and (lowest < 0 or highest > 1):
         raise InputError(f"model.loss={model.loss} needs targets from 0 to 1: use model.loss=squared")
     if model.output == "softmax" and objective.units == 1:
@@ -195,17 +206,25 @@ def _objective(config: RunConfig, data: DataFacts, given: dict[str, HostArray]) 
     return objective
 
 
-def _plan(config: RunConfig, data: DataFacts, defaults: Defaults, given: dict[str, HostArray]) -> Plan:
-    model, objective = config.model, _objective(config, data, given)
-    return Plan(
-        Network.of((data.width, *model.hidden, objective.units), model.activation, float(model.dropout)),
-        objective,
-        Optimizer(**config.optimizer.model_dump()),
-        seed=config.seed,
-        engine=config.engine,
-        init=model.init,
-        class_weight=_class_weight(config, data),
-        weighs_valid_classes=defaults.weighs_valid_classes,
-        counts_mistakes=defaults.counts_mistakes,
-        **config.train.model_dump(exclude={"class_weight", "updates"}),
-    )
+def _plan(config: RunConfig, own: Formulas, data: DataFacts, defaults: Defaults, given: dict[str, HostArray]) -> Plan:
+    model, optimizer, objective = config.model, config.optimizer, _objective(config, own, data, given)
+    widths, class_weight = (data.width, *model.hidden, objective.units), _class_weight(config, data)
+    if model.label_smoothing and (not data.target.labels or objective.loss.takes_signs):
+        raise InputError("model.label_smoothing needs classes, and any model.loss but perceptron")
+    assert model.dropout != "auto"
+    try:
+        return Plan(
+            Network.of(widths, formulas.activations(config, own), model.dropout, model.norm, model.residual),
+            objective,
+            replace(Optimizer(**optimizer.model_dump()), schedule=own.get(optimizer.schedule, optimizer.schedule)),
+            seed=config.seed,
+            engine=config.engine,
+            init=model.init,
+            class_weight=class_weight,
+            label_smoothing=model.label_smoothing,
+            weighs_valid_classes=defaults.weighs_valid_classes,
+            counts_mistakes=defaults.counts_mistakes,
+            **config.train.model_dump(exclude={"class_weight", "updates"}),
+        )
+    except FormulaError as error:
+        raise InputError(str(error)) from None

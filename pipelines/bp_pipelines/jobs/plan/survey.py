@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from bp_pipelines.cluster.demand import Demand
+from bp_pipelines.config import formulas
 from bp_pipelines.config.space import Point
 from bp_pipelines.errors import InputError
 from bp_pipelines.jobs.plan.naming import task_name
@@ -30,7 +31,8 @@ def config_key(trial: Trial) -> bytes:
 
 
 def metric_of(trial: Trial, asked: str, likeness: Likeness) -> str:
-    return choose_metric(asked, trial.data.name, likeness, trial.plan.objective, trial.data.is_validated)
+    own = [each.name for each in formulas.metrics(trial.formulas)]
+    return choose_metric(asked, trial.data.name, likeness, trial.plan.objective, own, trial.data.is_validated)
 
 
 def survey(spec: Spec, planner: Planner) -> Survey:
@@ -40,7 +42,7 @@ def survey(spec: Spec, planner: Planner) -> Survey:
     grid: dict[bytes, Point] = {}
     names: dict[str, None] = {}
     inputs: dict[str, str] = {}
-    class_weights, counts_mistakes = set(), False
+    class_weights, ranking_formulas, counts_mistakes = set(), set(), False
     # Other keys may refer to the seed, and then each seed's config must be checked too.
     seeds = [{"seed": seed} for seed in space.seeds[: None if space.has_references else 1]] or [{}]
     for point in itertools.chain(space.first_points, space.grid() if is_grid else space.corners()):
@@ -50,11 +52,16 @@ def survey(spec: Spec, planner: Planner) -> Survey:
             demand = demand.including(trial.plan, trial.data.rows["train"], trial.data.cells, trial.data.folds)
             loss_scales[trial.data.validation_set].add(trial.plan.objective.scale_of_loss)
             class_weights.add(trial.plan.class_weight if trial.plan.weighs_valid_classes else None)
+            ranking_formulas.add(trial.config.formulas.get(sweep.metric.removeprefix("valid_")))
             counts_mistakes |= trial.plan.is_judged_by_mistakes
             names[task_name(trial.data, space.folder)] = None
             inputs |= trial.data.inputs
         if is_grid:
             grid.setdefault(config_key(trial), point)
+    if len(ranking_formulas) > 1:
+        raise InputError(
+            f"sweep.metric={sweep.metric} must be one formula for all the trials, and the sweep changes it"
+        )
     settings = len(grid) if is_grid else int(sweep.trials)
     first = most = settings
     if sweep.method in ("tpe", "local"):

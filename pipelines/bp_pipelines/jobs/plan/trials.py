@@ -88,6 +88,7 @@ class Trials:
         return events.TrialStarted(
             trial=number,
             config=trial.config,
+            formulas=list(trial.formulas.values()),
             title="" if spec.is_sweep else f"{task}: {trial.plan.network} {optimizer.name} lr={optimizer.lr:g}",
             data_sha256={role: digest for role, (_, digest) in trial.data.files.items()},
             metric=setting.metric,
@@ -102,7 +103,7 @@ class Trials:
     def _plan(self, number: int, point: Point) -> Trial:
         """A trial that was settled before, in this job or in the one that it replays, keeps that config."""
         started = self._job.history.started.get(number) or self._job.past.started.get(number)
-        return self.planner.trial(started.config) if started else self._as_proposed(point)
+        return self.planner.trial(started.config, started.formulas) if started else self._as_proposed(point)
 
     def _as_proposed(self, point: Point) -> Trial:
         return self._of_point(json.dumps(point))

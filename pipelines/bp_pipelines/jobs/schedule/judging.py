@@ -6,11 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from bp import weights
+from bp.arrays import HostArray
 from bp.objectives import Scores
-from bp.problem import held_out_class_weights
+from bp.problem import Plan, class_weights, held_out_class_weights, loss_weights
 from bp.training import Validation
-from bp_pipelines.assessment import scoring
+from bp_pipelines.assessment import diagnosis, scoring
+from bp_pipelines.assessment.diagnosis import Yardstick
 from bp_pipelines.assessment.scoring import Outcomes
+from bp_pipelines.config import formulas
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.inference.decision import Decision, Residuals
 from bp_pipelines.inference.members import Member
@@ -29,6 +32,7 @@ def planned_decision(trial: Trial, data: Prepared) -> Decision:
         None if positive is None else labels.index(positive),
         None if isinstance(threshold, str) else threshold,
         None if of_classes is None else of_classes.tolist(),
+        formulas.metrics(trial.formulas),
     )
 
 
@@ -58,7 +62,7 @@ def scores(folds: Sequence[Checkpoint], outcomes: Outcomes | None) -> Scores:
     if outcomes is None:
         return kept[0]
     if len(folds) == 1 and not outcomes.target.labels and not folds[0].state.crossed:
-        return kept[0]  # to the last digit, they are those of its curve
+        return kept[0] | outcomes.own_scores("valid_")  # to the last digit, they are those of its curve
     return {"train_loss": statistics.fmean(each["train_loss"] for each in kept)} | outcomes.scores("valid_")
 
 
@@ -94,3 +98,30 @@ def model(folds: Sequence[Checkpoint], trial: Trial, data: Prepared, outcomes: O
     if outcomes is None:
         return Predictor(members, planned_decision(trial, data), Residuals())
     return Predictor(members, outcomes.decision, outcomes.residuals())
+
+
+def _yardstick(plan: Plan, y: HostArray, row_weights: HostArray | None, is_for_training: bool) -> Yardstick:
+    if classes := len(plan.objective.target.labels):  # the rows of a class all have the same loss
+        y, row_weights = np.arange(classes), np.bincount(y, row_weights, classes).astype(np.float64)
+    wanted = plan.training_targets(y) if is_for_training else plan.objective.wanted_outputs(y, "float64")
+    return Yardstick.of(plan.objective, wanted.astype(np.float64), row_weights)
+
+
+def unlearnt(
+    folds: Sequence[Checkpoint], plan: Plan, data: Prepared, outcomes: Outcomes | None
+) -> tuple[float, float] | None:
+    """Its least training loss and a constant's, if it does no better than that on training or validation rows."""
+    losses = [loss for each in folds if (loss := each.state.progress.least_train_loss) is not None]
+    if not losses or plan.objective.loss.takes_signs:  # a perceptron's loss says little
+        return None
+    y, own = data.targets("train"), data.weights("train")
+    of_classes = None if plan.class_weight is None else class_weights(plan, y, own)
+    least = statistics.fmean(losses)
+    trained = _yardstick(plan, y, loss_weights(y, own, of_classes), is_for_training=True)
+    if trained.is_beaten_by(least, diagnosis.LEARNT_IN_TRAINING):
+        return None
+    if outcomes:
+        validated = _yardstick(plan, outcomes.actual, outcomes.loss_weights, is_for_training=False)
+        if validated.is_beaten_by(outcomes.loss(), diagnosis.LEARNT_IN_VALIDATION):
+            return None
+    return least, trained.constant

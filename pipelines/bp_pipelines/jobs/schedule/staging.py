@@ -9,6 +9,7 @@ from safetensors.numpy import load, save
 
 from bp import exact
 from bp.arrays import HostArray
+from bp_pipelines.assessment import diagnosis
 from bp_pipelines.config.overrides import escaped
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.exporting.weights import model_files
@@ -64,12 +65,16 @@ def end_trial(
 ) -> None:
     spec, data, model = job.spec, trials.data_of(trial), trial.config.model
     facts: Json = _effort(done) if done else {"epochs": job.history.epochs[number]}
-    files = dict(data.documents)
+    files, unlearnt = dict(data.documents), None
     if status.has_weights:
         outcomes = judging.validated(done, trial, data)
         predictor = judging.model(done, trial, data, outcomes)
         facts |= judging.facts(done, data, outcomes) | _positive_class(predictor.decision, data)
         files |= model_files(predictor)
+        unlearnt = judging.unlearnt(done, trial.plan, data, outcomes)
+    readings = diagnosis.mean_readings([each.state.progress.readings for each in done])
+    facts["diagnosis"] = diagnosis.diagnose(trial.config, readings, unlearnt, has_diverged=status == Status.DIVERGED)
+    facts["parameters"] = trial.plan.network.size
     if status == Status.FINISHED:
         facts["stopped_by"] = max((each.state.progress for each in done), key=lambda each: each.epoch).stopped_by
     if status == Status.FINISHED and (validation := judging.out_of_fold(done, data)):
@@ -78,7 +83,8 @@ def end_trial(
         files[starting.FILE_NAME] = trials.planner.starting_weights(start).read_bytes()
     varied = trials.varied(number, trial)
     result = RunResult(status, trial=number, params=trial.config.settled_params(), varied=varied, error=error, **facts)
-    record = to_json(RunRecord(trial.config, spec.defaults, result, trial.data.inputs, spec.provenance, lacks=[]))
+    inputs, formulas = trial.data.inputs, tuple(trial.formulas.values())
+    record = to_json(RunRecord(trial.config, spec.defaults, result, inputs, spec.provenance, [], formulas, readings))
     config = "".join(_as_yaml(json.dumps({name: section})) for name, section in record["config"].items())
     files |= {"run.json": document(record), "config.yaml": config.encode()}
     job.log_with_files(events.TrialEnded(number, result), files)
