@@ -4,6 +4,7 @@ A step is the name of a variable, `number 0.5`, or an operation and the places o
 The steps of the derivative are stored with the rest, since their shape decides how results are rounded.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -24,21 +25,17 @@ class FormulaError(ValueError):
     """A formula cannot be read, or does not suit its use."""
 
 
-def _infinity(xp: ArrayModule, x: Array) -> Array:
-    return xp.full_like(x, 1.0, shape=()) / 0.0
-
-
 def _exp(xp: ArrayModule, x: Array) -> Array:
     """For any x, unlike the exp of bp/exact.py."""
     top = 88.0 if x.dtype == np.float32 else 709.0
-    return xp.where(x > top, _infinity(xp, x), xp.exp(xp.where(x > top, top, x)))
+    return xp.where(x > top, math.inf, xp.exp(xp.where(x > top, top, x)))
 
 
 def _log(xp: ArrayModule, x: Array) -> Array:
     """For any x. The square root is NaN and infinite just where the logarithm is."""
     limits = np.finfo(x.dtype)
     is_tiny = x < float(limits.tiny)
-    beyond = xp.where(is_tiny, xp.sqrt(x) - _infinity(xp, x), x)
+    beyond = xp.where(is_tiny, xp.sqrt(x) - math.inf, x)
     return xp.where(is_tiny, beyond, xp.where(x < float(limits.max), xp.log(x), beyond))
 
 

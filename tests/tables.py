@@ -52,7 +52,7 @@ def read_text(path, wanted):
 def least_squares_model(data):
     """A predictor of a numeric target, with bp's encoder and no training to wait for."""
     rows = data.rows("train")
-    weights = np.linalg.lstsq(np.c_[expanded(rows.x), np.ones(len(rows))], rows.y[:, 0])[0]
+    weights = np.linalg.lstsq(np.c_[expanded(rows.x), np.ones(len(rows))], data.encoder.target.encode(rows.y)[:, 0])[0]
     network = Network.of((data.encoder.inputs.width, 1))
     return Predictor([Member(1.0, data.encoder, network, Objective.of(data.encoder.target), weights)])
 

@@ -29,6 +29,7 @@ OPTIMIZERS = [
     bp.Optimizer("sgd", 0.01, momentum=0.8, weight_decay=0.1),
     bp.Optimizer("adam", 0.001, weight_decay=0.1, schedule="cosine", epsilon=1e-3),
     bp.Optimizer("sgd", 0.01, schedule="cosine", l1=2.0),
+    bp.Optimizer("sgd", 0.01, l2=0.01, schedule="linear", warmup=0.2, clip=0.5),
 ]
 
 
@@ -36,8 +37,14 @@ OPTIMIZERS = [
 def plans(draw):
     loss, output = draw(st.sampled_from(list(LOSSES)))
     widths = (*draw(st.lists(WIDTHS, min_size=1, max_size=4)), draw(WIDTHS.filter(lambda width: width > 1)))
-    activation, dropout = draw(st.sampled_from(list(ACTIVATIONS))), draw(st.sampled_from([0, 0.3]))
+    if draw(st.booleans()):  # so that residuals have somewhere to go
+        widths = (*widths[:-1], *[widths[-2]] * 2, widths[-1])
+    activation, dropout = draw(st.sampled_from([*ACTIVATIONS, golden.MISH])), draw(st.sampled_from([0, 0.3]))
+    # A norm makes the rounding in a very narrow layer's spread as large as the spread itself.
+    norm = draw(st.sampled_from([None, None, "layer", "rms"])) if min(widths[1:-1], default=0) > 7 else None
     return {
+        "norm": norm,
+        "residual": draw(st.booleans()),
         "widths": widths,
         "activation": activation,
         "dropout": dropout,
@@ -74,12 +81,13 @@ def test_it_agrees_with_the_reference(settings, precision):
 def test_threads_do_not_change_a_bit(settings, threads):
     (curve, state), (alone_curve, alone) = train(settings, threads), train(settings)
     assert (curve, state.weights.tobytes()) == (alone_curve, alone.weights.tobytes())
+    assert state.progress.readings == alone.progress.readings
 
 
 @settings(max_examples=40)
 @given(plans(), st.lists(st.sampled_from([64, 128, 131, 200, 270]), min_size=2, max_size=3), st.sampled_from([32, 150]))
 def test_skipping_zeros_does_not_change_a_bit(settings, widths, batch_size):
-    settings |= {"widths": (*widths, 3), "activation": "relu", "dropout": 0.3, "batch_size": batch_size}
+    settings |= {"widths": (*widths, 3), "activation": "relu", "dropout": 0.3, "batch_size": batch_size, "norm": None}
     curve, state = train(settings, count=150)
     with mock.patch.dict(ACTIVATIONS, relu=replace(ACTIVATIONS["relu"], is_often_zero=False)):
         dense_curve, dense = train(settings, count=150)

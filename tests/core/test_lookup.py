@@ -20,8 +20,13 @@ SHAPES = st.tuples(st.sampled_from([0, 1, 19, 140]), SIZES, SIZES).filter(lambda
 PLANS = st.fixed_dictionaries(
     {
         "hidden": st.lists(st.sampled_from([1, 7, 33, 64, 150]), max_size=2),
+        "residual": st.booleans(),
         "optimizer": st.sampled_from(
-            [bp.Optimizer("sgd", 0.01, l2=0.01, l1=1.0), bp.Optimizer("adam", 0.001, weight_decay=0.1, epsilon=1e-3)]
+            [
+                bp.Optimizer("sgd", 0.01, l2=0.01, l1=1.0),
+                bp.Optimizer("adam", 0.001, weight_decay=0.1, epsilon=1e-3),
+                bp.Optimizer("sgd", 0.01, clip=0.2),
+            ]
         ),
         "batch_size": st.sampled_from([1, 13, 70, 150]),
         "shards": st.integers(1, 7),

@@ -20,9 +20,17 @@ pytestmark = pytest.mark.usefixtures("cupy")
 X = np.random.default_rng(0).normal(size=(2200, 11))
 Y = X[:, :3].argmax(axis=1)
 
+EVERYTHING = {
+    "activation": golden.MISH,
+    "norm": "layer",
+    "residual": True,
+    "loss": golden.FOCAL,
+    "optimizer": golden.CLIPPED,
+}
+
 
 def bits(curve, state):
-    return curve, state.weights.tobytes(), state.moments.tobytes(), state.kept.tobytes()
+    return curve, state.weights.tobytes(), state.moments.tobytes(), state.kept.tobytes(), state.progress.readings
 
 
 def test_every_formula_gives_the_cpu_engines_pinned_bits():
@@ -42,6 +50,8 @@ def test_tiles_do_not_change_a_bit(tile, dtype):
 @example((19, [], []), {"hidden": [7], "batch_size": 1, "shards": 3}, 1)
 @example((19, [], []), {"hidden": [7], "batch_size": 70, "shards": 7}, 3)
 @example((1, [17], [5]), {"hidden": [33], "batch_size": 70, "shards": 2}, 3)
+@example((70, [17], [5]), {"hidden": [33, 33, 33], "batch_size": 70, "shards": 5} | EVERYTHING, 1)
+@example((70, [17], [5]), {"hidden": [33, 33, 33], "batch_size": 70, "shards": 5} | EVERYTHING, 3)
 def test_any_table_on_any_number_of_workers_gives_the_cpu_engines_bits(shape, plan, workers):
     board, barrier = {}, threading.Barrier(workers, timeout=60)
     with ThreadPoolExecutor(workers) as pool:

@@ -35,9 +35,10 @@ def test_the_digits_are_scikit_learns():
 def test_scaling_is_fitted_on_training_rows_alone(tmp_path):
     rng = np.random.default_rng(0)
     np.savez(tmp_path / "a.npz", x=np.c_[rng.normal(5, 3, 100), np.full(100, 0.1)], y=rng.normal(9, 2, (100, 2)))
-    data = load(tmp_path / "a.npz", scale="standard").dataset()
-    np.testing.assert_allclose([data.train.x.mean(axis=0), data.train.y.mean(axis=0)], 0, atol=1e-12)
-    np.testing.assert_allclose([data.train.x.std(axis=0), data.train.y.std(axis=0)], [[1, 0], [1, 1]], atol=1e-12)
+    prepared = load(tmp_path / "a.npz", scale="standard")
+    data, y = prepared.dataset(), prepared.encoder.target.encode(prepared.targets("train"))
+    np.testing.assert_allclose([data.train.x.mean(axis=0), y.mean(axis=0)], 0, atol=1e-12)
+    np.testing.assert_allclose([data.train.x.std(axis=0), y.std(axis=0)], [[1, 0], [1, 1]], atol=1e-12)
     assert abs(data.valid.x[:, 0].mean()) > 1e-3
 
 

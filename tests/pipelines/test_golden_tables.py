@@ -31,7 +31,8 @@ CASES = {
 def encoded_hash(case, dtype):
     data = Loader().prepare(Data(**USUAL | CASES[case]), dtype)
     parts = [data.rows(part) for part in ("train", "valid", "test")]
-    return golden.digest(*(array for rows in parts for array in (as_compact(rows.x).cells, rows.y)))
+    encode = data.encoder.target.encode
+    return golden.digest(*(array for rows in parts for array in (as_compact(rows.x).cells, encode(rows.y))))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

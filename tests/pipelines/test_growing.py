@@ -87,8 +87,8 @@ def test_a_new_loss_is_trained_scored_ranked_and_ensembled_by_itself(project, ro
 
 
 def test_a_new_block_is_checkpointed_summed_over_workers_exported_and_hashed(project, rows):
-    with_gains = "Network((*hidden, *(Gain(each.name, each.units, each.units) for each in hidden), replace("
-    changes = [("@dataclass(frozen=True)\nclass Network:\n", GAIN), ("Network((*hidden, replace(", with_gains)]
+    with_gains = "Network((*hidden, *(Gain(each.name, each.units, each.units) for each in hidden), Dense("
+    changes = [("@dataclass(frozen=True)\nclass Network:\n", GAIN), ("Network((*hidden, Dense(", with_gains)]
     env = changed_copy(project.folder, "network.py", *changes)
     run = ["data.path=train.csv", "data.target=y", "data.folds=1", "data.bins=0", "engine=numpy", "model.hidden=[8]"]
     run += [

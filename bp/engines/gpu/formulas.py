@@ -50,6 +50,8 @@ class _Cuda(Tracer):
         return Symbol(self, np.uint32, name)
 
     def constant(self, value: Any, dtype: np.dtype[Any]) -> str:
+        if value == np.inf:  # NVRTC has no header that names it
+            return "ldexp((real) 1, 9999)"
         return f"(({_C_TYPES[dtype.name]}) {dtype.type(value).item()!r})"
 
     def convert(self, value: Symbol, dtype: np.dtype[Any]) -> str:

@@ -18,7 +18,7 @@ from bp_pipelines.config.schema import RunConfig
 LEARNT_IN_TRAINING, LEARNT_IN_VALIDATION = 0.03, 0.01
 _LEVELS = np.linspace(0.02, 0.98, 25)
 _LATEST = 3  # readings, whose median is taken
-_VANISHED, _FADED = 1e-4, 1e-2  # the first layer's gradient over the last's. The second counts if nothing was learnt
+_VANISHED = 1e-3  # the first layer's gradient over the last's
 _EXPLODED = 1e3
 _MOST, _NEARLY_ALL = 0.5, 0.75  # of the units. Penalties leave many idle in a network that has learnt
 
@@ -118,12 +118,12 @@ def _dead(config: RunConfig, readings: Readings, has_learnt: bool) -> str | None
     return f"{said} {'Try model.init=auto.' if config.model.init == 'zeros' else advice}"
 
 
-def _vanishing(config: RunConfig, readings: Readings, has_learnt: bool) -> str | None:
-    norms = _latest(readings, "gradient_norm")
-    if len(norms) < 2 or norms[0] >= (_VANISHED if has_learnt else _FADED) * norms[-1]:
+def _vanishing(config: RunConfig, norms: list[float], when: str) -> str | None:
+    """A gradient of exactly 0 is the work of dead units."""
+    if len(norms) < 2 or not 0 < norms[0] < _VANISHED * norms[-1]:
         return None
     remedies = "model.activation=relu", "model.norm=layer", "model.residual=true", "model.init=he"
-    said = f"Its gradients vanish: the first layer's is {norms[0] / norms[-1]:.1g} times the last layer's."
+    said = f"Its gradients vanish: {when}, the first layer's was {norms[0] / norms[-1]:.1g} times the last layer's."
     return f"{said} {_advice(config, *remedies, 'fewer layers in model.hidden')}"
 
 
@@ -131,20 +131,19 @@ def diagnose(
     config: RunConfig, readings: Readings, unlearnt: tuple[float, float] | None, has_diverged: bool
 ) -> dict[str, str]:
     """A sentence for each kind of trouble. If it has not learnt, `unlearnt` is its least loss and a constant's."""
-    found = {
-        "exploding": _exploding(config, readings, not unlearnt, has_diverged),
-        "dead": _dead(config, readings, not unlearnt),
-        "vanishing": _vanishing(config, readings, not unlearnt),
-    }
+    first_norms = [values[0] for values in _of_layers(readings, "gradient_norm")]
+    found = [
+        ("exploding", _exploding(config, readings, not unlearnt, has_diverged)),
+        ("vanishing", _vanishing(config, first_norms, "in the first epoch")),
+        ("dead", _dead(config, readings, not unlearnt)),
+        ("vanishing", _vanishing(config, _latest(readings, "gradient_norm"), "at the end") if unlearnt else None),
+    ]
     # Each of those may bring about the next, so only the first is told.
-    cause = next(({kind: said} for kind, said in found.items() if said), {})
+    cause = next(({kind: said} for kind, said in found if said), {})
     if not unlearnt:
         return cause
-    said = (
-        "It did not learn: its training loss never fell below {:.4g}, and one answer for every row has {:.4g}.".format(
-            *unlearnt
-        )
-    )
+    least, constant = unlearnt
+    said = f"It did not learn: its training loss never fell below {least:.4g}, and a constant's is {constant:.4g}."
     if not cause:
         weaker = "a lower optimizer.l1", "a lower optimizer.weight_decay", "a lower model.dropout"
         said += f" {_advice(config, 'another optimizer.lr', 'more train.epochs', *weaker)}"
