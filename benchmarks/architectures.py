@@ -13,12 +13,18 @@ import time
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 import bp
 from benchmarks.contenders import RATE, Case
 from benchmarks.timing import header, row
+from bp import readings
+from bp.engines.compiled import library
+from bp.problem import Dataset
+from bp.training import Trainer, initial_state
+from tests import compact
 
 MISH = "z * tanh(softplus(z))"
 CASES = [(Case((64, 64, 64, 10), batch=32, updates=56), 400), (Case((784, 256, 256, 10), batch=128, updates=100), 15)]
@@ -28,6 +34,7 @@ VARIANTS = {
     "Mish as a formula": [f"formulas.mish={MISH}", "model.activation=mish"],
 }
 ROUNDS = 3
+CORES = os.sched_getaffinity(0)
 
 
 def difference_from_pytorch(norm: str, engine: str) -> float:
@@ -139,25 +146,31 @@ def by_the_command(case: Case, epochs: int, variant: str) -> float:
             "--json",
             "cluster.threads=1",
         ]
-        # The command may use the other cores for its sender, which would otherwise take turns with the training.
-        done = subprocess.run(
-            [*command, *overrides, *VARIANTS[variant]],
-            cwd=folder,
-            capture_output=True,
-            check=True,
-            preexec_fn=lambda: os.sched_setaffinity(0, CORES),
-        )
+        os.sched_setaffinity(0, CORES)  # else the command's sender would take turns with its training
+        done = subprocess.run([*command, *overrides, *VARIANTS[variant]], cwd=folder, capture_output=True, check=True)
+        os.sched_setaffinity(0, {min(CORES)})
     run = json.loads(done.stdout)
     return float(run["train_seconds"] / run["updates"])
 
 
+def cost_of_readings(case: Case, epochs: int) -> float:
+    """As a share of the time without them. Each epoch's time is the least of several runs."""
+    plan = compact.plan(case.widths, epochs=epochs, batch_size=case.batch)
+
+    def seconds() -> list[float]:
+        trainer = Trainer(plan, Dataset(case.rows, case.rows[:0]), initial_state(plan))
+        return list(np.diff([0, *(trainer.progress.seconds for _ in trainer.run())]))
+
+    without = mock.patch.object(readings, "watched_updates", lambda *_: range(0))(seconds)
+    read, unread = np.min([(seconds(), without()) for _ in range(15)], axis=0).sum(axis=1)
+    return float(read / unread - 1)
+
+
 def seconds_to_compile(text: str) -> float:
+    library.work("float32")  # the engine itself is compiled once, whatever the formulas
     began = time.perf_counter()
     bp.fit([[0.0], [1.0]], [0, 1], activation=bp.formula(f"{text} + {time.time() % 1!r}"), norm="layer", epochs=1)
     return time.perf_counter() - began
-
-
-CORES = os.sched_getaffinity(0)
 
 
 def main() -> None:
@@ -167,10 +180,10 @@ def main() -> None:
             f"{engine} against PyTorch:",
             {norm: f"{difference_from_pytorch(norm, engine):.1e}" for norm in ("layer", "rms")},
         )
-    largest = "softplus(" * 97 + "z" + ")" * 97
-    print(
-        f"a new formula takes {seconds_to_compile(MISH):.2f} s, and one at the size limit {seconds_to_compile(largest):.2f} s"
-    )
+    usual, largest = map(seconds_to_compile, (MISH, "softplus(" * 97 + "z" + ")" * 97))
+    print(f"a new formula takes {usual:.2f} s to compile, and one at the size limit {largest:.2f} s")
+    for (case, _), epochs in zip(CASES, (40, 3), strict=True):
+        print(f"the readings of each layer cost {cost_of_readings(case, epochs):.1%} on {case}")
     header(["Network, batch", "With", "JAX", "bp train", "Against JAX"])
     for case, epochs in CASES:
         for variant in VARIANTS:

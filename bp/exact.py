@@ -71,7 +71,7 @@ def cos_pi(x: HostArray) -> HostArray:
 
 def total(values: HostArray) -> float:
     """The float64 sum, taken strictly from first to last."""
-    return float(np.cumsum(values, dtype=np.float64)[-1]) if values.size else 0.0
+    return float(values.cumsum(dtype=np.float64)[-1]) if values.size else 0.0
 
 
 def mean(values: HostArray, weights: HostArray | None = None) -> float:

@@ -17,7 +17,8 @@ Readings = dict[str, list[float]]  # `epoch`, `gradient_norm/1`, `idle_units/1`,
 IDLE_BELOW = 0.005  # a unit is idle if its slope is smaller than this for every row that is watched
 _WATCHED_ROWS = 128
 _FIRST_EPOCHS = 10  # are all read
-_UPDATES_BETWEEN = 128  # later readings, at least, so that they cost next to nothing
+_UPDATES_BETWEEN = 256  # later readings, at least, so that they cost next to nothing
+_NONE = range(0)
 _LARGEST_NORM = 1e19  # whose square float32 can hold
 
 
@@ -29,12 +30,17 @@ class Seen:
     slopes: dict[str, HostArray]  # each hidden unit's largest in size, over this worker's rows
 
 
+def _thinning(number: int) -> int:
+    """Of the readings that are due, 32 are taken each time that their number doubles."""
+    return max(1, (1 << number.bit_length()) // 64)
+
+
 def watched_updates(epoch: int, epochs: int, rows: int, batch_size: int) -> range:
-    """Of this epoch, counted from 1. A long run gets 32 readings each time that its epochs double."""
+    """Of this epoch, counted from 1."""
     full_batches = max(1, rows // batch_size)
-    spacing = max(-(-_UPDATES_BETWEEN // full_batches), (1 << epoch.bit_length()) // 64)
-    if epoch > _FIRST_EPOCHS and epoch % spacing and epoch != epochs:
-        return range(0)
+    spacing = -(-_UPDATES_BETWEEN // full_batches)
+    if _FIRST_EPOCHS < epoch < epochs and (epoch % spacing or epoch // spacing % _thinning(epoch // spacing)):
+        return _NONE
     return range(full_batches)[-math.ceil(_WATCHED_ROWS / batch_size) :]
 
 

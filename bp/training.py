@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -155,7 +155,7 @@ class Trainer:
             self.progress = replace(self.progress, readings=more)
         with np.errstate(all="ignore"):
             # Each shard's loss is zero for all but one worker, so adding the workers' tables rounds nothing.
-            losses = np.sum([each.train_losses for each in tallies], axis=0)
+            losses = reduce(np.add, [each.train_losses for each in tallies])
             scores = {"train_loss": exact.total(losses) / len(self.data.train)}
             if len(valid := self.data.valid):
                 validation = Validation.of(tallies)

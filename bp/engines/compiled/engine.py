@@ -221,7 +221,7 @@ class CompiledEngine:
         updates = len(epoch.steps)
         losses = np.zeros((updates, self.plan.shards))
         self._set(order=epoch.order, steps=epoch.steps, keys=epoch.dropout_keys, shard_losses=losses)
-        self._set(first_watched=epoch.watched.start, last_watched=epoch.watched.stop - 1)
+        self._run.first_watched, self._run.last_watched = epoch.watched.start, epoch.watched.stop - 1
         if self.all_reduce:
             for update in range(updates):
                 self._call(SUM, update, update + 1)

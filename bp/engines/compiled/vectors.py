@@ -86,12 +86,16 @@ class Lanes(Tracer):
     def __init__(self, builder: Any, vectors: Vectors) -> None:
         self.builder, self.vectors = builder, vectors
         self._fraction_bits, self._bias = (23, 127) if vectors.is_single else (52, 1023)
+        self._constants: dict[object, Any] = {}
 
     def _every(self, kind: Any, value: float) -> Any:
         return kind([value] * self.vectors.lanes)
 
     def constant(self, value: Any, dtype: np.dtype[Any]) -> Any:
-        return self._every(self.vectors.reals if dtype.kind == "f" else self.vectors.words, dtype.type(value).item())
+        number, key = dtype.type(value).item(), (repr(value), dtype)
+        if key not in self._constants:  # llvmlite takes long to make one and to spell it out
+            self._constants[key] = self._every(self.vectors.reals if dtype.kind == "f" else self.vectors.words, number)
+        return self._constants[key]
 
     def convert(self, value: Symbol, dtype: np.dtype[Any]) -> Any:
         builder, vectors = self.builder, self.vectors
