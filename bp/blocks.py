@@ -21,6 +21,7 @@ class Tensor:
     shape: tuple[int, ...]
     decays: bool = False  # whether l2 and weight decay act on it
     shrinks: bool = False  # whether l1 does
+    rate: float = 1.0  # times the learning rate
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,8 @@ def fit(
     dropout: float | Sequence[float] = 0.0,
     norm: str | None = None,
     residual: bool = False,
+    linear_path: bool = False,
+    column_scale: bool = False,
     sample_weight: ArrayLike | None = None,
     valid: tuple[ArrayLike, ...] | None = None,
     init_weights: Mapping[str, HostArray] | None = None,
@@ -145,7 +147,9 @@ def fit(
 
     target = Target.numbers(train.y.shape[1]) if labels is None else Target.classes(len(labels))
     objective = Objective.of(target, loss, output)
-    network = Network.of((x.shape[1], *hidden, objective.units), activation, dropout, norm, residual)
+    network = Network.of(
+        (x.shape[1], *hidden, objective.units), activation, dropout, norm, residual, linear_path, column_scale
+    )
     activations = for_each_layer(activation, len(hidden), "activation") or [activation or "relu"]
     training.setdefault("init", "he" if is_like_relu(activations) else "glorot")
     training.setdefault("shards", default_shards(training.get("batch_size", Plan.batch_size)))

@@ -1,4 +1,7 @@
-"""A network is a list of named blocks. Their tensors lie in one flat vector, in order: W1, b1, W2, b2, ..."""
+"""A network is a list of named blocks. Their tensors lie in one flat vector, in order: W1, b1, W2, b2, ...
+
+Two more may follow, which work on its inputs: `linear_path` and `column_scale`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +14,7 @@ import numpy as np
 from bp.arrays import Array, HostArray
 from bp.backprop import Dense
 from bp.blocks import KINDS, Block, Tensor
+from bp.columns import BY_COLUMN, SCALE_RATE, InputColumns
 from bp.extended import Extended
 from bp.formulas import Formula, activation_of
 from bp.norms import NORMS
@@ -33,6 +37,9 @@ def is_like_relu(activations: Sequence[str | Formula]) -> bool:
 @dataclass(frozen=True)
 class Network:
     blocks: tuple[Block, ...]  # the first is always Dense, since only that can look a table's inputs up
+    has_linear_path: bool = False  # from the inputs straight to the last z
+    scales_columns: bool = False  # all the inputs of each by one learnt factor
+    columns: InputColumns | None = None  # if its scales or its start need them, and each input is not one by itself
 
     @staticmethod
     def of(
@@ -41,6 +48,9 @@ class Network:
         dropout: float | Sequence[float] = 0.0,
         norm: str | None = None,
         residual: bool = False,
+        linear_path: bool = False,
+        column_scale: bool = False,
+        columns: InputColumns | None = None,
     ) -> "Network":
         """`widths` are those of the inputs, of each hidden layer and of the outputs.
 
@@ -61,14 +71,26 @@ class Network:
             layer = Dense(str(number), widths[number - 1], widths[number], float(rate), f, is_first=number == 1)
             is_residual = residual and number > 1 and layer.inputs == layer.units
             hidden.append(Extended(**vars(layer), norm=norm, is_residual=is_residual) if norm or is_residual else layer)
-        return Network((*hidden, Dense(str(depth + 1), widths[-2], widths[-1], is_first=not hidden)))
+        last = Dense(str(depth + 1), widths[-2], widths[-1], is_first=not hidden)
+        return Network((*hidden, last), linear_path and depth > 0, column_scale, columns)
 
     @staticmethod
-    def from_json(blocks: list[dict[str, Any]]) -> "Network":
-        return Network(tuple(KINDS[block["kind"]].from_json(block["fields"]) for block in blocks))
+    def from_json(stored: dict[str, Any]) -> "Network":
+        blocks = tuple(KINDS[block["kind"]].from_json(block["fields"]) for block in stored["blocks"])
+        widths = stored["scaled_columns"]
+        return Network(blocks, stored["has_linear_path"], bool(widths), InputColumns(tuple(widths)) if widths else None)
 
-    def to_json(self) -> list[dict[str, Any]]:
-        return [{"kind": type(block).__name__, "fields": asdict(block)} for block in self.blocks]
+    def to_json(self) -> dict[str, Any]:
+        """All that is needed to predict."""
+        return {
+            "blocks": [{"kind": type(block).__name__, "fields": asdict(block)} for block in self.blocks],
+            "has_linear_path": self.has_linear_path,
+            "scaled_columns": self.input_columns.widths if self.scales_columns else None,
+        }
+
+    @property
+    def input_columns(self) -> InputColumns:
+        return self.columns or InputColumns.each_alone(self.inputs)
 
     def __str__(self) -> str:
         return "-".join(map(str, (self.inputs, *(block.units for block in self.blocks))))
@@ -83,14 +105,19 @@ class Network:
 
     @cached_property
     def tensors(self) -> list[Tensor]:
-        return [tensor for block in self.blocks for tensor in block.tensors()]
+        tensors = [tensor for block in self.blocks for tensor in block.tensors()]
+        if self.has_linear_path:
+            tensors.append(Tensor("linear_path", (self.outputs, self.inputs), decays=True, shrinks=True))
+        if self.scales_columns:
+            tensors.append(Tensor("column_scale", (len(self.input_columns.widths),), decays=True, rate=SCALE_RATE))
+        return tensors
 
     @cached_property
     def size(self) -> int:
         return sum(math.prod(tensor.shape) for tensor in self.tensors)
 
-    def with_inputs(self, inputs: int) -> "Network":
-        return Network((replace(self.blocks[0], inputs=inputs), *self.blocks[1:]))
+    def with_inputs(self, inputs: int, columns: InputColumns | None = None) -> "Network":
+        return replace(self, blocks=(replace(self.blocks[0], inputs=inputs), *self.blocks[1:]), columns=columns)
 
     def named(self, flat: Array) -> dict[str, Array]:
         """Views of a flat vector, one for each tensor."""
@@ -100,8 +127,8 @@ class Network:
             views[tensor.name], start = flat[start:stop].reshape(tensor.shape), stop
         return views
 
-    def flags(self, name: Literal["decays", "shrinks"]) -> HostArray:
-        """For each parameter, whether that is true of its tensor."""
+    def flags(self, name: Literal["decays", "shrinks", "rate"]) -> HostArray:
+        """For each parameter, that field of its tensor."""
         sizes = [math.prod(tensor.shape) for tensor in self.tensors]
         return np.repeat([getattr(tensor, name) for tensor in self.tensors], sizes)
 
@@ -112,6 +139,13 @@ class Network:
     def initial_weights(self, init: str, seed: int) -> HostArray:
         flat = np.zeros(self.size)
         for block, views in zip(self.blocks, self.by_block(flat), strict=True):
-            for view, values in zip(views, block.starting_values(init, seed), strict=True):
+            if init == BY_COLUMN and block is self.blocks[0]:
+                _, _, *others = replace(block, inputs=1).starting_values(init, seed)
+                starting = [*self.input_columns.starting_values(seed, block.units), *others]
+            else:
+                starting = list(block.starting_values(init, seed))
+            for view, values in zip(views, starting, strict=True):
                 view += values
+        if self.scales_columns:
+            self.named(flat)["column_scale"][...] = 1
         return flat

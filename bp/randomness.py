@@ -11,6 +11,7 @@ from bp.arrays import Array, ArrayModule, HostArray
 # From (units in, units out) to the limit of a uniform draw.
 INITS: dict[str, Callable[[int, int], float]] = {
     "he": lambda fan_in, fan_out: math.sqrt(6 / fan_in),
+    "by_column": lambda fan_in, fan_out: math.sqrt(6 / fan_in),  # but for the first layer (see columns.py)
     "glorot": lambda fan_in, fan_out: math.sqrt(6 / (fan_in + fan_out)),
     "fan_in": lambda fan_in, fan_out: math.sqrt(1 / fan_in),
     "zeros": lambda fan_in, fan_out: 0.0,

@@ -5,8 +5,13 @@ A row's cells are its plain inputs, then a position for each binned number, then
 A position's whole part is the number's bin, and its fraction says how far through that bin the number is. So position
 2.25 stands for the ramps 1, 1, 0.25, 0, 0, ..., each less its centre. Code 2 stands for the inputs 0, 0, 1, 0, ...,
 and a code beyond the last level for zeros alone.
+
+A column of text has no cell but a bag: those few of its many inputs that are not 0, with their values. They are called
+words, though the levels of a large category are kept in the same way. An update moves only the weights of its
+batch's words.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -25,6 +30,7 @@ class Expansion:
     ramps: tuple[range, ...]  # the inputs of each binned number
     levels: tuple[range, ...]  # and of each category
     centres: HostArray  # for every input; 0 unless it is a ramp
+    bags: tuple[range, ...] = ()  # the inputs of each
 
     @staticmethod
     def all_plain(width: int) -> "Expansion":
@@ -40,9 +46,22 @@ class Expansion:
         return np.array([number for inputs in (*self.ramps, *self.levels) for number in inputs], np.int64)
 
     @cached_property
+    def in_bags(self) -> HostArray:
+        """The input of each word."""
+        return np.concatenate([np.arange(0), *(np.arange(each.start, each.stop) for each in self.bags)])
+
+    @cached_property
+    def bag_of_word(self) -> HostArray:
+        return np.repeat(np.arange(len(self.bags), dtype=np.int32), list(map(len, self.bags)))
+
+    @property
+    def is_all_plain(self) -> bool:
+        return len(self.plain) == self.width
+
+    @cached_property
     def plain(self) -> HostArray:
         """The other inputs, in order. Each has a cell of its own."""
-        return np.delete(np.arange(self.width), self.looked_up)
+        return np.delete(np.arange(self.width), np.concatenate([self.looked_up, self.in_bags]))
 
     @property
     def cells(self) -> int:
@@ -50,15 +69,80 @@ class Expansion:
 
 
 @dataclass(frozen=True)
+class Bags:
+    """Each row's words and their values, with the rows end to end."""
+
+    starts: HostArray  # int64: where each row begins, and where the last ends
+    words: HostArray  # int32, counted through all the bags. No row has one twice
+    values: HostArray
+
+    @staticmethod
+    def of(counts: HostArray, words: HostArray, values: HostArray) -> "Bags":
+        """`counts` says how many words each row has."""
+        return Bags(
+            np.concatenate([[0], np.cumsum(counts, dtype=np.int64)]), words.astype(np.int32, copy=False), values
+        )
+
+    @staticmethod
+    def below_each_other(parts: Sequence["Bags"]) -> "Bags":
+        return Bags.of(
+            *(np.concatenate([getattr(each, name) for each in parts]) for name in ("counts", "words", "values"))
+        )
+
+    @staticmethod
+    def side_by_side(parts: Sequence["Bags"], sizes: Sequence[int]) -> "Bags":
+        """Each part counts its words from 0, and has so many."""
+        counts = sum(each.counts for each in parts)
+        total, filled, first = int(np.sum(counts)), 0, 0
+        whole = Bags.of(np.asarray(counts), np.empty(total, np.int32), np.empty(total, parts[0].values.dtype))
+        for part, size in zip(parts, sizes, strict=True):
+            places = _runs(whole.starts[:-1] + filled, part.counts)
+            whole.words[places], whole.values[places] = part.words + first, part.values
+            filled, first = filled + part.counts, first + size
+        return whole
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, rows: slice | HostArray) -> "Bags":
+        starts = self.starts[:-1][rows]
+        places = _runs(starts, counts := self.starts[1:][rows] - starts)
+        return Bags.of(counts, self.words[places], self.values[places])
+
+    @property
+    def counts(self) -> HostArray:
+        return np.diff(self.starts)
+
+    def rows(self) -> HostArray:
+        """The row of each word."""
+        return np.repeat(np.arange(len(self)), self.counts)
+
+    def most_in(self, rows: int) -> int:
+        """The most words that so many of the rows have together."""
+        return int(np.sort(self.counts)[-rows:].sum())
+
+
+def _runs(starts: HostArray, counts: HostArray) -> HostArray:
+    """So many consecutive numbers from each start, end to end."""
+    places = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    places += np.arange(len(places))
+    return places
+
+
+@dataclass(frozen=True)
 class CompactRows:
     cells: HostArray  # (rows, cells)
     expansion: Expansion
+    bags: Bags | None = None  # if the expansion has any
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def __getitem__(self, rows: slice | HostArray) -> "CompactRows":
-        return CompactRows(self.cells[rows], self.expansion)
+        return CompactRows(self.cells[rows], self.expansion, self.bags and self.bags[rows])
 
 
 Inputs: TypeAlias = HostArray | CompactRows
@@ -72,7 +156,7 @@ def as_compact(x: Inputs) -> CompactRows:
 class Expander:
     """Turns a batch of cells into the matrix of inputs that they stand for, or into the `wanted` columns of that.
 
-    Those must include every plain input.
+    Those must include every plain input, and no word.
     """
 
     def __init__(self, expansion: Expansion, dtype: str, wanted: HostArray | slice = slice(None)) -> None:
@@ -92,3 +176,19 @@ class Expander:
         beyond = inputs - self._places  # a place counts its column's ramps or levels
         ramps, levels = np.clip(beyond, 0.0, 1.0) - self._centres, (np.abs(beyond) < 0.5).astype(cells.dtype)
         return np.where(self._is_level, levels, np.where(self._is_ramp, ramps, inputs))
+
+
+class Densifier:
+    """Turns rows into the whole matrix of their inputs."""
+
+    def __init__(self, expansion: Expansion, dtype: str) -> None:
+        self._expansion, self._others = expansion, np.delete(np.arange(expansion.width), expansion.in_bags)
+        self._expand = Expander(expansion, dtype, self._others)
+
+    def __call__(self, rows: CompactRows) -> HostArray:
+        if not rows.bags:
+            return self._expand(rows.cells)
+        inputs = np.zeros((len(rows), self._expansion.width), rows.cells.dtype)
+        inputs[:, self._others] = self._expand(rows.cells)
+        inputs[rows.bags.rows(), self._expansion.in_bags[rows.bags.words]] = rows.bags.values
+        return inputs

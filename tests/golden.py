@@ -39,11 +39,19 @@ OPTIMIZERS = {
 }
 WEIGHTS = X[:90, 0] ** 2
 CLIPPED = bp.Optimizer("sgd", 0.1, momentum=0.9, clip=0.3)
+ON_INPUTS = {"init": "by_column", "linear_path": True, "column_scale": True}
 TABLES = {
     "ramps and levels": ((3, [7, 130, 140, 1], [5, 40]), (70, 19), {}),
     "ramps alone": ((0, [9, 4], []), (150,), {}),
     "levels alone, with no hidden layer": ((0, [], [3, 20]), (), {}),
     "ramps and levels, normed and clipped": ((3, [7, 130], [5, 40]), (70, 70), {"norm": "layer", "optimizer": CLIPPED}),
+    "words alone": ((0, [], [], [300, 7]), (70,), {}),
+    "everything, by column": ((3, [7, 130], [5, 40], [300, 7]), (70, 70), ON_INPUTS),
+    "everything, by column, normed and clipped": (
+        (3, [7, 130], [5, 40], [300, 7]),
+        (70, 70),
+        ON_INPUTS | {"norm": "rms", "residual": True, "optimizer": CLIPPED},
+    ),
 }
 MISH = bp.formula("z * tanh(softplus(z))")
 EVERY_OPERATION = bp.formula(
@@ -106,6 +114,7 @@ def models(**more):
     for name, (shape, hidden, own) in TABLES.items():
         rows = Rows(compact.table(120, *shape), CLASSES % 3)
         settings = {"dropout": 0.2, "optimizer": OPTIMIZERS["adam with l1"], "epochs": 3, "shards": 3}
+        settings["columns"] = compact.columns_of(rows.x.expansion)
         plan = compact.plan((rows.x.expansion.width, *hidden, 3), **settings | own | more)
         trainer = Trainer(plan, Dataset(rows[:90], rows[80:]), initial_state(plan))
         history = list(trainer.run())

@@ -2,6 +2,9 @@
 
 import math
 import platform
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -14,7 +17,7 @@ from bp.engines.interface import VALID_BLOCK, AllReduce, Epoch, Tally, own_spans
 from bp.problem import Dataset, Plan, row_weights
 from bp.readings import Seen
 from bp.shards import Span, part, tree_sum
-from bp.tables import Expander, as_compact
+from bp.tables import CompactRows, Densifier, as_compact
 
 
 @cache
@@ -31,13 +34,15 @@ class ReferenceEngine:
         self.platform: str | None = _numpy_platform()
         network, wanted, dtype = plan.network, plan.objective.wanted_outputs, plan.dtype
         table, mine = as_compact(data.train.x), own_valid_rows(len(data.valid), all_reduce)
-        self.expand = Expander(table.expansion, dtype)
-        self.x, self.y = np.asarray(table.cells, dtype), plan.training_targets(data.train.y)
+        self.expand = Densifier(table.expansion, dtype)
+        self.x, self.y = replace(table, cells=np.asarray(table.cells, dtype)), plan.training_targets(data.train.y)
         is_weighted = plan.class_weight is not None or data.train.weights is not None
         self.row_weights = row_weights(plan, data) if is_weighted else None
-        self.valid_x = np.asarray(as_compact(data.valid.x).cells[mine], dtype)
+        self.valid_x = replace(valid := as_compact(data.valid.x)[mine], cells=np.asarray(valid.cells, dtype))
         self.valid_y = wanted(data.valid.y[mine], dtype)
         self.is_weight = network.flags("decays").astype(dtype)
+        self.rates = network.flags("rate").astype(dtype) if network.scales_columns else 1
+        self.column_of_input = network.input_columns.of_inputs
         rows = min(plan.batch_size, len(data.train))
         self.places = {  # of the units in a batch, by the number of each block that drops some
             number: np.arange(rows * block.units, dtype=np.uint32).reshape(rows, block.units)
@@ -53,6 +58,7 @@ class ReferenceEngine:
         self.weights, self.moments, self.best = weights.copy(), moments.copy(), best.copy()
         network = self.plan.network
         self.tensors, named = network.by_block(self.weights), network.named(self.weights)
+        self.named = named
         self.shrunk = [named[tensor.name] for tensor in network.tensors if tensor.shrinks and self.plan.optimizer.l1]
 
     def keep_as_best(self) -> None:
@@ -71,8 +77,46 @@ class ReferenceEngine:
                 gradient = self._batch_gradient(batch, epoch.dropout_keys[number], losses[number])
                 if seen and number == epoch.watched[-1]:
                     self._see_gradient(seen, gradient)
-                self._update(gradient, optimizers.Step(*step))
+                with self._keeping_other_words(batch):
+                    self._update(gradient, optimizers.Step(*step))
             return self._tally(losses, seen)
+
+    @contextmanager
+    def _keeping_other_words(self, batch: HostArray) -> Iterator[None]:
+        """The weights and moments of words that are not in the batch stay as they are."""
+        if not self.x.bags:
+            yield
+            return
+        network, absent = self.plan.network, np.delete(self.x.expansion.in_bags, self.x.bags[batch].words)
+        named = map(network.named, (self.weights, *self.moments))
+        views = [each[tensor.name] for each in named for tensor in network.tensors if tensor.shrinks]
+        kept = [view[:, absent] for view in views]
+        yield
+        for view, values in zip(views, kept, strict=True):
+            view[:, absent] = values
+
+    def _forward(
+        self, rows: CompactRows, masks: Sequence[HostArray] = ()
+    ) -> tuple[HostArray, list[tuple[HostArray, Any]]]:
+        network, x = self.plan.network, self.expand(rows)
+        if network.scales_columns:
+            x = x * self.named["column_scale"][self.column_of_input]
+        z, trail = forward(network.blocks, self.tensors, x, masks)
+        return z + x @ self.named["linear_path"].T if network.has_linear_path else z, trail
+
+    def _backward(self, trail: list[tuple[HostArray, Any]], delta: HostArray) -> HostArray:
+        network, gradient = self.plan.network, np.empty_like(self.weights)
+        backward(network.blocks, self.tensors, trail, delta, network.by_block(gradient))
+        named, (x, _) = network.named(gradient), trail[0]
+        if network.has_linear_path:
+            named["linear_path"][...] = delta.T @ x
+        if network.scales_columns:  # a scale is a factor of the gradient of each weight on its column's inputs
+            products = sum(
+                (self.named[each.name] * named[each.name]).sum(axis=0) for each in network.tensors if each.shrinks
+            )
+            scales, totals = self.named["column_scale"], np.bincount(self.column_of_input, products)
+            named["column_scale"][...] = np.where(scales != 0, totals / scales, 0)
+        return gradient
 
     def _see_slopes(self, seen: Seen, trail: list[tuple[HostArray, Any]]) -> None:
         for block, (_, kept) in zip(self.plan.network.blocks, trail, strict=True):
@@ -81,13 +125,16 @@ class ReferenceEngine:
                 seen.slopes[block.name] = np.maximum(largest, seen.slopes.get(block.name, 0))
 
     def _see_gradient(self, seen: Seen, gradient: HostArray) -> None:
-        for block, tensors in zip(self.plan.network.blocks, self.plan.network.by_block(gradient), strict=True):
-            squares = sum(float(np.vdot(each, each)) for each in tensors)
-            seen.squares[block.name] = seen.squares.get(block.name, 0) + squares
+        blocks = self.plan.network.blocks
+        layers = {tensor.name: block.name for block in blocks for tensor in block.tensors()}
+        for name, values in self.plan.network.named(gradient).items():
+            layer = layers.get(name, blocks[0].name)
+            seen.squares[layer] = seen.squares.get(layer, 0) + float(np.vdot(values, values))
 
     def _update(self, gradient: HostArray, step: optimizers.Step) -> None:
         if (clip := self.plan.optimizer.clip) and step.scale * (norm := math.sqrt(gradient @ gradient)) > clip:
             step = step._replace(scale=clip / norm)
+        step = step._replace(rate=step.rate * self.rates)
         rule, moments = optimizers.RULES[self.plan.optimizer.rule], tuple(self.moments)
         self.weights[...], moved = optimizers.update(np, rule, self.weights, gradient, self.is_weight, moments, step)
         for moment, value in zip(moments, moved, strict=True):
@@ -111,11 +158,10 @@ class ReferenceEngine:
         return self.all_reduce.total()
 
     def _shard_gradient(self, batch: HostArray, rows: slice, keys: HostArray, loss: HostArray) -> HostArray:
-        network = self.plan.network
         if rows.start == rows.stop:
             return np.zeros_like(self.weights)
         chosen = batch[rows]
-        z, trail = forward(network.blocks, self.tensors, self.expand(self.x[chosen]), self._masks(rows, keys))
+        z, trail = self._forward(self.x[chosen], self._masks(rows, keys))
         if self._seen:
             self._see_slopes(self._seen, trail)
         losses, delta = self.plan.objective.loss_and_delta(z, self.y[chosen])
@@ -123,12 +169,10 @@ class ReferenceEngine:
             weights = self.row_weights[chosen]
             losses, delta = losses * weights, delta * weights[:, None]
         loss[...] = losses.sum(dtype=np.float64)
-        gradient = np.empty_like(self.weights)
-        backward(network.blocks, self.tensors, trail, delta, network.by_block(gradient))
-        return gradient
+        return self._backward(trail, delta)
 
     def _masks(self, rows: slice, keys: HostArray) -> list[HostArray]:
-        blocks, real = self.plan.network.blocks, self.x.dtype.type
+        blocks, real = self.plan.network.blocks, self.x.cells.dtype.type
         masks = [real(1)] * len(blocks)
         for number, places in self.places.items():
             rate, (key0, key1) = blocks[number].dropout, keys[number]
@@ -140,6 +184,6 @@ class ReferenceEngine:
         z, losses = np.empty(self.valid_y.shape), np.empty(len(self.valid_y))
         for start in range(0, len(z), VALID_BLOCK):
             rows = slice(start, start + VALID_BLOCK)
-            z[rows] = block = forward(self.plan.network.blocks, self.tensors, self.expand(self.valid_x[rows]))[0]
+            z[rows] = block = self._forward(self.valid_x[rows])[0]
             losses[rows] = self.plan.objective.loss_and_delta(block, self.valid_y[rows])[0]
         return Tally(train_losses, losses, z, bool(np.isfinite(self.weights).all()), seen)

@@ -32,7 +32,7 @@ class Writer(ABC):
     xp: Tracer
 
     @abstractmethod
-    def of_row(self, buffer: str) -> Symbol: ...
+    def of_row(self, buffer: str, stride: str = "stride") -> Symbol: ...
 
     @abstractmethod
     def of_unit(self, vector: str, number: int = 0) -> Symbol:
@@ -98,7 +98,9 @@ class Finish:
         shift = unit.of_unit("shift") if self.norm == "layer" else -0.0  # which, like a mask of 1, compiles to nothing
         mask = unit.dropout_mask() if self.drops else 1.0
         a, kept["slopes"] = activate(unit.xp, activation_of(self.activation), z, shift, mask)
-        return {"outputs": a + unit.of_row("bypass") if self.is_residual else a} | (kept if self.trains else {})
+        return {"outputs": a + unit.of_row("bypass", "input_stride") if self.is_residual else a} | (
+            kept if self.trains else {}
+        )
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class PassBack:
     def __call__(self, unit: Writer, mean: norms.Mean) -> dict[str, Symbol]:
         error = unit.of_row("deltas")
         if self.is_below_a_residual:
-            error = error + unit.of_row("errors_above")
+            error = error + unit.of_row("errors_above", "stride_above")
         delta, written = error * unit.of_row("slopes"), {"errors": error} if self.is_residual else {}
         if self.norm:
             normalised = unit.of_row("normalised")

@@ -17,10 +17,15 @@ from tests import compact
 
 SIZES = st.lists(st.sampled_from([1, 2, 5, 17, 130, 300]), max_size=4)
 SHAPES = st.tuples(st.sampled_from([0, 1, 19, 140]), SIZES, SIZES).filter(lambda shape: shape[1] or shape[2])
+WITH_WORDS = st.tuples(
+    st.sampled_from([0, 1, 19]), SIZES, SIZES, st.lists(st.sampled_from([1, 9, 200]), min_size=1, max_size=3)
+)
 PLANS = st.fixed_dictionaries(
     {
         "hidden": st.lists(st.sampled_from([1, 7, 33, 64, 150]), max_size=2),
         "residual": st.booleans(),
+        "linear_path": st.booleans(),
+        "column_scale": st.booleans(),
         "optimizer": st.sampled_from(
             [
                 bp.Optimizer("sgd", 0.01, l2=0.01, l1=1.0),
@@ -63,7 +68,13 @@ def train(shape, hidden, form=lambda x: x, all_reduce=None, threads=1, **setting
     tables = [compact.table(rows, *shape, seed=rows) for rows in (151, 60)]
     rows, valid = (Rows(form(x), np.arange(len(x)) % 3, np.arange(len(x)) % 4 / 2) for x in tables)
     widths, epochs = (tables[0].expansion.width, *hidden, 3), 2 if settings["batch_size"] > 1 else 1
-    plan = compact.plan(widths, dropout=0.2, epochs=epochs, init="fan_in", **settings)
+    plan = compact.plan(
+        widths,
+        dropout=0.2,
+        epochs=epochs,
+        columns=compact.columns_of(tables[0].expansion),
+        **{"init": "fan_in"} | settings,
+    )
     trainer = Trainer(plan, Dataset(rows, valid), initial_state(plan), all_reduce, threads)
     return list(trainer.run()), trainer.state()
 

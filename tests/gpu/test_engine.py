@@ -14,7 +14,7 @@ from bp.engines.gpu.layout import TILES
 from bp.problem import Dataset, Rows
 from bp.training import Trainer, initial_state
 from tests import compact, golden
-from tests.core.test_lookup import PLANS, SHAPES, InThreads, train
+from tests.core.test_lookup import PLANS, SHAPES, WITH_WORDS, InThreads, train
 
 pytestmark = pytest.mark.usefixtures("cupy")
 X = np.random.default_rng(0).normal(size=(2200, 11))
@@ -27,6 +27,8 @@ EVERYTHING = {
     "loss": golden.FOCAL,
     "optimizer": golden.CLIPPED,
 }
+
+ON_INPUTS = {"linear_path": True, "column_scale": True, "init": "by_column"}
 
 
 def bits(curve, state):
@@ -46,12 +48,14 @@ def test_tiles_do_not_change_a_bit(tile, dtype):
 
 
 @settings(max_examples=20, derandomize=True, deadline=None, database=None)
-@given(SHAPES, PLANS.filter(lambda plan: plan["batch_size"] > 1), st.integers(1, 4))
+@given(SHAPES | WITH_WORDS, PLANS.filter(lambda plan: plan["batch_size"] > 1), st.integers(1, 4))
 @example((19, [], []), {"hidden": [7], "batch_size": 1, "shards": 3}, 1)
 @example((19, [], []), {"hidden": [7], "batch_size": 70, "shards": 7}, 3)
 @example((1, [17], [5]), {"hidden": [33], "batch_size": 70, "shards": 2}, 3)
 @example((70, [17], [5]), {"hidden": [33, 33, 33], "batch_size": 70, "shards": 5} | EVERYTHING, 1)
 @example((70, [17], [5]), {"hidden": [33, 33, 33], "batch_size": 70, "shards": 5} | EVERYTHING, 3)
+@example((70, [17], [5], [200, 9]), {"hidden": [33, 33], "batch_size": 70, "shards": 5} | EVERYTHING | ON_INPUTS, 3)
+@example((0, [], [], [200]), {"hidden": [70], "batch_size": 70, "shards": 1} | ON_INPUTS, 1)
 def test_any_table_on_any_number_of_workers_gives_the_cpu_engines_bits(shape, plan, workers):
     board, barrier = {}, threading.Barrier(workers, timeout=60)
     with ThreadPoolExecutor(workers) as pool:

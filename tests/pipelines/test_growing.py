@@ -87,8 +87,8 @@ def test_a_new_loss_is_trained_scored_ranked_and_ensembled_by_itself(project, ro
 
 
 def test_a_new_block_is_checkpointed_summed_over_workers_exported_and_hashed(project, rows):
-    with_gains = "Network((*hidden, *(Gain(each.name, each.units, each.units) for each in hidden), Dense("
-    changes = [("@dataclass(frozen=True)\nclass Network:\n", GAIN), ("Network((*hidden, Dense(", with_gains)]
+    with_gains = "Network((*hidden, *(Gain(each.name, each.units, each.units) for each in hidden), last"
+    changes = [("@dataclass(frozen=True)\nclass Network:\n", GAIN), ("Network((*hidden, last", with_gains)]
     env = changed_copy(project.folder, "network.py", *changes)
     run = ["data.path=train.csv", "data.target=y", "data.folds=1", "data.bins=0", "engine=numpy", "model.hidden=[8]"]
     run += [
@@ -113,7 +113,7 @@ def test_a_new_block_is_checkpointed_summed_over_workers_exported_and_hashed(pro
     in_order = b"".join(tensors[name].tobytes() for name in ("W1", "b1", "gain1", "W2", "b2"))
     assert hashlib.sha256(in_order).hexdigest() == resumed["weights_sha256"]
     (model,) = project.folder.glob("mlruns/models/*/artifacts/artifacts/model.json")
-    assert [block["kind"] for block in json.loads(model.read_text())["members"][0]["network"]] == [
+    assert [block["kind"] for block in json.loads(model.read_text())["members"][0]["network"]["blocks"]] == [
         "Dense",
         "Gain",
         "Dense",

@@ -34,7 +34,7 @@ from bp.problem import Dataset, Plan, row_weights
 from bp.randomness import dropout_threshold
 from bp.readings import Seen
 from bp.shards import additions_after_each
-from bp.tables import Expansion, as_compact
+from bp.tables import Bags, Expansion, as_compact
 
 
 def _aligned(dtype: str, *shape: int) -> HostArray:
@@ -59,7 +59,7 @@ class CompiledEngine:
         self._run, self._arrays = Setup(), dict[Any, HostArray]()
         network, dtype, batch = plan.network, plan.dtype, min(plan.batch_size, len(data.train))
         valid, spans = own_valid_rows(len(data.valid), all_reduce), own_spans(plan.shards, all_reduce)
-        table = as_compact(data.train.x)
+        table, valid_table = as_compact(data.train.x), as_compact(data.valid.x)[valid]
         blocks, self._kernels = dense_layers(network, "cpu"), list[library.Loaded]()
         self._packing = Packing(network, blocks, table.expansion, self._panel, self._band)
         self._valid_z = np.empty((valid.stop - valid.start, network.outputs), dtype)
@@ -67,7 +67,10 @@ class CompiledEngine:
         self._arrivals, self._squares = _aligned("int64", 8), np.zeros(len(self._packing.layers_of_squares), dtype)
         capacity = max(batch, 48 * threads)
         stack_size = (plan.shards.bit_length() + 1) * MAX_TILE_ROWS * self._panel + PAD
-        strip, widest = STRIP_VECTORS * host().lanes(dtype), max(padded(block.units) for block in network.blocks)
+        strip, widest = (
+            STRIP_VECTORS * host().lanes(dtype),
+            max(padded(each.fan_out) for each in self._packing.matrices),
+        )
         strips_size = (plan.shards.bit_length() + 2) * CHUNK * strip
         scratch_size = GROUP * stack_size + max(self._panel * capacity, strip * widest, strips_size)
         masks_size = (capacity // CHUNK + plan.shards + 1) * (widest + CHUNK)
@@ -91,7 +94,7 @@ class CompiledEngine:
             stop_shard=spans[-1][1] if spans else 0,
             spans=len(spans),
             tree=np.array(tree, np.int64),
-            valid_x=np.ascontiguousarray(as_compact(data.valid.x).cells[valid], dtype),
+            valid_x=np.ascontiguousarray(valid_table.cells, dtype),
             valid_y=plan.objective.wanted_outputs(data.valid.y[valid], dtype),
             valid_rows=len(self._valid_z),
             valid_z=self._valid_z,
@@ -99,6 +102,8 @@ class CompiledEngine:
             capacity=capacity,
             live=(np.arange(padded(network.outputs)) < network.outputs).astype(dtype),
             row_losses=np.zeros(capacity),
+            sources=np.zeros(capacity, np.int64),
+            has_linear_path=network.has_linear_path,
             threads=threads,
             arrivals=self._arrivals,
             scratch=_aligned(dtype, threads, scratch_size),
@@ -112,8 +117,11 @@ class CompiledEngine:
         self._lay_out_stages(blocks)
         if not all_reduce:  # a gradient that is measured is first written out whole
             self._set(outbox=(whole := _aligned(dtype, self._run.sent_size)), total=whole)
-        if len(table.expansion.looked_up):
+        self._lay_out_scales(table.expansion)
+        if not table.expansion.is_all_plain:
             self._lay_out_lookups(table.expansion)
+        if table.bags and valid_table.bags:
+            self._lay_out_words(table.expansion, Bags.below_each_other([table.bags, valid_table.bags]))
         if all_reduce:
             self._set(outbox=all_reduce.open(plan.shards, self._run.sent_size, dtype))
 
@@ -139,25 +147,28 @@ class CompiledEngine:
         for layer, (_, _, fan_in, fan_out, start) in zip(self._layers, packing.matrices, strict=True):
             self._set(layer, fan_in=fan_in, fan_out=fan_out, columns=padded(fan_out), panel_rows=1 + padded(fan_in))
             self._set(layer, weights=self._state[0, start:], sent_at=sent, is_first=start == 0, stride=_stride(fan_out))
+            self._set(layer, units=fan_out, unit_columns=padded(fan_out))
             sent += (1 + fan_in) * layer.columns
         self._set(layers=ctypes.addressof(self._layers), matrix_count=len(self._layers))
         self._set(moment_stride=self._state.shape[1], sent_size=sent)
 
     def _lay_out_rows(self, blocks: list[Extended], capacity: int) -> None:
-        dtype, widths = self.plan.dtype, [self._run.cells, *(block.units for block in blocks)]
+        dtype, widths = self.plan.dtype, [self._run.cells, *(each.fan_out for each in self._layers[: len(blocks)])]
         activations = [_aligned(dtype, capacity, _stride(width)) for width in widths]
         for buffer in activations:
             buffer[:, PAD - 1] = 1
         for layer, block, (below, above) in zip(self._layers, blocks, pairwise(activations), strict=False):
             self._set(layer, inputs=below[:, PAD - 1 :], input_stride=below.shape[1])
             self._set(layer, bypass=below[:, PAD:], outputs=above[:, PAD:])
+            self._set(layer, units=block.units, unit_columns=padded(block.units))
             self._set(layer, **{name: _aligned(dtype, *above.shape) for name in stages.own_buffers(block)})
         for own, matrix in zip(self._layers, self._packing.matrices, strict=True):
             if matrix.vector:
                 layer = self._layers[matrix.layer]
                 self._set(layer, **{matrix.vector: own.weights})
                 self._set(own, inputs=layer.inputs, input_stride=layer.input_stride)  # for their leading 1
-                self._set(own, deltas=getattr(layer, f"{matrix.vector}_deltas"))
+                self._set(own, deltas=getattr(layer, f"{matrix.vector}_deltas"), stride=layer.stride)
+        self._layers[len(blocks) - 1].resumes = self.plan.network.has_linear_path
 
     def _lay_out_stages(self, blocks: list[Extended]) -> None:
         self._largest_slopes = {}
@@ -177,6 +188,7 @@ class CompiledEngine:
                 keep_scale=1 / (1 - block.dropout),
                 largest_slopes=slopes,
                 errors_above=above.errors,
+                stride_above=above.stride,
             )
         score, last = stages.Score.of(self.plan.objective), self._layers[len(blocks) - 1]
         has_a_stage = score.kind != stages.SOFTMAX_CROSS_ENTROPY
@@ -185,8 +197,9 @@ class CompiledEngine:
 
     def _lay_out_lookups(self, expansion: Expansion) -> None:
         counts, dtype = [len(inputs) for inputs in (*expansion.ramps, *expansion.levels)], self.plan.dtype
-        places_size = max(counts) + 1 + self._run.capacity * len(counts)
-        table_size = max(max(counts) + 1, TABLE_ROWS) * self._band
+        places_size = max(counts, default=0) + 1 + self._run.capacity * len(counts)
+        table_size = max(max(counts, default=0) + 1, TABLE_ROWS) * self._band
+        self._layers[0].resumes = True
         scratch_size = self._layers[0].columns + padded(self._run.capacity * len(counts)) + table_size
         row_size, gradients_size = self._layers[0].columns + padded(len(counts)), self._run.sent_size
         self._set(
@@ -202,6 +215,43 @@ class CompiledEngine:
             rows_sent_at=gradients_size,
             sent_row_size=row_size,
             sent_size=gradients_size + self._run.batch * row_size,
+        )
+
+    def _lay_out_scales(self, expansion: Expansion) -> None:
+        packing, dtype, cells_and_bags = self._packing, self.plan.dtype, expansion.cells + len(expansion.bags)
+        self._set(factors=np.ones((self.threads, padded(cells_and_bags)), dtype), factors_size=padded(cells_and_bags))
+        if packing.scale_count:
+            members, member_starts = packing.members
+            self._set(
+                scale_count=packing.scale_count,
+                scales=self._state[0, packing.scales_start :],
+                scale_gradients=_aligned(dtype, padded(packing.scale_count)),
+                scale_sums=_aligned(dtype, self.threads, PAD),
+                owners=packing.owners,
+                members=members,
+                member_starts=member_starts,
+                products=_aligned(dtype, cells_and_bags - len(expansion.plain), self._layers[0].columns),
+            )
+
+    def _lay_out_words(self, expansion: Expansion, bags: Bags) -> None:
+        vocabulary, most_words = len(expansion.in_bags), padded(bags.most_in(self._run.batch))
+        places_size, scratch_size = (
+            2 * most_words + vocabulary + vocabulary // 64 + 1,
+            most_words + self._layers[0].columns,
+        )
+        self._set(
+            bags=len(expansion.bags),
+            vocabulary=vocabulary,
+            bag_of_word=expansion.bag_of_word,
+            word_starts=bags.starts,
+            words=bags.words,
+            word_values=bags.values.astype(self.plan.dtype, copy=False),
+            word_weights=self._state[0, self._packing.words_start :],
+            most_words=most_words,
+            word_places=_aligned("int64", self.threads, places_size),
+            word_places_size=places_size,
+            word_scratch=_aligned(self.plan.dtype, self.threads, scratch_size),
+            word_scratch_size=scratch_size,
         )
 
     def load(self, weights: HostArray, moments: HostArray, best: HostArray) -> None:

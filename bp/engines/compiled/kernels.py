@@ -47,17 +47,17 @@ class _Writer(stages.Writer):
 
     def _is_unit(self) -> Symbol:
         """For each lane, whether it is one of the layer's units, and not padding."""
-        return self.xp.word(self._column) + self.xp.lane_numbers() < self.xp.word(self._fields["fan_out"])
+        return self.xp.word(self._column) + self.xp.lane_numbers() < self.xp.word(self._fields["units"])
 
-    def of_row(self, buffer: str) -> Symbol:
-        return self._cell(buffer, self._row, "stride").get()
+    def of_row(self, buffer: str, stride: str = "stride") -> Symbol:
+        return self._cell(buffer, self._row, stride).get()
 
     def of_unit(self, vector: str, number: int = 0) -> Symbol:
         return self._cell(vector, I64(number), "columns").get()
 
     def dropout_mask(self) -> Symbol:
         builder, xp, fields = self._builder, self.xp, self._fields
-        place = xp.word(builder.add(builder.mul(self._row, fields["fan_out"]), self._column)) + xp.lane_numbers()
+        place = xp.word(builder.add(builder.mul(self._row, fields["units"]), self._column)) + xp.lane_numbers()
         keys = [xp.word(builder.load(builder.gep(self._keys, [I64(number)]))) for number in (0, 1)]
         scale = builder.fptrunc(builder.bitcast(fields["keep_scale"], ir.DoubleType()), self._vectors.real)
         mask: Symbol = randomness.dropout_mask(
@@ -80,7 +80,7 @@ class _Writer(stages.Writer):
             partners = vectors.words([lane ^ half for lane in range(vectors.lanes)])
             sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, partners))
         total = builder.extract_element(sums, I32(0))
-        return self.xp.real(builder.fdiv(total, builder.sitofp(self._fields["fan_out"], vectors.real)))
+        return self.xp.real(builder.fdiv(total, builder.sitofp(self._fields["units"], vectors.real)))
 
     def end_with(self, results: dict[str, Symbol]) -> None:
         for buffer, value in results.items():

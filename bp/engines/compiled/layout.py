@@ -28,6 +28,10 @@ LAYER_FIELDS = {
     "fan_in": "int",
     "fan_out": "int",
     "columns": "int",  # fan_out, padded
+    "units": "int",  # fan_out, without any linear path
+    "unit_columns": "int",  # that, padded
+    "resumes": "int",  # whether its outputs already hold a share of z when its product begins
+    "stride_above": "int",
     "panel_rows": "int",  # 1 + fan_in, padded
     "weights": "real*",
     "inputs": "real*",  # at the first row's leading 1
@@ -106,6 +110,30 @@ SETUP_FIELDS = {
     "spans": "int",  # this worker's
     "rows_sent_at": "int",  # where the batch's rows start in a gradient that is exchanged
     "sent_row_size": "int",
+    "has_linear_path": "int",
+    "bags": "int",
+    "vocabulary": "int",
+    "bag_of_word": "int32*",
+    "word_starts": "int64*",  # of the training rows, and then of the validation rows
+    "words": "int32*",
+    "word_values": "real*",
+    "word_weights": "real*",
+    "sources": "int64*",  # for each row of the buffers, its place in word_starts
+    "most_words": "int",  # that a batch can have, padded
+    "word_places": "int64*",
+    "word_places_size": "int",  # for each thread, as are the next size and the last
+    "word_scratch": "real*",
+    "word_scratch_size": "int",
+    "scale_count": "int",  # the table's columns, if they are scaled
+    "scales": "real*",
+    "scale_gradients": "real*",
+    "scale_sums": "real*",
+    "owners": "int64*",  # see Packing
+    "members": "int64*",
+    "member_starts": "int64*",
+    "products": "real*",  # of weights and their gradients, for each unit of each lookup and bag
+    "factors": "real*",  # of each cell and bag; 1 without scales
+    "factors_size": "int",
 }
 
 

@@ -15,6 +15,10 @@ _PIECE = 1 << 22  # numbers that are converted and uploaded together
 _REPEATS_IN_A_GRAPH = 32
 
 
+def blocks_for(count: int, each: int) -> int:
+    return -(-count // each)
+
+
 def check_memory(needed: int) -> None:
     """What an earlier trial left in CuPy's pool is free too."""
     free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()

@@ -1,20 +1,21 @@
 """The Python side of the gpu engine: it owns the rows and the state, and orders an epoch's work."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from bp.arrays import HostArray
-from bp.engines.gpu.device import Device, check_memory
+from bp.engines.gpu.device import Device, blocks_for, check_memory
 from bp.engines.gpu.layout import CURSOR, ROWS, SQUARES, STATE, SUMS
-from bp.engines.gpu.passes import Passes, blocks_for
+from bp.engines.gpu.passes import Passes
 from bp.engines.interface import AllReduce, Epoch, Tally, dense_layers, own_spans, own_valid_rows
 from bp.engines.packing import RUNNING_SUMS, Packing, padded
 from bp.optimizers import RULES, Step
 from bp.problem import Dataset, Plan, row_weights
 from bp.readings import Seen
 from bp.shards import Span, additions_after_each, part
-from bp.tables import as_compact
+from bp.tables import CompactRows, as_compact
 
 _THREADS, _SUMS_IN_A_BLOCK = 256, 64
 _VALID_BATCH = 2048  # rows that are scored together, unless a training batch has more
@@ -32,29 +33,42 @@ class GpuEngine:
         self._count, self._batch = len(data.train), min(plan.batch_size, len(data.train))
         self._spans = own_spans(plan.shards, all_reduce)
         self._shards = range(self._spans[0][0], self._spans[-1][1]) if self._spans else range(0)
-        self._widest = widest = max(padded(block.units) for block in network.blocks)
+        self._widest = widest = max(padded(block.units) for block in network.blocks) + padded(network.outputs)
         blocks = dense_layers(network, "gpu")
         self._packing = packing = Packing(network, blocks, table.expansion, panel=widest, band=widest)
         self._state = device.zeros(1 + RULES[plan.optimizer.rule].moments, packing.size)
         self._best = device.zeros(packing.size)
         self._gradients = device.zeros(len(self._shards), packing.lookups_start)
         capacity = max(self._batch, min(len(valid), _VALID_BATCH))
-        self._passes = Passes(device, plan, blocks, table.expansion, packing, self._state[0], self._gradients, capacity)
+        self._passes = Passes(device, plan, blocks, table, packing, self._state[0], self._gradients, capacity)
         self._descent = STATE(
             rule=list(RULES).index(plan.optimizer.rule),
             weights=self._state,
             size=packing.size,
-            decays=device.upload(self._packed(network.flags("decays")), bool),
-            shrinks=device.upload(self._packed(network.flags("shrinks")), bool),
+            scales_start=packing.scales_start,
+            words_start=packing.words_start,
+            decays=device.upload(self._packed(network.flags("decays"))[: packing.words_start], bool),
+            shrinks=device.upload(self._packed(network.flags("shrinks"))[: packing.words_start], bool),
         )
         self._cursors = device.zeros(2, len(CURSOR.fields), dtype=np.int32)  # for training, and for validation
         self._lay_out_training(data)
-        self._lay_out_validation(as_compact(valid.x).cells, valid.y, capacity)
+        self._lay_out_validation(as_compact(valid.x), valid.y, capacity)
         self._lay_out_sums()
         self._lay_out_squares()
 
+    def _uploaded(self, table: CompactRows) -> dict[str, Any]:
+        """As fields of a Rows structure."""
+        device, fields = self._device, {"x": self._device.upload(table.cells), "cells": table.cells.shape[1]}
+        if bags := table.bags:
+            fields |= {
+                "word_starts": device.upload(bags.starts, np.int64),
+                "words": device.upload(bags.words, np.int32),
+            }
+            fields["word_values"] = device.upload(bags.values)
+        return fields
+
     def _lay_out_training(self, data: Dataset) -> None:
-        device, plan, cells = self._device, self.plan, as_compact(data.train.x).cells
+        device, plan = self._device, self.plan
         updates, hidden = plan.updates_per_epoch(self._count), len(plan.network.blocks) - 1
         self._order = device.zeros(self._count, dtype=np.int64)
         self._steps = device.zeros(updates, len(Step._fields))
@@ -62,8 +76,7 @@ class GpuEngine:
         self._shard_losses = device.zeros(updates, plan.shards, dtype=np.float64)
         self._training = ROWS(
             cursor=self._cursors[0],
-            x=device.upload(cells),
-            cells=cells.shape[1],
+            **self._uploaded(as_compact(data.train.x)),
             y=device.upload(plan.training_targets(data.train.y)),
             count=self._count,
             batch=self._batch,
@@ -78,14 +91,13 @@ class GpuEngine:
             hidden_layers=hidden,
         )
 
-    def _lay_out_validation(self, cells: HostArray, y: HostArray, capacity: int) -> None:
+    def _lay_out_validation(self, table: CompactRows, y: HostArray, capacity: int) -> None:
         device, plan = self._device, self.plan
         self._valid_z, self._valid_losses = device.zeros(len(y), plan.network.outputs), device.zeros(len(y))
         self._valid_batches = blocks_for(len(y), capacity)
         self._validation = ROWS(
             cursor=self._cursors[1],
-            x=device.upload(cells),
-            cells=cells.shape[1],
+            **self._uploaded(table),
             y=device.upload(plan.objective.wanted_outputs(y, plan.dtype)),
             count=len(y),
             batch=min(capacity, len(y)),
@@ -118,6 +130,8 @@ class GpuEngine:
         pieces[1:, 3], size = np.cumsum(pieces[:-1, 2]), len(self._packing.layers_of_squares)
         self._sums_of_squares, self._watched_squares = self._device.zeros(size), self._device.zeros(size)
         self._piece_count, uploaded = len(pieces), self._device.upload(pieces, np.int64)
+        of_words = pieces[pieces[:, 1] == 0, 3]
+        self._squares_of_words = self._sums_of_squares[of_words[0] if len(of_words) else 0 :]
         self._squares = SQUARES(
             pieces=uploaded, sums=self._sums_of_squares, size=size, clip=self.plan.optimizer.clip or 0
         )
@@ -146,6 +160,7 @@ class GpuEngine:
         device.write(self._order, epoch.order)
         device.write(self._steps, epoch.steps)
         device.write(self._keys, epoch.dropout_keys)
+        self._passes.table.sort_words(epoch.order)
         self._train(range(epoch.watched.start), watches=False)
         if epoch.watched:
             self._train(epoch.watched, watches=True)
@@ -190,16 +205,18 @@ class GpuEngine:
 
     def _descend(self, watches: bool) -> None:
         device, clips = self._device, self.plan.optimizer.clip is not None
-        self._passes.lookup_gradient(self._training)
+        table, first = self._passes.table, self._passes.first
+        table.gradient(self._training, first, self._total, self._squares_of_words, measures=watches or clips)
         if watches:
             self._passes.watch_slopes(self._training)
         if watches or clips:
-            grid = (self._piece_count, blocks_for(self._widest, _SUMS_IN_A_BLOCK))
-            device.launch("sum_squares", grid, _SUMS_IN_A_BLOCK, self._squares, self._total, self._passes.lookups)
+            grid = (self._piece_count, blocks_for(max(self._widest, self._packing.scale_count), _SUMS_IN_A_BLOCK))
+            device.launch("sum_squares", grid, _SUMS_IN_A_BLOCK, self._squares, self._total, table.lookups)
         if clips:
             device.launch("clip", (1,), RUNNING_SUMS, self._training, self._squares)
-        arguments = self._training, self._descent, self._total, self._passes.lookups
-        device.launch("descend", (blocks_for(self._packing.size, _THREADS),), _THREADS, *arguments)
+        arguments = self._training, self._descent, self._total, table.lookups
+        device.launch("descend", (blocks_for(self._packing.words_start, _THREADS),), _THREADS, *arguments)
+        table.descend_words(self._training, self._descent, first)
 
     def _exchange(self, all_reduce: AllReduce, update: int) -> None:
         """This worker's deltas go with its first span's sums. All other rows are 0, so adding them is exact."""

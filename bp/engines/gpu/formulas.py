@@ -148,8 +148,8 @@ class _Writer(stages.Writer):
     def __init__(self, dtype: str) -> None:
         self.xp, self.lines = _Cuda(dtype), list[str]()
 
-    def of_row(self, buffer: str) -> Symbol:
-        return self.xp.named(f"layer.{buffer}[row * layer.stride + unit]")  # since the stage may overwrite it
+    def of_row(self, buffer: str, stride: str = "stride") -> Symbol:
+        return self.xp.named(f"layer.{buffer}[row * layer.{stride} + unit]")  # since the stage may overwrite it
 
     def of_unit(self, vector: str, number: int = 0) -> Symbol:
         return self.xp.named(f"layer.{vector}[{number} * layer.stride + unit]")
@@ -177,7 +177,7 @@ def of_stage(stage: stages.Stage, name: str, dtype: str) -> str:
     stages.write(stage, writer := _Writer(dtype))
     opening = [
         f"KERNEL {name}(Rows rows, Layer layer) {{",
-        "const int number = rows.cursor->number, row = rows.cursor->first + blockIdx.x, units = layer.fan_out;",
+        "const int number = rows.cursor->number, row = rows.cursor->first + blockIdx.x, units = layer.units;",
         "if (row >= rows.cursor->stop) return;",
     ]
     return "\n".join([*opening, *writer.lines, "}"])

@@ -80,6 +80,9 @@ ROWS = Struct(
         "keys": "unsigned*",
         "hidden_layers": "int",
         "z": "real*",  # validation alone has this
+        "word_starts": "long long*",  # these three are its Bags
+        "words": "int*",
+        "word_values": "real*",
     },
 )
 LAYER = Struct(
@@ -91,7 +94,11 @@ LAYER = Struct(
         "activation": "int",
         "drop_below": "unsigned",
         "keep_scale": "double",
-        "is_looked_up": "int",  # then its outputs already hold the share of the ramps and levels
+        "units": "int",  # fan_out, without any linear path
+        "begun": "real*",  # a share of z that its product goes on from, if there is one
+        "begun_stride": "long long",
+        "linear_deltas": "real*",  # where the last layer's are copied to, for a linear path. Its stride is the same
+        "stride_above": "long long",
         "weights": "real*",
         "gradient": "real*",  # that of this worker's first shard
         "gradient_stride": "long long",  # from one shard's to the next
@@ -122,6 +129,28 @@ LOOKUPS = Struct(
         "sorted_rows": "int*",  # (columns, capacity): its rows from the top bin down
         "members": "int*",  # for each column, how many rows are in any bin
         "capacity": "long long",
+        "scaled_centres": "real*",  # the negated ones, times their factors
+        "scale_count": "int",  # the table's columns, if they are scaled
+        "scales": "real*",
+        "owners": "int*",  # see Packing
+        "members_of_scales": "int*",
+        "member_starts": "int*",
+        "products": "real*",  # of weights and their gradients, for each unit of each lookup and bag
+    },
+)
+# A table's words. Those of each batch of an epoch are listed in `found`, in order, one batch after another.
+WORDS = Struct(
+    "Words",
+    {
+        "bags": "int",
+        "bag_of_word": "int*",
+        "weights": "real*",
+        "gradient": "real*",  # of the batch's words
+        "first_of_bag": "long long*",  # where each bag's begin in `found`, for each batch
+        "found": "int*",
+        "row_starts": "long long*",  # where each of those has its rows and values
+        "rows": "int*",
+        "values": "real*",
     },
 )
 # Gradients of shards, to be added in the tree.
@@ -140,6 +169,8 @@ STATE = Struct(
         "rule": "int",
         "weights": "real*",  # the moments follow
         "size": "long long",
+        "scales_start": "long long",
+        "words_start": "long long",
         "decays": "bool*",
         "shrinks": "bool*",
     },
@@ -154,4 +185,4 @@ SQUARES = Struct(
         "clip": "double",
     },
 )
-STRUCTS = (CURSOR, ROWS, LAYER, LOOKUPS, SUMS, STATE, SQUARES)
+STRUCTS = (CURSOR, ROWS, LAYER, LOOKUPS, WORDS, SUMS, STATE, SQUARES)

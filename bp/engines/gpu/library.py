@@ -9,6 +9,7 @@ from typing import Any
 import cupy
 
 from bp.cache import cached
+from bp.columns import SCALE_RATE
 from bp.engines import stages
 from bp.engines.gpu import formulas
 from bp.engines.gpu.layout import BAND, NO_ACTIVATION, STRUCTS, TILES
@@ -24,8 +25,8 @@ OPTIONS: tuple[str, ...] = (
     "--prec-sqrt=true",
     "-default-device",
 )
-OPTIONS += ("--diag-suppress=177",)  # a product that is fused with an addition leaves an unused variable
-_COMMON_FILES = ("batches.cu", "product.cu", "dense.cu", "lookup.cu", "descent.cu", "squares.cu")
+OPTIONS += ("--diag-suppress=128,177",)  # traced code leaves unused variables, and a loss the code of other kinds
+_COMMON_FILES = ("batches.cu", "product.cu", "dense.cu", "lookup.cu", "descent.cu", "squares.cu", "words.cu")
 _MOST_MODULES = 256  # that stay loaded when no engine uses them. A sweep may try any number of formulas
 _CONSTANTS = {
     "NO_ACTIVATION": NO_ACTIVATION,
@@ -36,6 +37,8 @@ _CONSTANTS = {
     "SOFTMAX_CROSS_ENTROPY": stages.SOFTMAX_CROSS_ENTROPY,
     "STEP_SIZE": len(Step._fields),
     "SCALE": Step._fields.index("scale"),
+    "RATE": Step._fields.index("rate"),
+    "SCALE_RATE": int(SCALE_RATE),
     "SHRINKAGE": Step._fields.index("shrinkage"),
 }
 Kernels = Callable[[str], Any]  # from a kernel's name to a function of its grid, its block and its arguments

@@ -3,27 +3,22 @@
 from itertools import pairwise, starmap
 from typing import Any
 
-import numpy as np
-
 from bp.activations import ACTIVATIONS
 from bp.arrays import Array, HostArray
 from bp.engines import stages
 from bp.engines.gpu import library
-from bp.engines.gpu.device import Device
-from bp.engines.gpu.layout import BAND, LAYER, LOOKUPS, NO_ACTIVATION, TILES
-from bp.engines.packing import PAD, Packing, padded
+from bp.engines.gpu.device import Device, blocks_for
+from bp.engines.gpu.layout import LAYER, NO_ACTIVATION, TILES
+from bp.engines.gpu.tables import TableInputs
+from bp.engines.packing import Packing, padded
 from bp.extended import Extended
 from bp.formulas import Formula
 from bp.problem import Plan
 from bp.randomness import dropout_threshold
-from bp.tables import Expansion
+from bp.tables import CompactRows
 
 _WARP = 32
 _THREADS = 256
-
-
-def blocks_for(count: int, each: int) -> int:
-    return -(-count // each)
 
 
 def _is_plain(block: Extended) -> bool:
@@ -38,15 +33,13 @@ class Passes:
         device: Device,
         plan: Plan,
         blocks: list[Extended],
-        expansion: Expansion,
+        table: CompactRows,
         packing: Packing,
         weights: Array,
         gradients: Array,
         capacity: int,
     ) -> None:
         self._device, self._matrices, self._own_shards = device, packing.matrices, len(gradients)
-        self._columns, self._bins = len(expansion.ramps) + len(expansion.levels), len(expansion.looked_up)
-        self._numbers, self._bands = len(expansion.ramps), blocks_for(blocks[0].units, BAND)
         # A built-in activation with nothing around it is applied within the product.
         self._finish = [
             None if _is_plain(block) else stages.Finish.of(block, drops=True, trains=True) for block in blocks
@@ -58,6 +51,7 @@ class Passes:
             {
                 "fan_in": matrix.fan_in,
                 "fan_out": matrix.fan_out,
+                "units": matrix.fan_out,
                 "weights": weights[matrix.start :],
                 "gradient": gradients.ravel()[matrix.start :],
                 "gradient_stride": gradients.shape[1],
@@ -66,26 +60,31 @@ class Passes:
             for matrix in packing.matrices
         ]
         self._add_rows(fields, blocks, capacity)
-        fields[len(blocks) - 1]["loss_parameters"] = device.upload(stages.padded_parameters(plan.objective))
+        first, last = fields[0], fields[len(blocks) - 1]
+        last["loss_parameters"] = device.upload(stages.padded_parameters(plan.objective))
+        if not table.expansion.is_all_plain:
+            first |= {"begun": first["outputs"], "begun_stride": first["stride"]}
+        if plan.network.has_linear_path:
+            z, deltas = (first[name].ravel()[padded(blocks[0].units) :] for name in ("outputs", "deltas"))
+            last |= {"begun": z, "linear_deltas": deltas, "begun_stride": first["stride"]}
         self._layers, self.first_deltas = [LAYER(**each) for each in fields], fields[0]["deltas"]
         self.largest_slopes = {block.name: device.zeros(block.units) for block in blocks[:-1]}
-        self.lookups = self._lay_out_lookups(expansion, weights[packing.lookups_start :], capacity)
+        self.first = self._layers[0]
+        self.table = TableInputs(device, packing, table, weights, min(plan.batch_size, len(table)), capacity)
 
     def _add_rows(self, fields: list[dict[str, Any]], blocks: list[Extended], capacity: int) -> None:
         """Gives each matrix's fields the buffers that it works on."""
         device = self._device
         inputs = device.zeros(capacity, padded(self._matrices[0].fan_in))
         for number, (layer, block) in enumerate(zip(fields, blocks, strict=False)):
-            layer |= {
-                name: device.zeros(capacity, padded(block.units)) for name in ("outputs", *stages.own_buffers(block))
-            }
+            layer |= {name: device.zeros(capacity, layer["stride"]) for name in ("outputs", *stages.own_buffers(block))}
             is_fused = block.activation and _is_plain(block)
             layer |= {
                 "number": number,
                 "activation": list(ACTIVATIONS).index(str(block.activation)) if is_fused else NO_ACTIVATION,
                 "drop_below": dropout_threshold(block.dropout),
                 "keep_scale": 1 / (1 - block.dropout),
-                "is_looked_up": block.is_first and self._columns > 0,
+                "units": block.units,
                 "inputs": inputs,
                 "bypass": inputs,
                 "input_stride": inputs.shape[1],
@@ -93,49 +92,21 @@ class Passes:
             if number:
                 fields[number - 1]["passes_back"] = self._pass_back[number - 1] is not None
             if block.is_residual:
-                fields[number - 1]["errors_above"] = layer["errors"]
+                fields[number - 1] |= {"errors_above": layer["errors"], "stride_above": layer["stride"]}
             inputs = layer["outputs"]
         for own, matrix in zip(fields, self._matrices, strict=True):
             if matrix.vector:
                 fields[matrix.layer][matrix.vector] = own["weights"]
                 own["deltas"] = fields[matrix.layer][f"{matrix.vector}_deltas"]
-
-    def _lay_out_lookups(self, expansion: Expansion, weights: Array, capacity: int) -> HostArray:
-        device, stride = self._device, self.first_deltas.shape[1]
-        counts = np.array([len(inputs) for inputs in (*expansion.ramps, *expansion.levels)], np.int64)
-        return LOOKUPS(
-            columns=self._columns,
-            numbers=self._numbers,
-            starts=device.upload(np.cumsum([0, *counts]), np.int32),
-            column_of=device.upload(np.repeat(np.arange(self._columns), counts), np.int32),
-            negated_centres=device.upload(np.pad(-expansion.centres[expansion.looked_up], (0, PAD))),
-            weights=weights,
-            gradient=device.zeros(self._bins, stride),
-            sums=device.zeros(int(counts[: self._numbers].sum()) + self._numbers, stride),
-            constant=device.zeros(stride),
-            cells=device.zeros(self._columns, capacity),
-            sorted_rows=device.zeros(self._columns, capacity, dtype=np.int32),
-            members=device.zeros(self._columns, dtype=np.int32),
-            capacity=capacity,
-        )
+                own["stride"] = fields[matrix.layer]["stride"]  # which matters only to the deltas, as it has one row
 
     def forward(self, rows: HostArray) -> None:
         """Takes the next batch as far as its losses and δL."""
         device, batch, first = self._device, int(rows["batch"][0]), self._layers[0]
-        if self._numbers:
-            with device.aside():
-                device.launch("centre", (self._bands,), BAND * BAND, first, self.lookups)
-            with device.aside():
-                device.launch("running_sums", (self._numbers, self._bands), BAND * BAND, first, self.lookups)
-        device.launch("gather", (batch,), _THREADS, rows, first, self.lookups)
+        self.table.prepare(first)
+        device.launch("gather", (batch,), _THREADS, rows, first, self.table.lookups)
         device.join()
-        if self._columns:
-            if rows["order"]:  # these are training rows, so `lookup_gradient` will follow
-                with device.aside():
-                    device.launch("sort_rows", (blocks_for(self._bins, _WARP),), _WARP, rows, self.lookups)
-            device.launch(
-                "look_up", (batch, blocks_for(self._matrices[0].fan_out, _WARP)), _WARP, rows, first, self.lookups
-            )
+        self.table.forward(rows, first)
         for layer, matrix, finish in zip(self._layers, self._matrices, self._finish, strict=False):
             self._product("forward", batch, matrix.fan_out, 1, rows, layer)
             self._run_stage(finish, rows, layer)
@@ -164,11 +135,6 @@ class Passes:
         if stage:
             name, threads = f"stage_{self._stages.index(stage)}", min(_THREADS, 2 * int(layer["stride"][0]))
             self._device.launch(name, (int(rows["batch"][0]),), threads, rows, layer, among=self._own)
-
-    def lookup_gradient(self, rows: HostArray) -> None:
-        """From the first layer's deltas of the whole batch."""
-        grid = (self._columns, self._bands)
-        self._device.launch("lookup_gradient", grid, BAND * BAND, rows, self._layers[0], self.lookups)
 
     def _product(self, name: str, rows: int, columns: int, count: int, *arguments: Any) -> None:
         """`count` products of this shape, in the largest tiles that leave few of the GPU's processors idle."""

@@ -43,7 +43,8 @@ def _as_blocks(member: Json) -> None:
     ]
     for hidden in layers[:-1]:
         hidden |= {"activation": network["activation"], "dropout": network["dropout"]}
-    member["network"] = [{"kind": "Dense", "fields": layer} for layer in layers]
+    blocks = [{"kind": "Dense", "fields": layer} for layer in layers]
+    member["network"] = {"blocks": blocks, "has_linear_path": False, "scaled_columns": None}
     member |= {"loss": network["loss"], "output": network["output"], "formula": None, "positive": 1}
 
 

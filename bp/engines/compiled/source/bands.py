@@ -43,6 +43,9 @@ class _Band:
         for offset in self._offsets[:: max(1, LINE // LANES)]:
             emit_prefetch(self.builder, self.builder.gep(pointer, [I64(offset)]))
 
+    def times(self, value: list[Any], scalar: Any) -> list[Any]:
+        return list(map(self.builder.fmul, value, self.each(scalar)))
+
     def difference(self, left: list[Any], right: list[Any]) -> list[Any]:
         return list(map(self.builder.fsub, left, right))
 
@@ -101,14 +104,17 @@ def add_rows(band: _Band, target: Any, rows: Any, stride: Any, count: Any) -> No
 
 
 @_on_a_band
-def running_sums(band: _Band, w: Any, centres: Any, count: Any, sums: Any, constant: Any) -> None:
-    """Fills `count` + 1 rows of `sums`, and takes each row of weights times its centre from `constant`."""
-    running, centred = _Sum(band), _Sum(band, band.load(constant))
+def running_sums(band: _Band, w: Any, centres: Any, count: Any, sums: Any, constant: Any, factor: Any) -> None:
+    """Fills `count` + 1 rows of `sums`, and takes each row of weights times its centre from `constant`.
+
+    Both are multiplied by the factor.
+    """
+    builder, running, centred = band.builder, _Sum(band), _Sum(band, band.load(constant))
     with cgutils.for_range(band.builder, count) as ramp:
-        band.store(band.at(sums, ramp.index), running.value())
+        band.store(band.at(sums, ramp.index), band.times(running.value(), factor))
         running.add(row := band.load(band.at(w, ramp.index)))
-        centred.add_product(band.each(band.builder.fneg(band.item(centres, ramp.index))), row)
-    band.store(band.at(sums, count), running.value())
+        centred.add_product(band.each(builder.fmul(builder.fneg(band.item(centres, ramp.index)), factor)), row)
+    band.store(band.at(sums, count), band.times(running.value(), factor))
     band.store(constant, centred.value())
 
 
@@ -130,16 +136,33 @@ def interpolate(
 
 
 @_on_a_band
-def add_levels(band: _Band, z: Any, resume: Any, constant: Any, w: Any, places: Any, count: Any) -> None:
-    """Adds `constant` to a row of z, and then the rows of `w` at those places that are not negative."""
+def add_levels(band: _Band, z: Any, resume: Any, constant: Any, w: Any, places: Any, factors: Any, count: Any) -> None:
+    """Adds `constant` to a row of z, and then the rows of `w` at those places that are not negative.
+
+    Each of those is multiplied by its factor.
+    """
     builder, total = band.builder, _Sum(band, band.load(constant))
     with builder.if_then(builder.icmp_signed("!=", resume, I64(0))):
         total.add(band.load(z))
     with cgutils.for_range(builder, count) as category:
         place = band.item(places, category.index)
         with builder.if_then(builder.icmp_signed(">=", place, I64(0))):
-            total.add(band.load(band.at(w, place)))
+            total.add_product(band.each(band.item(factors, category.index)), band.load(band.at(w, place)))
     band.store(z, total.value())
+
+
+@_on_a_band
+def add_weighted(
+    band: _Band, target: Any, resume: Any, rows: Any, stride: Any, places: Any, weights: Any, count: Any
+) -> None:
+    """Sums the rows at `count` places, each times its weight. With `resume`, it goes on from what the target holds."""
+    builder, total = band.builder, _Sum(band)
+    with builder.if_then(builder.icmp_signed("!=", resume, I64(0))):
+        total.add(band.load(target))
+    with cgutils.for_range(builder, count) as term:
+        row = band.at(rows, band.item(places, term.index), stride)
+        total.add_product(band.each(band.item(weights, term.index)), band.load(row))
+    band.store(target, total.value())
 
 
 def _prefetch_state(band: _Band, w: Any, gap: Any) -> None:

@@ -19,6 +19,7 @@ from bp.engines.tracing import Symbol
 
 _IN_CACHE = 30_000  # parameters
 STEP_SIZE = len(optimizers.Step._fields)
+RATE, SHRINKAGE = map(optimizers.Step._fields.index, ("rate", "shrinkage"))
 
 
 @on_one_vector
@@ -53,7 +54,7 @@ def prefetch_state(run: Setup, w: Pointer, count: int) -> None:
 @compiled
 def descend(run: Setup, layer: Layer, s: Pointer, w: Pointer, gradient: Pointer, biases: int, count: int) -> None:
     """Moves a tile of `count` parameters, of which the first `biases` are biases."""
-    rule, gap, shrinkage = run.rule, run.moment_stride, s[10]
+    rule, gap, shrinkage = run.rule, run.moment_stride, s[SHRINKAGE]
     step = (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9], shrinkage)
     for at in range(0, biases, LANES):
         _step(rule, step, REAL(0), gradient + at, w + at, w + (at + gap), w + (at + 2 * gap))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bp.engines.compiled.layout import APPLY, EVALUATE, GROUP, SUM, TRAIN
-from bp.engines.compiled.source.descent import STEP_SIZE
+from bp.engines.compiled.source.descent import STEP_SIZE, copy_block
 from bp.engines.compiled.source.lanes import copy_padded
 from bp.engines.compiled.source.lookup import look_up, send_rows, update_lookups
 from bp.engines.compiled.source.machine import (
@@ -18,8 +18,10 @@ from bp.engines.compiled.source.machine import (
 )
 from bp.engines.compiled.source.outputs import losses_and_deltas
 from bp.engines.compiled.source.passes import HEAD, backward, forward, prefetch_samples
+from bp.engines.compiled.source.scales import gradient_of_scales, scale_inputs, update_scales
 from bp.engines.compiled.source.squares import clipped_scale, square_matrices, watch_slopes
 from bp.engines.compiled.source.updates import apply_total, update_layer
+from bp.engines.compiled.source.words import add_words, update_words
 from bp.engines.packing import PAD
 
 
@@ -34,13 +36,31 @@ def _gather(run: Setup, row: int, x: Pointer, y: Pointer, source: int, weight: f
 @compiled
 def _score(run: Setup, thread: int, update: int, trains: bool, first: int, stop: int, upcoming: int) -> None:
     hidden = run.layer_count - 1
+    lowest, last = layer_at(run.layers, 0), layer_at(run.layers, hidden)
+    if run.scale_count:
+        scale_inputs(run, lowest, thread, first, stop)
     if run.lookups:
-        look_up(run, layer_at(run.layers, 0), thread, first, stop)
+        look_up(run, lowest, thread, first, stop)
+    if run.bags:
+        add_words(run, lowest, thread, first, stop)
+    linear_rows, linear = stop - first if run.has_linear_path else 0, first * lowest.stride + lowest.unit_columns
     for number in range(run.layer_count):
         layer, keys = layer_at(run.layers, number), run.keys + 2 * (update * hidden + number)
         finish, masks = layer.finish_to_train if trains else layer.finish_to_score, run.masks + thread * run.masks_size
         forward(run, layer, finish, keys, masks, first, stop, upcoming if number == 0 else run.rows)
-    losses_and_deltas(run, layer_at(run.layers, hidden), first, stop)
+        if number == 0:
+            copy_block(
+                last.outputs + first * last.stride,
+                last.stride,
+                lowest.outputs + linear,
+                lowest.stride,
+                linear_rows,
+                last.columns,
+            )
+    losses_and_deltas(run, last, first, stop)
+    copy_block(
+        lowest.deltas + linear, lowest.stride, last.deltas + first * last.stride, last.stride, linear_rows, last.columns
+    )
 
 
 @compiled
@@ -56,6 +76,7 @@ def _deltas(run: Setup, thread: int, update: int, batch: int) -> None:
         if run.lookups and row + 12 < stop:  # the update has pushed what was fetched earlier out of the cache
             prefetch_samples(run, update * run.batch + row + 12, update * run.batch + row + 13)
         _gather(run, row, run.x, run.y, order[row], float(run.row_weights[order[row]]))
+        run.sources[row] = order[row]
     _score(run, thread, update, True, first, stop, (update + 1) * run.batch)
     packed = run.scratch + (thread * run.scratch_size + GROUP * run.stack_size)
     masks = run.masks + thread * run.masks_size
@@ -80,6 +101,7 @@ def _evaluate(run: Setup, thread: int) -> None:
         count = min(room, run.valid_rows - start)
         for i in range(count):
             _gather(run, first + i, run.valid_x, run.valid_y, start + i, 1.0)
+            run.sources[first + i] = run.rows + start + i
         _score(run, thread, 0, False, first, first + count, run.rows)
         for i in range(count):
             copy(run.valid_z + (start + i) * last.fan_out, last.outputs + (first + i) * last.stride, last.fan_out)
@@ -87,23 +109,21 @@ def _evaluate(run: Setup, thread: int) -> None:
 
 
 @compiled
-def _update_lookups(
-    run: Setup, mode: int, thread: int, batch: int, step: Pointer, squares: Pointer, only_measures: bool
+def _update_table(
+    run: Setup, mode: int, thread: int, update: int, step: Pointer, squares: Pointer, only_measures: bool
 ) -> None:
-    """From the whole batch's rows, which are this worker's own or those that have been exchanged."""
-    if not run.lookups:
-        return
-    layer = layer_at(run.layers, 0)
-    deltas, stride, cells, cells_stride = (
-        layer.deltas,
-        layer.stride,
-        layer.inputs + (1 + layer.fan_in),
-        layer.input_stride,
-    )
+    """The lookups and the words, from the whole batch's rows. Those are this worker's own, or have been exchanged."""
+    layer, batch = layer_at(run.layers, 0), min(run.batch, run.rows - update * run.batch)
+    deltas, stride = layer.deltas, layer.stride
+    cells, cells_stride = layer.inputs + (1 + layer.fan_in), layer.input_stride
     if mode == APPLY:
         deltas, stride = run.total + run.rows_sent_at, run.sent_row_size
         cells, cells_stride = deltas + layer.columns, stride
-    update_lookups(run, layer, thread, batch, step, deltas, stride, cells, cells_stride, squares, only_measures)
+    if run.lookups:
+        update_lookups(run, layer, thread, batch, step, deltas, stride, cells, cells_stride, squares, only_measures)
+    if run.bags:
+        of_words = squares + run.lookups * layer.columns
+        update_words(run, layer, thread, update, batch, step, deltas, stride, of_words, only_measures)
 
 
 @compiled
@@ -128,12 +148,14 @@ def _clipped(run: Setup, thread: int, step: Pointer, squares: Pointer) -> Any:
 def work(address: int, mode: int, thread: int, first_update: int, stop_update: int) -> None:
     """Weights are moved as their gradient is worked out, unless it must first be exchanged or measured whole."""
     run, meetings = run_at(address, 0), 0
+    first = layer_at(run.layers, 0)
     if mode == EVALUATE:
         _evaluate(run, thread)
     for update in range(first_update, stop_update):
         batch, step = min(run.batch, run.rows - update * run.batch), run.steps + update * STEP_SIZE
         measures = run.clip > 0 or update == run.last_watched
-        moves_at_once = mode == TRAIN and not measures
+        # The scales' gradient needs that of the first layer's weights, and those weights before they move.
+        written = run.matrix_count if mode != TRAIN or measures else min(1, run.scale_count)
         squares = run.watched_squares if update == run.last_watched else run.squares
         if mode != APPLY:
             _deltas(run, thread, update, batch)
@@ -141,19 +163,33 @@ def work(address: int, mode: int, thread: int, first_update: int, stop_update: i
             if thread == 0:
                 _take_stock(run, update, batch)
             for number in range(run.matrix_count - 1, -1, -1):
-                update_layer(run, layer_at(run.layers, number), TRAIN if moves_at_once else SUM, thread, batch, step)
+                update_layer(run, layer_at(run.layers, number), SUM if number < written else TRAIN, thread, batch, step)
         if mode == SUM:
-            if run.lookups:
-                send_rows(run, layer_at(run.layers, 0), thread, batch)
+            if run.lookups or run.bags:
+                send_rows(run, first, thread, batch)
             continue
         if measures:
             meetings = meet(run, meetings)
-            _update_lookups(run, mode, thread, batch, step, squares + square_matrices(run, thread, squares), True)
+        _update_table(
+            run,
+            mode,
+            thread,
+            update,
+            step,
+            squares + (square_matrices(run, thread, squares) if measures else 0),
+            measures,
+        )
+        if run.scale_count:
             meetings = meet(run, meetings)
-            if run.clip > 0:
-                step = _clipped(run, thread, step, squares)
-        if not moves_at_once:
-            for number in range(run.matrix_count):
-                apply_total(run, layer_at(run.layers, number), thread, step)
-        _update_lookups(run, mode, thread, batch, step, squares, False)
+            gradient_of_scales(run, first, thread, squares)
+        if written:
+            meetings = meet(run, meetings)
+        if run.clip > 0:
+            step = _clipped(run, thread, step, squares)
+        if measures:
+            _update_table(run, mode, thread, update, step, squares, False)
+        for number in range(written):
+            apply_total(run, layer_at(run.layers, number), thread, step)
+        if run.scale_count and thread == 0:
+            update_scales(run, first, step)
         meetings = meet(run, meetings)

@@ -13,7 +13,8 @@ from bp.engines.compiled.source.bands import BAND
 from bp.engines.compiled.source.descent import descend
 from bp.engines.compiled.source.lanes import copy_padded
 from bp.engines.compiled.source.machine import REAL, Layer, Pointer, Setup, compiled
-from bp.engines.compiled.source.squares import sum_squares
+from bp.engines.compiled.source.scales import scale_gradient
+from bp.engines.compiled.source.squares import add_squares, clear
 from bp.engines.packing import PAD
 
 
@@ -31,9 +32,15 @@ def _scratch(run: Setup, layer: Layer, thread: int) -> tuple[Pointer, Pointer, P
 
 
 @compiled
+def _factors(run: Setup, layer: Layer, thread: int) -> Pointer:
+    """Of the columns that are looked up."""
+    return run.factors + (thread * run.factors_size + layer.fan_in)
+
+
+@compiled
 def _add_numbers(run: Setup, layer: Layer, thread: int, first: int, stop: int, begin: int, end: int) -> None:
     """The columns from `begin` to `end`. Their running sums lie end to end in one table."""
-    constant, fractions, sums = _scratch(run, layer, thread)
+    (constant, fractions, sums), factors = _scratch(run, layer, thread), _factors(run, layer, thread)
     places, starts, stride, count = run.places + thread * run.places_size, run.starts, layer.stride, end - begin
     for column in range(begin, end):
         cells, ramps = layer.inputs + (1 + layer.fan_in + column), starts[column + 1] - starts[column]
@@ -47,7 +54,13 @@ def _add_numbers(run: Setup, layer: Layer, thread: int, first: int, stop: int, b
         for column in range(begin, end):
             start, table = starts[column], sums + (starts[column] - starts[begin] + column - begin) * width
             bands.running_sums(
-                width, w + start * width, run.centres + start, starts[column + 1] - start, table, constant + unit
+                width,
+                w + start * width,
+                run.centres + start,
+                starts[column + 1] - start,
+                table,
+                constant + unit,
+                factors[column],
             )
         # The weights that come next are fetched meanwhile.
         ahead = (
@@ -72,7 +85,7 @@ def look_up(run: Setup, layer: Layer, thread: int, first: int, stop: int) -> Non
         if end == numbers or starts[end + 1] - starts[begin] + end + 1 - begin > TABLE_ROWS:
             _add_numbers(run, layer, thread, first, stop, begin, end)
             begin = end
-    categories = run.lookups - numbers
+    categories, factors = run.lookups - numbers, _factors(run, layer, thread) + numbers
     for row in range(first, stop):
         codes = layer.inputs + (row * layer.input_stride + 1 + layer.fan_in + numbers)
         z = layer.outputs + row * layer.stride
@@ -82,7 +95,9 @@ def look_up(run: Setup, layer: Layer, thread: int, first: int, stop: int) -> Non
             places[i] = level if level < stop_level else -1
         for unit in range(0, layer.columns, BAND):
             w = run.lookup_weights + unit * starts[run.lookups]
-            bands.add_levels(min(BAND, layer.columns - unit), z + unit, numbers, constant + unit, w, places, categories)
+            bands.add_levels(
+                min(BAND, layer.columns - unit), z + unit, numbers, constant + unit, w, places, factors, categories
+            )
 
 
 @compiled
@@ -130,8 +145,13 @@ def update_lookups(
                 bands.level_gradients(
                     width, gradient, count, deltas + unit, stride, firsts, following, w, run.moment_stride
                 )
+            at = column * layer.columns + unit
+            if run.scale_count:
+                clear(run.products + at, width)
+                scale_gradient(run.products + at, gradient, w, count, width, _factors(run, layer, thread)[column])
             if only_measures:
-                sum_squares(squares + (column * layer.columns + unit), gradient, count, width)
+                clear(squares + at, width)
+                add_squares(squares + at, gradient, count, width)
             else:
                 descend(run, layer, step, w, gradient, 0, count * width)
 

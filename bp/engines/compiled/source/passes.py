@@ -50,7 +50,7 @@ def _forward_sparse(layer: Layer, masks: Masks, first: int, stop: int) -> int:
     for column in range(0, layer.columns - STRIP + 1, STRIP):
         panels, z = layer.weights + column * layer.panel_rows, layer.outputs + (first * stride + column)
         for row in range(stop - first):
-            strip(1, layer.inputs, 0, panels, 0, gap, z + row * stride, 0, 0)  # the bias
+            strip(1, layer.inputs, 0, panels, 0, gap, z + row * stride, layer.resumes, 0)  # the bias
         a = layer.inputs + (first * a_row + 1)
         sparse_product(a, a_row, layer.fan_in, masks, panels + PANEL, gap, z, stride, stop - first, 1)
     return int(layer.columns // STRIP * STRIP)
@@ -66,7 +66,7 @@ def forward(
     is in cache.
     """
     by_tiles = finish != 0 and not layer.has_norm
-    links, looked_up = 1 + layer.fan_in, layer.is_first * run.lookups
+    links, resumes = 1 + layer.fan_in, layer.resumes
     done = _forward_sparse(layer, masks, first, stop)
     if done and by_tiles:
         run_stage(finish, layer, first, stop, 0, done, keys)
@@ -93,7 +93,7 @@ def forward(
                     depth,
                     c,
                     layer.stride,
-                    k + looked_up,
+                    k + resumes,
                     0,
                     ahead,
                     ahead_step,
@@ -102,9 +102,9 @@ def forward(
                 if column + k == 0:
                     prefetch_samples(run, upcoming + row, min(upcoming + row + rows, run.rows))
                 if by_tiles and k + depth == links:
-                    run_stage(finish, layer, row, row + rows, column, column + width, keys)
+                    run_stage(finish, layer, row, row + rows, column, min(column + width, layer.unit_columns), keys)
     if layer.has_norm:
-        run_stage(finish, layer, first, stop, 0, layer.columns, keys)
+        run_stage(finish, layer, first, stop, 0, layer.unit_columns, keys)
 
 
 @compiled
@@ -120,11 +120,11 @@ def _pack_transposed(layer: Layer, first_input: int, width: int, packed: Pointer
 @compiled
 def _backward_sparse(layer: Layer, below: Layer, packed: Pointer, masks: Masks, first: int, stop: int) -> int:
     """Finishes as many whole strips as the layer below has, and returns their width."""
-    if not layer.sparse_deltas or below.columns < STRIP:
+    if not layer.sparse_deltas or below.unit_columns < STRIP:
         return 0
     stride, gap, a = below.stride, layer.columns * PANEL, layer.deltas + first * layer.stride
     mask_rows(layer.deltas, layer.stride, layer.fan_out, first, stop, masks)
-    for column in range(0, below.columns - STRIP + 1, STRIP):
+    for column in range(0, below.unit_columns - STRIP + 1, STRIP):
         deltas, slopes = below.deltas + (first * stride + column), below.slopes + (first * stride + column)
         for panel in range(STRIP // PANEL):
             _pack_transposed(layer, column + panel * PANEL, PANEL, packed + panel * gap)
@@ -132,15 +132,15 @@ def _backward_sparse(layer: Layer, below: Layer, packed: Pointer, masks: Masks, 
         for row in range(0 if below.pass_back else stop - first):
             for j in range(row * stride, row * stride + STRIP, LANES):
                 _multiply(deltas + j, slopes + j)
-    return int(below.columns // STRIP * STRIP)
+    return int(below.unit_columns // STRIP * STRIP)
 
 
 @compiled
 def backward(layer: Layer, below: Layer, keys: Words, packed: Pointer, masks: Masks, first: int, stop: int) -> None:
     """Equation (4): from this layer's deltas to those of the one below."""
     stride = below.stride
-    for column in range(_backward_sparse(layer, below, packed, masks, first, stop), below.columns, PANEL):
-        width = min(PANEL, below.columns - column)
+    for column in range(_backward_sparse(layer, below, packed, masks, first, stop), below.unit_columns, PANEL):
+        width = min(PANEL, below.unit_columns - column)
         step, deltas, slopes = tile_rows(width), below.deltas + column, below.slopes + column
         _pack_transposed(layer, column, width, packed)
         for k in range(0, layer.fan_out, _DEPTH):
@@ -157,4 +157,4 @@ def backward(layer: Layer, below: Layer, keys: Words, packed: Pointer, masks: Ma
                         for j in range(width // LANES):
                             _multiply(deltas + (r * stride + j * LANES), slopes + (r * stride + j * LANES))
     if below.pass_back:
-        run_stage(below.pass_back, below, first, stop, 0, below.columns, keys)
+        run_stage(below.pass_back, below, first, stop, 0, below.unit_columns, keys)

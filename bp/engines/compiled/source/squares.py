@@ -14,7 +14,7 @@ def _clear(xp: Lanes, total: Cell) -> None:
 
 
 @on_one_vector
-def _add(xp: Lanes, total: Cell, term: Cell) -> None:
+def add(xp: Lanes, total: Cell, term: Cell) -> None:
     total.set(total.get() + term.get())
 
 
@@ -30,9 +30,13 @@ def _raise_to(xp: Lanes, largest: Cell, slope: Cell) -> None:
 
 
 @compiled
-def sum_squares(totals: Pointer, gradient: Pointer, rows: int, width: int) -> None:
+def clear(totals: Pointer, width: int) -> None:
     for j in range(0, width, LANES):
         _clear(totals + j)
+
+
+@compiled
+def add_squares(totals: Pointer, gradient: Pointer, rows: int, width: int) -> None:
     for row in range(rows):
         for j in range(0, width, LANES):
             _add_square(totals + j, gradient + (row * width + j))
@@ -47,7 +51,8 @@ def square_matrices(run: Setup, thread: int, squares: Pointer) -> int:
         for top in range(0, 1 + layer.fan_in, PIECE_ROWS):
             if turn % run.threads == thread:
                 piece, rows = run.total + (layer.sent_at + top * layer.columns), min(PIECE_ROWS, 1 + layer.fan_in - top)
-                sum_squares(squares + done, piece, rows, layer.columns)
+                clear(squares + done, layer.columns)
+                add_squares(squares + done, piece, rows, layer.columns)
             done, turn = done + layer.columns, turn + 1
     return done
 
@@ -55,10 +60,9 @@ def square_matrices(run: Setup, thread: int, squares: Pointer) -> int:
 @compiled
 def clipped_scale(run: Setup, squares: Pointer, sums: Pointer, scale: float) -> float:
     """What the summed gradient is multiplied by, in place of `scale`. `sums` is room for the running sums."""
-    for j in range(0, RUNNING_SUMS, LANES):
-        _clear(sums + j)
+    clear(sums, RUNNING_SUMS)
     for j in range(0, run.squares_size, LANES):
-        _add(sums + j % RUNNING_SUMS, squares + j)
+        add(sums + j % RUNNING_SUMS, squares + j)
     total = REAL(0)
     for j in range(RUNNING_SUMS):
         total += sums[j]
@@ -69,5 +73,5 @@ def clipped_scale(run: Setup, squares: Pointer, sums: Pointer, scale: float) -> 
 @compiled
 def watch_slopes(layer: Layer, first: int, stop: int) -> None:
     for row in range(first, stop):
-        for j in range(0, layer.columns, LANES):
+        for j in range(0, layer.unit_columns, LANES):
             _raise_to(layer.largest_slopes + j, layer.slopes + (row * layer.stride + j))

@@ -11,6 +11,7 @@ from bp.engines.compiled.source.machine import (
     prefetch_block,
 )
 from bp.engines.compiled.source.sparse_updates import update_sparse
+from bp.engines.compiled.source.squares import clear
 from bp.engines.compiled.source.tiles import TILE_SIZE, tile, tile_rows
 
 _BLOCK = 256  # rows of deltas that are used together, so that a large batch is not read from memory for each tile
@@ -54,6 +55,9 @@ def _update_rows(
                     ahead,
                     stride,
                 )
+                if ends_shard and ends_span and row == 0 and column + width > layer.unit_columns:
+                    kept = max(0, layer.unit_columns - column)
+                    clear(sums + kept, width - kept)  # a linear path has no bias
                 if ends_shard and ends_span and mode == SUM:
                     copy_block(run.outbox + (sent + row * layer.columns), layer.columns, sums, width, rows, width)
                 elif ends_shard and ends_span:

@@ -22,7 +22,7 @@ KERNEL gather(Rows rows, Layer first, Lookups lookups) {
     real* __restrict__ inputs = first.inputs + row * first.input_stride;
     #pragma unroll 8
     for (int input = threadIdx.x; input < first.fan_in; input += blockDim.x)
-        inputs[input] = cells[input];
+        inputs[input] = cells[input] * factor_of(lookups, input);
     for (int column = threadIdx.x; column < lookups.columns; column += blockDim.x)
         lookups.cells[column * lookups.capacity + row] = cells[first.fan_in + column];
 }

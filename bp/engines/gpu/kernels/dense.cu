@@ -29,13 +29,13 @@ __device__ void forward(const Rows& rows, const Layer& layer) {
         {layer.weights + layer.stride + left, layer.stride, layer.fan_out - left},
         layer.fan_in,
         [&](int row, int unit) {
-            const real looked_up = layer.is_looked_up ? layer.outputs[corner + row * layer.stride + unit] : 0;
-            return looked_up + layer.weights[left + unit];
+            const real begun = layer.begun ? layer.begun[(top + row) * layer.begun_stride + left + unit] : 0;
+            return begun + layer.weights[left + unit];
         },
         [&](int row, int unit, real z) {
             const long long at = corner + row * layer.stride + unit;
             const real mask = mask_of(rows, layer, batch.number, top + row, left + unit);
-            if (layer.activation == NO_ACTIVATION) layer.outputs[at] = z;
+            if (layer.activation == NO_ACTIVATION || left + unit >= layer.units) layer.outputs[at] = z;
             else finish_unit(layer.activation, z, mask, layer.outputs + at, layer.slopes + at);
         });
 }
@@ -78,7 +78,10 @@ __device__ void gradient(const Rows& rows, const Layer& layer) {
         {deltas, layer.stride, layer.fan_out - left},
         stop - first,
         [](int, int) { return (real) 0; },
-        [&](int input, int unit, real sum) { sums[input * layer.stride + unit] = sum; });
+        [&](int input, int unit, real sum) {
+            const bool is_of_a_linear_path = left + unit >= layer.units;  // which has no bias
+            sums[input * layer.stride + unit] = is_bias && is_of_a_linear_path ? 0 : sum;
+        });
 }
 
 // In float32, two blocks of the largest tile fit in one processor's registers.

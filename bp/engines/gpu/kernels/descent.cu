@@ -24,13 +24,22 @@ KERNEL add_shards(Sums sums, real* total) {
 }
 
 // (6) and (7).
+__device__ inline void move(
+    const Rows& rows, const State& state, const real* step, real gradient, bool decays, bool shrinks, real* w
+) {
+    update(state.rule, step, gradient, decays, w, state.size);
+    if (step[SHRINKAGE] > 0 && shrinks) shrink(w, step[SHRINKAGE]);
+    if (!isfinite(*w)) rows.cursor->has_overflowed = 1;
+}
+
+// For all but the words.
 KERNEL descend(Rows rows, State state, Sums sums, Lookups lookups) {
     const long long at = own_parameter();
-    if (at >= state.size) return;
-    const real* step = rows.steps + (long long) rows.cursor->number * STEP_SIZE;
-    const real gradient = gradient_of(sums, lookups, at);
-    real* w = state.weights + at;
-    update(state.rule, step, gradient, state.decays[at], w, state.size);
-    if (step[SHRINKAGE] > 0 && state.shrinks[at]) shrink(w, step[SHRINKAGE]);
-    if (!isfinite(*w)) rows.cursor->has_overflowed = 1;
+    if (at >= state.words_start) return;
+    real step[STEP_SIZE];
+    #pragma unroll
+    for (int field = 0; field < STEP_SIZE; field++)
+        step[field] = rows.steps[(long long) rows.cursor->number * STEP_SIZE + field];
+    if (at >= state.scales_start) step[RATE] *= SCALE_RATE;
+    move(rows, state, step, gradient_of(sums, lookups, at), state.decays[at], state.shrinks[at], state.weights + at);
 }

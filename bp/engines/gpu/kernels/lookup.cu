@@ -20,6 +20,7 @@ KERNEL running_sums(Layer layer, Lookups lookups) {
     __shared__ real terms[CHUNK][BAND];
     const int column = blockIdx.x, lane = threadIdx.x % BAND, unit = blockIdx.y * BAND + lane;
     const int stop = lookups.starts[column + 1];
+    const real factor = factor_of(lookups, layer.fan_in + column);
     real total = 0;
     for (int first = lookups.starts[column]; first < stop; first += CHUNK) {
         const int count = min(CHUNK, stop - first);
@@ -31,7 +32,8 @@ KERNEL running_sums(Layer layer, Lookups lookups) {
         }
         __syncthreads();
         EACH_TERM(term) {
-            if (term < count) lookups.sums[(first + column + term + 1) * layer.stride + unit] = terms[term][lane];
+            if (term < count)
+                lookups.sums[(first + column + term + 1) * layer.stride + unit] = terms[term][lane] * factor;
         }
     }
 }
@@ -40,7 +42,7 @@ KERNEL running_sums(Layer layer, Lookups lookups) {
 KERNEL centre(Layer layer, Lookups lookups) {
     const int left = blockIdx.x * BAND;
     multiply<Tile<BAND, BAND, 512>, LINKS_ADJOIN, LINES_ADJOIN>(
-        {lookups.negated_centres, 0, 1},
+        {lookups.scaled_centres, 0, 1},
         {lookups.weights + left, layer.stride, BAND},
         lookups.starts[lookups.numbers],
         [](int, int) { return (real) 0; },
@@ -66,7 +68,8 @@ KERNEL look_up(Rows rows, Layer layer, Lookups lookups) {
     for (int column = numbers; column < lookups.columns; column++) {
         const real cell = lookups.cells[column * lookups.capacity + row];
         const int start = lookups.starts[column], bin = bin_of(cell, lookups.starts[column + 1] - start, false);
-        total += bin == NO_BIN ? 0 : lookups.weights[(start + bin) * layer.stride + unit];
+        const real w = bin == NO_BIN ? 0 : lookups.weights[(start + bin) * layer.stride + unit];
+        total = fma(factor_of(lookups, layer.fan_in + column), w, total);
     }
     layer.outputs[row * layer.stride + unit] = total;
 }

@@ -51,6 +51,7 @@ KERNEL losses_and_deltas(Rows rows, Layer last) {
     else EACH_UNIT(unit) elementwise_loss(last, unit, z[unit], y[unit], losses + unit, deltas + unit);
     EACH_UNIT(unit) {
         deltas[unit] *= weight;
+        if (last.linear_deltas) last.linear_deltas[row * last.begun_stride + unit] = deltas[unit];
         if (rows.z) rows.z[source * units + unit] = z[unit];
     }
     const real loss = shared_sum(losses, units);

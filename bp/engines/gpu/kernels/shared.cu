@@ -13,7 +13,12 @@ __device__ inline real mask_of(const Rows& rows, const Layer& layer, int number,
     if (rows.keys && layer.drop_below) {
         const unsigned* keys = rows.keys + 2 * ((long long) number * rows.hidden_layers + layer.number);
         const unsigned own[2] = {__ldg(keys), __ldg(keys + 1)};
-        dropout_mask((unsigned) row * layer.fan_out + unit, own, layer.drop_below, (real) layer.keep_scale, &mask);
+        dropout_mask((unsigned) row * layer.units + unit, own, layer.drop_below, (real) layer.keep_scale, &mask);
     }
     return mask;
+}
+
+// What the inputs of a cell are multiplied by. The bags are counted after the cells.
+__device__ inline real factor_of(const Lookups& lookups, int cell) {
+    return lookups.scale_count ? lookups.scales[lookups.owners[cell]] : 1;
 }

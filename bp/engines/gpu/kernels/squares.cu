@@ -4,7 +4,7 @@
 KERNEL sum_squares(Squares squares, Sums sums, Lookups lookups) {
     const long long* piece = squares.pieces + 4 * (long long) blockIdx.x;
     const long long start = piece[0], rows = piece[1], width = piece[2], unit = blockIdx.y * blockDim.x + threadIdx.x;
-    if (unit >= width) return;
+    if (unit >= width || !rows) return;  // words.cu has the bags
     real total = 0;
     #pragma unroll 8
     for (long long row = 0; row < rows; row++) {
@@ -32,7 +32,7 @@ KERNEL clip(Rows rows, Squares squares) {
 // A thread for each unit.
 KERNEL watch_slopes(Rows rows, Layer layer, real* largest) {
     const int unit = blockIdx.x * blockDim.x + threadIdx.x;
-    if (unit >= layer.fan_out) return;
+    if (unit >= layer.units) return;
     real found = largest[unit];
     #pragma unroll 8
     for (int row = rows.cursor->first; row < rows.cursor->stop; row++) {
