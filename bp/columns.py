@@ -35,6 +35,6 @@ class InputColumns:
         limit, is_random = math.sqrt(3 / len(self.widths)), np.ones(sum(self.widths), bool)
         for start, stop in self.steps:
             is_random[start:stop] = False
-        w, count = np.zeros((units, len(is_random))), np.count_nonzero(is_random)
+        w, count = np.zeros((units, len(is_random))), int(is_random.sum())
         w[:, is_random] = limit * (2 * randomness.uniform(seed, "weights/1", units * count).reshape(units, count) - 1)
         return w, min(limit, _LARGEST_BIAS) * (2 * randomness.uniform(seed, "biases/1", units) - 1)

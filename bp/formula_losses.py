@@ -11,6 +11,7 @@ from bp.formulas import OPERATIONS, Formula
 from bp.targets import Target
 
 _MARGIN = 1e-7  # about the least that float32 can tell from 1
+_ERRORS = [sign / 2**halvings for halvings in range(20) for sign in (-1, 1)]  # a robust loss is flat for large ones
 
 
 def short_of_certain(xp: ArrayModule, probability: Array) -> Array:
@@ -53,15 +54,16 @@ class FormulaLoss:
         return np.array(np.broadcast_arrays(share, share, is_turned, 1 - 2 * is_turned, 0), np.float64)
 
     def parameters_for_numbers(self, target: Target) -> HostArray:
-        """With a scaled target, the gain makes δ about 1 for an error of one standard deviation, whatever the units.
+        """With a scaled target, the gain makes δ at most about 1 for errors within a standard deviation, in any units.
 
         Otherwise a learning rate, a penalty or Adam's ε would mean something else for grams than for tonnes.
         """
         parameters = np.array(np.broadcast_arrays(1, 1, target.offset, target.scale, target.log_shift or 0), np.float64)
         if set(target.scale) != {1} or any(target.offset):
-            y = target.decode(np.outer([-1.0, 1.0], np.ones(len(target.scale))))
+            y = target.decode(np.outer(_ERRORS, np.ones(len(target.scale))))
             with np.errstate(all="ignore"):
                 sizes = np.abs(self(exact.PORTABLE, np.zeros_like(y), y, *parameters)[1])
-            if len(sizes := sizes[np.isfinite(sizes)]) and sizes.any():
-                parameters[1] = 1 / exact.mean(sizes)
+            each_way = (each[np.isfinite(each)] for each in sizes.reshape(len(_ERRORS) // 2, -1))
+            if largest := max((exact.mean(each) for each in each_way if len(each)), default=0):
+                parameters[1] = 1 / largest
         return parameters

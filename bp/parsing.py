@@ -30,10 +30,15 @@ _EXTREMES: dict[str, Callable[[Term, Term], Term]] = {
 _ARGUMENTS = dict.fromkeys(["exp", "log", "sqrt", "tanh", "sigmoid", "softplus", "abs"], 1) | {"where": 3}
 _FUNCTIONS = [*_ARGUMENTS, *_EXTREMES]
 _KINDS = {name: kind for kind, names in VARIABLES.items() for name in names}
-_HINTS = {
+_HINTS: dict[object, str] = {
     "^": "a power is written **",
     "&": "for both of two comparisons, multiply them",
     "|": "for either of two comparisons, take their max",
+    "ln": "write log",
+    "relu": "write max(z, 0)",
+    "pow": "a power is written **",
+    "clip": "write min(max(x, low), high)",
+    **dict.fromkeys(["mean", "sum"], "a formula is of one row, and bp takes the mean over the rows"),
     ast.IfExp: "write where(condition, one, other)",
     ast.BoolOp: "for both of two comparisons multiply them, and for either take their max",
 }
@@ -106,6 +111,8 @@ class _Parser:
                 return reduce(lambda p, q: p.then("multiply", q), holds)
             case ast.Call(func=ast.Name(id=function), keywords=[]):
                 return self._call(node, function)
+            case ast.Call(func=ast.Attribute(attr=function)) if function in _FUNCTIONS:
+                raise self._mistake(node.col_offset, f"write {function} alone, with nothing before it")
         raise self._mistake(node.col_offset, f"a formula cannot hold this: {_HINTS.get(type(node), _WHAT_IT_HAS)}")
 
     def _variable(self, node: ast.Name) -> Term:
@@ -123,9 +130,9 @@ class _Parser:
     def _call(self, node: ast.Call, function: str) -> Term:
         given = len(node.args)
         if function not in _FUNCTIONS:
-            close = difflib.get_close_matches(function, _FUNCTIONS, n=1)
+            close = difflib.get_close_matches(function, _FUNCTIONS, n=1, cutoff=0.7)
             hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(_FUNCTIONS)}"
-            raise self._mistake(node.col_offset, f"unknown function {function}: {hint}")
+            raise self._mistake(node.col_offset, f"unknown function {function}: {_HINTS.get(function, hint)}")
         if function in _EXTREMES and given >= 2:
             self._count(node, given - 1)
             return reduce(_EXTREMES[function], [self._term(each) for each in node.args])

@@ -93,7 +93,7 @@ class Bags:
     def side_by_side(parts: Sequence["Bags"], sizes: Sequence[int]) -> "Bags":
         """Each part counts its words from 0, and has so many."""
         counts = sum(each.counts for each in parts)
-        total, filled, first = int(np.sum(counts)), 0, 0
+        total, filled, first = int(np.sum(counts)), np.zeros(len(parts[0]), np.int64), 0
         whole = Bags.of(np.asarray(counts), np.empty(total, np.int32), np.empty(total, parts[0].values.dtype))
         for part, size in zip(parts, sizes, strict=True):
             places = _runs(whole.starts[:-1] + filled, part.counts)

@@ -217,6 +217,8 @@ def test_a_run_that_diverges_still_has_its_curves_by_layer(project):
         (["formulas.f=log(z)", "model.activation=f"], "no finite value at z = 0"),
         (["formulas.f=t - 1", "optimizer.schedule=f"], "is -1 at t = 0"),
         (["formulas.f=a > y", "model.loss=f"], "can be a metric but not a loss"),
+        (["formulas.f=y * log(a)", "model.loss=f"], "does not reward a prediction for being near y"),
+        (["formulas.f=z,z * z"], "formulas.f has no effect until model.activation"),
         (["formulas.relu=z"], "formulas.relu has the name of something built in"),
         (["formulas.my-idea=z"], "a formula's name is a letter and then"),
         ([MISH, "model.activation=mishh"], "did you mean mish?"),
@@ -236,6 +238,38 @@ def test_a_mistake_stops_the_job_before_it_trains(tmp_path, overrides, said):
         assert not executor.epochs_trained
 
 
+@pytest.mark.parametrize(
+    ("y", "overrides", "said"),
+    [
+        ("counts", ["formulas.f=abs(a - y) / y"], "not finite for y = 0"),
+        ("counts", ["formulas.f=a - y", "model.loss=f"], "does not reward"),
+        ("y", ["formulas.f=log(exp(a - y) + exp(y - a))", "model.loss=f"], "may overflow"),
+        ("is_high", ["formulas.f=-y * log(a)", "model.loss=f"], "needs a term for y = 0 too"),
+    ],
+)
+def test_a_formula_is_tried_on_the_targets_before_it_trains(tmp_path, save, y, overrides, said):
+    rows = prices(unit=100).assign(counts=np.arange(600) % 40, is_high=lambda frame: frame.y > 5000)
+    with pytest.raises(InputError, match=said):
+        trained(tmp_path, *overrides, data=str(save(rows)), target=y)
+
+
+@pytest.mark.parametrize("text", ["min((a - y) ** 2, 8 ** 2)", "1 - exp(-((a - y) / 3) ** 2)"])
+def test_a_loss_that_is_flat_for_large_errors_trains(tmp_path, save, text):
+    settings = [f"formulas.f={text}", "model.loss=f", "train.epochs=60", "data.folds=1", "data.bins=0"]
+    result, _ = trained(tmp_path, *settings, data=str(save(prices(1500))), target="y")
+    assert result.metrics["test_r2"] > 0.7
+    assert result.baselines["constant"]["test_loss"] == result.baselines["constant"]["test_f"]
+
+
+def test_an_unused_formula_and_weights_of_other_layers_are_pointed_out(project):
+    small = ["model.hidden=[4,4]", "train.epochs=1", MISH]
+    project.run("train", *small, "model.activation=mish", "model.residual=true")
+    project.run("export", "last", "-o", "w.safetensors")
+    said = project.run("train", *small, "model.init_weights=w.safetensors").stderr
+    assert "trained with model.activation=z * tanh(softplus(z)) and model.residual=true" in said
+    assert "formulas.mish has no effect" in said
+
+
 def test_a_typed_formula_keeps_its_commas_and_signs():
     text = "where(z >= 0, min(z, 6), -(-z) ** 2) * (z != 1)"
     for typed in (text, f"'{text}'"):
@@ -247,4 +281,6 @@ def test_the_estimators_take_formulas_and_architectures():
     shape = {"formulas": own, "activation": "mish", "norm": "rms", "residual": True, "hidden": (8, 8), "epochs": 60}
     predicted = BPRegressor(**shape, loss="shy", folds=2).fit(rows[["a", "b"]], rows.y).predict(rows[["a", "b"]])
     assert np.mean(predicted < rows.y) == pytest.approx(0.9, abs=0.06)
+    with pytest.warns(UserWarning, match="did not learn"):
+        BPRegressor(formulas={"f": "0 * t"}, overrides=["optimizer.schedule=f"], epochs=2).fit(rows[["a", "b"]], rows.y)
     assert "valid_shy" in BPClassifier(**shape, folds=2).fit(rows[["a", "b"]], rows.y > 50).metrics_

@@ -20,7 +20,7 @@ from bp.objectives import Scores
 from bp_pipelines.cluster.machine import cores
 from bp_pipelines.config.checks import check_combinations
 from bp_pipelines.config.composition import with_values
-from bp_pipelines.config.overrides import parse
+from bp_pipelines.config.overrides import literal, parse
 from bp_pipelines.config.request import Request, build_space
 from bp_pipelines.config.schema import RunConfig, validate
 from bp_pipelines.data.prepared import Prepared
@@ -41,7 +41,6 @@ _KEYS = {
     **{name: f"train.{name}" for name in ("epochs", "batch_size", "class_weight")},
     **{name: f"data.{name}" for name in ("bins", "folds", "categorical", "scale_target")},
     "positive": "data.positive",
-    "formulas": "formulas",
     "random_state": "seed",
 }
 _FROM_Y = ("data.target", "data.task", "data.rename_labels")
@@ -133,7 +132,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 targets, values = self._targets(_given(y))
                 table, config = self._table_and_config(X, targets, sample_weight, values)
             result, self.model_ = in_memory.train(config, table, _threads(self.n_jobs), watcher, _PREPARING)
-            for surprise in watcher.surprises:
+            for surprise in (*watcher.surprises, *result.diagnosis.values()):
                 warnings.warn(surprise.replace("data.categorical", "categorical="), stacklevel=2)
         except BaseException:
             self.__dict__ = before
@@ -177,10 +176,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             is_number = isinstance(seed, int | np.integer)
             given["seed"] = int(seed if is_number else check_random_state(seed).randint(1 << 31))
         overrides = (self.overrides,) if isinstance(self.overrides, str) else tuple(self.overrides)
+        overrides = (
+            *(f"formulas.{name}={literal(str(text))}" for name, text in (self.formulas or {}).items()),
+            *overrides,
+        )
         for key in (parse(text).key_or_group for text in overrides):
             if key in _FROM_Y or key in _BY_LABEL:
                 raise InputError(f"overrides cannot set {key}: it comes from {_BY_LABEL.get(key, 'y')}")
-            if given.get("formulas" if key.startswith("formulas.") else key) is not None:
+            if given.get(key) is not None:
                 raise InputError(f"{key} is set twice, by a parameter and in overrides")
         set_values = {key: value for key, value in (given | values).items() if value is not None}
         config = validate(RunConfig, with_values(_composed(overrides).model_dump(), set_values))

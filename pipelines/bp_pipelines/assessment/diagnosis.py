@@ -10,12 +10,15 @@ import numpy as np
 
 from bp import exact
 from bp.arrays import HostArray
+from bp.formulas import ACTIVATION
 from bp.objectives import Objective
 from bp.readings import Readings
+from bp_pipelines.config.formulas import Formulas
 from bp_pipelines.config.schema import RunConfig
 
 # The shares of the way from a constant's loss to a perfect model's that show learning. Training rows are easier.
 LEARNT_IN_TRAINING, LEARNT_IN_VALIDATION = 0.03, 0.01
+_WELL_LEARNT = 0.8  # then a slow start no longer matters
 _LEVELS = np.linspace(0.02, 0.98, 25)
 _LATEST = 3  # readings, whose median is taken
 _VANISHED = 1e-3  # the first layer's gradient over the last's
@@ -47,6 +50,17 @@ class Yardstick:
 
     def is_beaten_by(self, loss: float, share: float) -> bool:
         return not loss > self.constant - share * (self.constant - self.perfect)
+
+
+@dataclass(frozen=True)
+class Learning:
+    least_loss: float  # on the training rows
+    yardstick: Yardstick  # of those
+    is_shown_in_validation: bool
+
+    @property
+    def has_begun(self) -> bool:
+        return self.is_shown_in_validation or self.yardstick.is_beaten_by(self.least_loss, LEARNT_IN_TRAINING)
 
 
 def mean_readings(folds: Sequence[Readings]) -> Readings:
@@ -106,12 +120,14 @@ def _exploding(config: RunConfig, readings: Readings, has_learnt: bool, has_dive
     return f"Its gradients exploded, {how}. {_advice(config, *remedies, 'data.scale=standard')}"
 
 
-def _dead(config: RunConfig, readings: Readings, has_learnt: bool) -> str | None:
+def _dead(config: RunConfig, formulas: Formulas, readings: Readings, has_learnt: bool) -> str | None:
     if not (idle := _latest(readings, "idle_units")):
         return None
     overall, worst = np.average(idle, weights=config.model.hidden), idle.index(max(idle))
     if overall <= (_NEARLY_ALL if has_learnt else _MOST) and idle[worst] < 1:
         return None
+    if flat := [each.name for each in formulas.values() if each.kind == ACTIVATION and each.is_stepwise]:
+        return f"Its units are dead: the formula {flat[0]} has a slope of 0 everywhere, so no gradient passes it."
     remedies = "a lower optimizer.lr", "optimizer.warmup=0.1", "model.norm=layer", "model.activation=silu"
     advice = _advice(config, *remedies, "a lower optimizer.l1", "data.scale=standard")
     said = f"Most of its units are dead: in layer {worst + 1}, {idle[worst]:.0%} have a slope of about 0 for every row."
@@ -128,21 +144,23 @@ def _vanishing(config: RunConfig, norms: list[float], when: str) -> str | None:
 
 
 def diagnose(
-    config: RunConfig, readings: Readings, unlearnt: tuple[float, float] | None, has_diverged: bool
+    config: RunConfig, formulas: Formulas, readings: Readings, learning: Learning | None, has_diverged: bool
 ) -> dict[str, str]:
-    """A sentence for each kind of trouble. If it has not learnt, `unlearnt` is its least loss and a constant's."""
+    """A sentence for each kind of trouble."""
+    unlearnt = learning if learning and not learning.has_begun else None
+    has_done_well = learning and learning.yardstick.is_beaten_by(learning.least_loss, _WELL_LEARNT)
     first_norms = [values[0] for values in _of_layers(readings, "gradient_norm")]
     found = [
         ("exploding", _exploding(config, readings, not unlearnt, has_diverged)),
-        ("vanishing", _vanishing(config, first_norms, "in the first epoch")),
-        ("dead", _dead(config, readings, not unlearnt)),
+        ("vanishing", None if has_done_well else _vanishing(config, first_norms, "in the first epoch")),
+        ("dead", _dead(config, formulas, readings, not unlearnt)),
         ("vanishing", _vanishing(config, _latest(readings, "gradient_norm"), "at the end") if unlearnt else None),
     ]
     # Each of those may bring about the next, so only the first is told.
     cause = next(({kind: said} for kind, said in found if said), {})
     if not unlearnt:
         return cause
-    least, constant = unlearnt
+    least, constant = unlearnt.least_loss, unlearnt.yardstick.constant
     said = f"It did not learn: its training loss never fell below {least:.4g}, and a constant's is {constant:.4g}."
     if not cause:
         weaker = "a lower optimizer.l1", "a lower optimizer.weight_decay", "a lower model.dropout"

@@ -85,6 +85,10 @@ def remarks(result: RunResult | SweepResult) -> list[str]:
     own, said = result.metrics, list(run.diagnosis.values())
     if not run.metrics:
         return said
+    used = repr([run.params.get(key) for key in ("model.activation", "optimizer.schedule")])
+    for name in (key.removeprefix("formulas.") for key in run.params if key.startswith("formulas.")):
+        if repr(name) not in used and not any(each.partition("_")[2] == name for each in own):
+            said.append(f"The score {name} is left out, since its formula is not finite for some prediction.")
     hidden = run.params.get("model.hidden", [])
     if run.params.get("model.residual") and all(below != above for below, above in pairwise(hidden)):
         said.append("model.residual had no effect, since no hidden layer is as wide as the hidden layer before it.")

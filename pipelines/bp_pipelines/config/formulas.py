@@ -38,8 +38,9 @@ def parse(config: RunConfig) -> Formulas:
             kinds[name] = kind
         elif name not in built_in:
             hint = suggest(name, [*built_in, *config.formulas])
-            own = "" if hint.endswith("?") else ". For one of your own, define formulas.NAME and give its NAME here"
-            raise InputError(f"{key}={name} is not valid: {hint}{own}")
+            own = "For one of your own, define formulas.NAME and give its NAME here"
+            advice = own if not name.isidentifier() else hint if hint.endswith("?") else f"{hint}. {own}"
+            raise InputError(f"{key}={name} is not valid{':' if name.isidentifier() else '.'} {advice}")
     try:
         return {name: parsing.formula(text, name, kinds.get(name)) for name, text in config.formulas.items()}
     except FormulaError as error:

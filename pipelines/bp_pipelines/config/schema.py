@@ -74,6 +74,12 @@ def _one_or_several(names: str | tuple[str, ...] | None) -> str | tuple[str, ...
     return distinct if len(distinct) > 1 else next(iter(distinct), None)
 
 
+def _fits_in_float32(number: float) -> float:
+    if not 1e-30 <= number <= 1e30:
+        raise ValueError("it must be from 1e-30 to 1e30, or null for none")
+    return number
+
+
 def _rising(shares: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(sorted(set(shares)))
 
@@ -181,7 +187,7 @@ class Optimizer(Section):
     weight_decay: NonNegative | Auto = "auto"
     schedule: str = "cosine"
     warmup: Fraction = 0.0
-    clip: Annotated[Positive, Field(ge=1e-30, le=1e30)] | None = None
+    clip: Annotated[Positive, AfterValidator(_fits_in_float32)] | None = None
     beta1: Fraction = 0.9
     beta2: Fraction | Auto = "auto"
     epsilon: Positive = 1e-8

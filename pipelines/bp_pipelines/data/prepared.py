@@ -42,6 +42,7 @@ class DataFacts:
     cells: int  # that stand for them in each row
     target: Target
     target_range: tuple[float, float]  # of the training rows, as the network sees it
+    target_examples: list[list[float]]  # for each numeric target: some quantiles, and the value that is nearest to 0
     validation_set: str  # the same for data whose validation rows, targets and weights are the same
     scored_rows: dict[str, str]  # a digest of the valid and the test rows, which other columns do not change
     is_table: bool
@@ -62,6 +63,10 @@ class DataFacts:
     def inputs(self) -> dict[str, str]:
         """The SHA-256 of each of the user's files, by its path."""
         return dict(file for role, file in self.files.items() if role != "digits")
+
+
+def _examples(y: HostArray) -> list[float]:
+    return [*np.quantile(y, np.linspace(0, 1, 21), method="nearest").tolist(), float(y[np.abs(y).argmin()])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,6 +236,7 @@ class Prepared:
             cells=self.encoder.inputs.expansion.cells,
             target=target,
             target_range=(float(y.min()), float(y.max())),
+            target_examples=[] if target.labels else list(map(_examples, source.main.y.T)),
             validation_set=self._digest(self.validated, file_hash, source.target, source.labels),
             scored_rows=scored_rows,
             is_table=source.reading is not None,

@@ -10,6 +10,7 @@ from safetensors.numpy import save
 
 from bp import weights
 from bp.arrays import HostArray
+from bp.network import Network
 from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.storage import Json, document
 
@@ -18,10 +19,22 @@ def with_metadata(tensors: dict[str, HostArray], facts: Json) -> bytes:
     return save(tensors, {"bp": document(facts).decode()})
 
 
+def layers_record(network: Network) -> dict[str, str]:
+    """What its tensors' names and shapes do not show, by the keys that set it."""
+    activations = [each for block in network.blocks if (each := getattr(block, "activation", None))]
+    texts = [each if isinstance(each, str) else each.text for each in activations]
+    is_residual = any(getattr(block, "is_residual", False) for block in network.blocks)
+    listed = texts[0] if len(set(texts)) == 1 else f"[{', '.join(texts)}]"
+    return {"model.activation": listed, "model.residual": str(is_residual).lower()}
+
+
 def weights_file(model: Predictor, **facts: object) -> bytes:
-    """The inputs that it records are the first member's."""
+    """The inputs and the layers that it records are the first member's."""
+    first = model.members[0]
     tensors = weights.joined([each.network.named(each.parameters) for each in model.members])
-    return with_metadata(tensors, {"inputs": model.members[0].encoder.inputs_record} | facts)
+    return with_metadata(
+        tensors, {"inputs": first.encoder.inputs_record, "layers": layers_record(first.network)} | facts
+    )
 
 
 def model_files(model: Predictor) -> dict[str, bytes]:

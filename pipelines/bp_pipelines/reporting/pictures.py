@@ -47,6 +47,9 @@ def layers(readings: Readings) -> Figure:
     for axes, kind in zip(each_axes, kinds, strict=True):
         for number, (name, colour) in enumerate(zip(names, colours, strict=True)):
             if values := readings.get(f"{kind}/{name}"):
+                values = (
+                    [each or np.nan for each in values] if kind == "gradient_norm" else values
+                )  # 0 has no logarithm
                 label = f"layer {name}" if (len(names) - 1 - number) % every == 0 or not number else None
                 axes.plot(readings["epoch"], values, color=colour, label=label, marker="." if len(values) < 10 else "")
         axes.set_ylabel(labels[kind])

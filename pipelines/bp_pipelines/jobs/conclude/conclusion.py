@@ -42,6 +42,12 @@ def _baselines(
     return kept, found
 
 
+def _with_loss(scores: Scores, formula: str) -> Scores:
+    others = {name: value for name, value in scores.items() if name not in ("valid_loss", "test_loss")}
+    parts = [part for part in ("valid", "test") if f"{part}_{formula}" in scores]
+    return {f"{part}_loss": scores[f"{part}_{formula}"] for part in parts} | others
+
+
 def _score_winner(job: Job, trials: Trials, number: int, draws: bool) -> None:
     # This comes first, so that the sender logs the model while it is being scored.
     job.log(events.WinnerChosen(number, job.history.files[number]))
@@ -62,6 +68,8 @@ def _score_winner(job: Job, trials: Trials, number: int, draws: bool) -> None:
         return
     everything = refit.data_of(trial, data) if result.refitted else None
     fitted, their_scores = _baselines(data, everything, model.decision, job.spec.is_sweep)
+    if objective.formula:  # their own loss is of another kind
+        their_scores = {name: _with_loss(each, objective.loss_name) for name, each in their_scores.items()}
     files = {"baselines.json": document(their_scores), baselines.FILE_NAME: fitted.save()}
     if draws:
         curve, shown = job.curves({number})[number], "out-of-fold" if part == "folds" else part
@@ -98,7 +106,11 @@ def _end_sweep(job: JobOnDisk, trials: Trials, end: Conclusion, draws: bool) -> 
     end = replace(end, command=command, ran_out_of_time=max(history.waves, default=0) in history.cuts)
     if not ranking.leaders(end.rankings):
         some_finished = any(each.status == Status.FINISHED for each in history.results.values())
-        why = "no setting finished on all of its seeds" if some_finished else "no trial finished"
+        why = (
+            f"no setting finished with a {end.rankings[0].metric} on all of its seeds"
+            if some_finished and end.rankings
+            else "no trial finished"
+        )
         end = replace(end, status=Status.FAILED, error=end.error or why)
     assert job.header.outline
     record = Record(list(map(events.to_json, [*history.events, events.JobEnded(end)])), job.spec, job.header.outline)

@@ -27,6 +27,7 @@ from bp_pipelines.data.prepared import DataFacts, Prepared
 from bp_pipelines.data.source import existing
 from bp_pipelines.data.tables.frames import Held
 from bp_pipelines.errors import InputError, suggest
+from bp_pipelines.jobs.plan import formula_checks
 from bp_pipelines.jobs.plan.naming import data_name
 from bp_pipelines.jobs.plan.starting import Start
 from bp_pipelines.records.data_summary import DataSummary
@@ -70,6 +71,7 @@ class Planner:
         self.decisions = Decisions(job.folder.decisions if job.folder else None)
         inherited = self._earlier_run.inherited if self._earlier_run else None
         self.loader = Loader(self._defaults, self.decisions, inherited, held)
+        self._notes: set[str] = set()
         self.summaries: dict[str, DataSummary | None] = {}  # by each way in which a file has been read
 
     def starting_weights(self, name: str) -> Path:
@@ -103,6 +105,12 @@ class Planner:
         if with_data.train.epochs == "auto" and self._has_inner_split(data):
             longest = int(settle(with_data, own, self._defaults, size, is_validated_table=True).train.epochs)
             lengths = [longest >> halvings for halvings in reversed(range(longest.bit_length()))]
+        if not stored:
+            formula_checks.check(formulas.metrics(own), plan.objective, data, dtype)
+        if config.model.init_weights and (
+            differs := self._start_in(config.model.init_weights).other_layers(plan.network)
+        ):
+            self.note(f"model.init_weights was trained with {differs}, so its weights will not mean the same here")
         probes = tuple(replace(plan, epochs=epochs, patience=None) for epochs in lengths)
         used = {name: own[name] for name in config.formulas}
         try:
@@ -111,6 +119,12 @@ class Planner:
             )
         except ValueError as error:
             raise InputError(f"model.init_weights does not fit: {error}") from None
+
+    def note(self, text: str) -> None:
+        """It is said once, however many trials it is true of."""
+        if text not in self._notes:
+            self._notes.add(text)
+            self._observer.say(f"note: {text}")
 
     def data_of(self, trial: Trial) -> Prepared:
         return self.loader.prepare(trial.config.data, trial.plan.dtype)

@@ -13,13 +13,14 @@ from safetensors.numpy import load
 
 from bp import weights
 from bp.arrays import HostArray
+from bp.network import Network
 from bp_pipelines.data import learnt
 from bp_pipelines.data.inherited import Inherited
 from bp_pipelines.data.learnt import LearntRows
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.split import Split
 from bp_pipelines.errors import InputError, first_few
-from bp_pipelines.exporting.weights import with_metadata
+from bp_pipelines.exporting.weights import layers_record, with_metadata
 from bp_pipelines.inference.encoder import Encoder
 from bp_pipelines.records.stored import Stored
 from bp_pipelines.serial import from_json, to_json
@@ -63,6 +64,13 @@ class Start:
         """For a start that was made of a run."""
         inherited = Inherited.of(from_json(Encoder, self.facts["encoder"]), self.facts["reading"])
         return replace(inherited, learnt=self.learnt, split=self.facts.get("split"))
+
+    def other_layers(self, network: Network) -> str:
+        """The keys in which its layers differ from the network's, with its own values."""
+        own = layers_record(network)
+        return " and ".join(
+            f"{key}={value}" for key, value in self.facts.get("layers", {}).items() if own.get(key) != value
+        )
 
     def check_inputs(self, data: Prepared) -> None:
         """Refuses data whose inputs are not those that these weights were trained on."""

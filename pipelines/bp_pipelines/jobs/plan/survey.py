@@ -43,11 +43,13 @@ def survey(spec: Spec, planner: Planner) -> Survey:
     names: dict[str, None] = {}
     inputs: dict[str, str] = {}
     class_weights, ranking_formulas, counts_mistakes = set(), set(), False
+    defined, used = set[str](), set[str]()  # the formulas' names
     # Other keys may refer to the seed, and then each seed's config must be checked too.
     seeds = [{"seed": seed} for seed in space.seeds[: None if space.has_references else 1]] or [{}]
     for point in itertools.chain(space.first_points, space.grid() if is_grid else space.corners()):
         for seed in reversed(seeds):
-            trial = planner.trial(space.config(point | seed))
+            trial = planner.trial(asked := space.config(point | seed))
+            defined, used = defined | asked.formulas.keys(), used | trial.formulas.keys()
             metric_of(trial, sweep.metric, Likeness())
             demand = demand.including(trial.plan, trial.data.rows["train"], trial.data.cells, trial.data.folds)
             loss_scales[trial.data.validation_set].add(trial.plan.objective.scale_of_loss)
@@ -58,6 +60,11 @@ def survey(spec: Spec, planner: Planner) -> Survey:
             inputs |= trial.data.inputs
         if is_grid:
             grid.setdefault(config_key(trial), point)
+    for name in sorted(defined - used):
+        unused = f"formulas.{name} has no effect until model.activation or optimizer.schedule is {name}"
+        if f"formulas.{name}" in spec.varied_keys:
+            raise InputError(f"{unused}, so there is nothing to sweep")
+        planner.note(unused)
     if len(ranking_formulas) > 1:
         raise InputError(
             f"sweep.metric={sweep.metric} must be one formula for all the trials, and the sweep changes it"

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from bp.objectives import Scores
 from bp.problem import Plan, class_weights, held_out_class_weights, loss_weights
 from bp.training import Validation
 from bp_pipelines.assessment import diagnosis, scoring
-from bp_pipelines.assessment.diagnosis import Yardstick
+from bp_pipelines.assessment.diagnosis import Learning, Yardstick
 from bp_pipelines.assessment.scoring import Outcomes
 from bp_pipelines.config import formulas
 from bp_pipelines.data.prepared import Prepared
@@ -107,21 +108,18 @@ def _yardstick(plan: Plan, y: HostArray, row_weights: HostArray | None, is_for_t
     return Yardstick.of(plan.objective, wanted.astype(np.float64), row_weights)
 
 
-def unlearnt(
-    folds: Sequence[Checkpoint], plan: Plan, data: Prepared, outcomes: Outcomes | None
-) -> tuple[float, float] | None:
-    """Its least training loss and a constant's, if it does no better than that on training or validation rows."""
+def learning(folds: Sequence[Checkpoint], plan: Plan, data: Prepared, outcomes: Outcomes | None) -> Learning | None:
+    """How far it has come beyond a constant. A perceptron's loss says little of that."""
     losses = [loss for each in folds if (loss := each.state.progress.least_train_loss) is not None]
-    if not losses or plan.objective.loss.takes_signs:  # a perceptron's loss says little
+    if not losses or plan.objective.loss.takes_signs:
         return None
     y, own = data.targets("train"), data.weights("train")
     of_classes = None if plan.class_weight is None else class_weights(plan, y, own)
-    least = statistics.fmean(losses)
     trained = _yardstick(plan, y, loss_weights(y, own, of_classes), is_for_training=True)
-    if trained.is_beaten_by(least, diagnosis.LEARNT_IN_TRAINING):
-        return None
-    if outcomes:
-        validated = _yardstick(plan, outcomes.actual, outcomes.loss_weights, is_for_training=False)
-        if validated.is_beaten_by(outcomes.loss(), diagnosis.LEARNT_IN_VALIDATION):
-            return None
-    return least, trained.constant
+    found = Learning(statistics.fmean(losses), trained, is_shown_in_validation=False)
+    if found.has_begun or not outcomes:
+        return found
+    validated = _yardstick(plan, outcomes.actual, outcomes.loss_weights, is_for_training=False)
+    return replace(
+        found, is_shown_in_validation=validated.is_beaten_by(outcomes.loss(), diagnosis.LEARNT_IN_VALIDATION)
+    )

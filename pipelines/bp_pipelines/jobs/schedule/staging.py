@@ -65,15 +65,17 @@ def end_trial(
 ) -> None:
     spec, data, model = job.spec, trials.data_of(trial), trial.config.model
     facts: Json = _effort(done) if done else {"epochs": job.history.epochs[number]}
-    files, unlearnt = dict(data.documents), None
+    files, learning = dict(data.documents), None
     if status.has_weights:
         outcomes = judging.validated(done, trial, data)
         predictor = judging.model(done, trial, data, outcomes)
         facts |= judging.facts(done, data, outcomes) | _positive_class(predictor.decision, data)
         files |= model_files(predictor)
-        unlearnt = judging.unlearnt(done, trial.plan, data, outcomes)
+        learning = judging.learning(done, trial.plan, data, outcomes)
     readings = diagnosis.mean_readings([each.state.progress.readings for each in done])
-    facts["diagnosis"] = diagnosis.diagnose(trial.config, readings, unlearnt, has_diverged=status == Status.DIVERGED)
+    facts["diagnosis"] = diagnosis.diagnose(
+        trial.config, trial.formulas, readings, learning, has_diverged=status == Status.DIVERGED
+    )
     facts["parameters"] = trial.plan.network.size
     if status == Status.FINISHED:
         facts["stopped_by"] = max((each.state.progress for each in done), key=lambda each: each.epoch).stopped_by
