@@ -117,6 +117,7 @@ class Network:
         return sum(math.prod(tensor.shape) for tensor in self.tensors)
 
     def with_inputs(self, inputs: int, columns: InputColumns | None = None) -> "Network":
+        """Without `columns`, each input is one."""
         return replace(self, blocks=(replace(self.blocks[0], inputs=inputs), *self.blocks[1:]), columns=columns)
 
     def named(self, flat: Array) -> dict[str, Array]:

@@ -92,6 +92,8 @@ class Bags:
     @staticmethod
     def side_by_side(parts: Sequence["Bags"], sizes: Sequence[int]) -> "Bags":
         """Each part counts its words from 0, and has so many."""
+        if len(parts) == 1:
+            return parts[0]
         counts = sum(each.counts for each in parts)
         total, filled, first = int(np.sum(counts)), np.zeros(len(parts[0]), np.int64), 0
         whole = Bags.of(np.asarray(counts), np.empty(total, np.int32), np.empty(total, parts[0].values.dtype))

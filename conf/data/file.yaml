@@ -19,6 +19,7 @@ split_by_group: null
 refit: auto
 ignore: []
 categorical: []
+text: []
 numeric: []
 dates: []
 missing: null

@@ -11,6 +11,8 @@ data:
 model:
   dropout: 0
   init: glorot
+  linear_path: false
+  column_scale: false
 optimizer:
   lr: 0.001
   l1: 0

@@ -14,6 +14,8 @@ model:
   output: sigmoid
   loss: squared
   dropout: 0
+  linear_path: false
+  column_scale: false
 optimizer:
   lr: 2.0
 train:

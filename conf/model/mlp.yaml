@@ -4,6 +4,8 @@ width: null
 activation: relu
 norm: null
 residual: false
+linear_path: auto
+column_scale: auto
 output: auto
 loss: auto
 label_smoothing: 0

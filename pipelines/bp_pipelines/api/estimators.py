@@ -1,5 +1,6 @@
 """scikit-learn estimators. Each trains as `bp train data.test_fraction=0` does, but in memory."""
 
+import re
 import threading
 import warnings
 from collections import defaultdict
@@ -39,7 +40,7 @@ _KEYS = {
     **{name: f"model.{name}" for name in ("hidden", "activation", "dropout", "norm", "residual", "threshold", "loss")},
     **{name: f"optimizer.{name}" for name in ("lr", "weight_decay", "l1")},
     **{name: f"train.{name}" for name in ("epochs", "batch_size", "class_weight")},
-    **{name: f"data.{name}" for name in ("bins", "folds", "categorical", "scale_target")},
+    **{name: f"data.{name}" for name in ("bins", "folds", "categorical", "text", "scale_target")},
     "positive": "data.positive",
     "random_state": "seed",
 }
@@ -62,13 +63,13 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _named(columns: Any, frame: pd.DataFrame) -> list[str]:
+def _named(parameter: str, columns: Any, frame: pd.DataFrame) -> list[str]:
     """As in scikit-learn, columns are given by name, by position from 0, or by a mask."""
     listed: list[Any] = [columns] if isinstance(columns, str | int) else _plain(list(columns))
     try:
         return listed if all(isinstance(each, str) for each in listed) else list(frame.columns[listed])
     except IndexError:
-        raise InputError(f"categorical={listed} does not fit the {frame.shape[1]} columns") from None
+        raise InputError(f"{parameter}={listed} does not fit the {frame.shape[1]} columns") from None
 
 
 def _has_names(x: Any) -> bool:
@@ -114,6 +115,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     bins: int | None = None
     folds: int | None = None
     categorical: Sequence[str] | Sequence[int] | None = None
+    text: Sequence[str] | Sequence[int] | None = None
     overrides: Sequence[str] = ()
     random_state: Any = None
     n_jobs: int | None = None
@@ -133,7 +135,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 table, config = self._table_and_config(X, targets, sample_weight, values)
             result, self.model_ = in_memory.train(config, table, _threads(self.n_jobs), watcher, _PREPARING)
             for surprise in (*watcher.surprises, *result.diagnosis.values()):
-                warnings.warn(surprise.replace("data.categorical", "categorical="), stacklevel=2)
+                warnings.warn(re.sub(r"data\.(categorical|text)", r"\1=", surprise), stacklevel=2)
         except BaseException:
             self.__dict__ = before
             raise
@@ -207,11 +209,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 raise InputError("sample_weight is zero in every row")
             values["data.weight"] = f"{prefix}y weight"
             added[values["data.weight"]] = sample_weight
-        if self.categorical is not None:
-            values["data.categorical"] = _named(self.categorical, frame)
+        for parameter in ("categorical", "text"):
+            if (columns := getattr(self, parameter)) is not None:
+                values[f"data.{parameter}"] = _named(parameter, columns, frame)
         config = self._config(values)
         if not hasattr(self, "feature_names_in_"):  # an array's sorted column is not a row counter
-            numbers = [name for name in frame.select_dtypes("number") if name not in config.data.categorical]
+            numbers = [
+                name
+                for name in frame.select_dtypes("number")
+                if name not in (*config.data.categorical, *config.data.text)
+            ]
             config = self._config(values | {"data.numeric": [*config.data.numeric, *numbers]})
         return Held(as_table(frame.assign(**added))), config
 

@@ -11,7 +11,7 @@ from bp.arrays import HostArray
 from bp.engines.compiled import library
 from bp.objectives import Objective, Scores
 from bp.problem import Dataset, Rows, learnt_in_fold
-from bp.tables import CompactRows, Expander, as_compact
+from bp.tables import Densifier, as_compact
 from bp.targets import Target
 from bp.training import Trainer, initial_state
 from bp_pipelines.assessment import scoring
@@ -31,7 +31,7 @@ _UPDATES = 600
 def _least_squares(train: Rows, target: Target) -> HostArray:
     """With the ridge penalty that generalised cross-validation prefers, which is next to none on a long table."""
     table, rows = as_compact(train.x), len(train)
-    x = Expander(table.expansion, "float64")(table.cells)
+    x = Densifier(table.expansion, "float64")(table)
     weights = np.ones(rows) if train.weights is None else train.weights / train.weights.mean()
     y = target.encode(train.y)
     x_mean, y_mean = (np.average(each, axis=0, weights=weights) for each in (x, y))
@@ -93,7 +93,7 @@ def _fit(data: Prepared, rows: Part, decision: Decision) -> Baselines:
     empty = Baselines(replace(data.encoder, inputs=data.encoder.inputs.linear()), {})
     inputs, objective, network = empty.encoder.inputs, empty.objective, empty.network
     is_solved = objective.loss_name == "squared" and inputs.width <= _WIDEST_SOLVED
-    most_rows = max(2000, min(_MOST_ROWS, _MOST_CELLS // (inputs.width if is_solved else inputs.expansion.cells)))
+    most_rows = max(2000, min(_MOST_ROWS, _MOST_CELLS // (inputs.width if is_solved else data.cells)))
     whole = Rows(rows.y, rows.y, decision.loss_weights(rows.y, rows.weights))
     sample = np.arange(len(whole))[:: len(whole) // most_rows + 1]
     table = as_compact(inputs.encode(rows.x, "float64", sample))
@@ -105,7 +105,7 @@ def _fit(data: Prepared, rows: Part, decision: Decision) -> Baselines:
         cells[:, : len(plain)] = (cells[:, : len(plain)] - centre) / spread
     constant, weights = np.zeros(network.size), None if whole.weights is None else whole.weights / whole.weights.mean()
     network.named(constant)["b1"][...] = objective.constant(objective.target.encode(whole.y), weights)
-    train = replace(whole[sample], x=CompactRows(cells, table.expansion) if len(table.expansion.looked_up) else cells)
+    train = replace(whole[sample], x=cells if table.expansion.is_all_plain else table)
     linear = _least_squares(train, objective.target) if is_solved else _by_descent(network, objective, train, constant)
     ((w, b),) = network.by_block(linear)
     w[:, plain] /= spread

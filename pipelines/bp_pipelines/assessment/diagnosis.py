@@ -94,7 +94,7 @@ def _advice(config: RunConfig, *remedies: str) -> str:
         "model.residual=true": model.residual,
         "model.activation=relu": model.activation in ("relu", "silu", "gelu"),
         "model.activation=silu": model.activation in ("silu", "gelu"),
-        "model.init=he": model.init == "he",
+        "model.init=he": model.init in ("he", "by_column"),
         "optimizer.clip=1": optimizer.clip,
         "optimizer.warmup=0.1": optimizer.warmup,
         "a lower optimizer.l1": not optimizer.l1,

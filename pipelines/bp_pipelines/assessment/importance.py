@@ -17,6 +17,7 @@ from bp_pipelines.inference.predictor import Predictor
 _MOST_ROWS, _SHUFFLES = 2000, 5
 _MOST_CELLS = 5_000_000  # shuffled in all, so a very wide table is judged on fewer rows
 _FEWEST_ROWS = 200
+_WORDS_IN_A_BAG = 10
 _CHEAP = 8e9  # multiplications, which is about a second's work
 
 
@@ -41,7 +42,10 @@ def _rows_wanted(model: Predictor, available: int) -> int:
 
 def is_cheap(model: Predictor, rows: int) -> bool:
     """Looking a cell up takes about as long as ten multiplications."""
-    for_a_row = sum(each.network.with_inputs(10 * each.encoder.inputs.expansion.cells).size for each in model.members)
+    cells = [
+        each.cells + _WORDS_IN_A_BAG * len(each.bags) for each in (m.encoder.inputs.expansion for m in model.members)
+    ]
+    for_a_row = sum(each.network.with_inputs(10 * count).size for each, count in zip(model.members, cells, strict=True))
     return rows > 1 and for_a_row * _rows_wanted(model, rows) * _SHUFFLES * len(model.inputs.names) <= _CHEAP
 
 

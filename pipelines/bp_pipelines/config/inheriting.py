@@ -16,6 +16,7 @@ _FIXED = (
         f"model.{name}"
         for name in ("hidden", "depth", "width", "activation", "norm", "residual", "output", "loss", "init")
     ),
+    *("model.linear_path", "model.column_scale"),
 )
 _SPLIT = ("seed", "folds", "valid_fraction", "test_fraction", "split_by_time", "split_by_group", "refit")
 _UNLESS_SET = (

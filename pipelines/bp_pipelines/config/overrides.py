@@ -21,7 +21,9 @@ _NAME_KEYS = {
     *(f"data.{key}" for key in ("path", "valid_path", "test_path", "sheet", "positive")),
     *(f"data.{key}" for key in ("target", "weight", "split_by_time", "split_by_group")),
 }
-_NAME_LIST_KEYS = {f"data.{key}" for key in ("ignore", "categorical", "numeric", "dates", "missing", "rename_labels")}
+_NAME_LIST_KEYS = {
+    f"data.{key}" for key in ("ignore", "categorical", "text", "numeric", "dates", "missing", "rename_labels")
+}
 TEXT_KEYS = (
     _NAME_KEYS | _NAME_LIST_KEYS | {"model.init_from", "tracking.experiment", "tracking.run_name", "tracking.tags"}
 )

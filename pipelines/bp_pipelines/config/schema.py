@@ -124,11 +124,12 @@ class Data(Section):
     scale: Annotated[str, one_of("auto", "quantile", "standard", "guarded", "shared", "none")] = "auto"
     scale_target: Flag | Literal["auto", "log"] = "auto"
     bins: Natural | Auto = "auto"
-    max_categories: Count = 10_000
+    max_categories: Count = 100_000
     lookup: Flag | Auto = "auto"
     max_gigabytes: Positive = 8.0
     ignore: Names = ()
     categorical: Names = ()
+    text: Names = ()
     numeric: Names = ()
     dates: Annotated[tuple[tuple[Text, DateFormat | None], ...], BeforeValidator(_as_pairs)] = ()  # (column, format)
     earliest_year: Annotated[Count, Field(ge=100, le=9800)] | None = None
@@ -168,6 +169,8 @@ class Architecture(Section):
     activation: str | tuple[str, ...] = "relu"  # this, the loss and the schedule are checked beside the formulas
     norm: Annotated[str, one_of(*NORMS)] | None = None
     residual: Flag = False
+    linear_path: Flag | Auto = "auto"
+    column_scale: Flag | Auto = "auto"
     output: Annotated[str, AfterValidator(_can_be_an_output), one_of("auto", "softmax", *OUTPUTS)] = "auto"
     loss: str = "auto"
     label_smoothing: Fraction = 0.0

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from bp.columns import BY_COLUMN
 from bp.formulas import FormulaError
 from bp.losses import LOSSES
 from bp.network import for_each_layer, is_like_relu
@@ -16,7 +17,7 @@ from bp_pipelines.config.schema import Architecture, Data, RunConfig, Train
 from bp_pipelines.errors import InputError
 
 # A setting without effect is given these values, so that equal runs have equal configs.
-_WITHOUT_HIDDEN_LAYERS = {"dropout": 0.0, "activation": "relu", "norm": None, "residual": False}
+_WITHOUT_HIDDEN_LAYERS = {"dropout": 0.0, "activation": "relu", "norm": None, "residual": False, "linear_path": False}
 _WIDTH_IF_NONE_IS_GIVEN = 128
 
 
@@ -25,6 +26,7 @@ class Size:
     rows: int  # that one network learns from
     columns: int
     classes: int  # 0 for numbers
+    is_table: bool
     unevenness: float = 1.0  # class weights make the rows worth this many times fewer
 
 
@@ -57,19 +59,26 @@ def _by_layer(model: Architecture, key: str, depth: int) -> Any:
     return values[0] if len(set(values)) == 1 else given
 
 
-def _model(model: Architecture, formulas: Formulas, regularisation: Regularisation, classes: int) -> dict[str, Any]:
+def _model(
+    model: Architecture, formulas: Formulas, regularisation: Regularisation, classes: int, by_column: bool
+) -> dict[str, Any]:
     hidden = _hidden(model)
     activation, dropout = (_by_layer(model, key, len(hidden)) for key in ("activation", "dropout"))
     try:
         loss, output = choose_loss(formulas.get(model.loss, model.loss), model.output, classes)
         activations = [formulas.get(name, name) for name in for_each_layer(activation, len(hidden), "activation")]
-        init = regularisation.relu_init if is_like_relu(activations) else regularisation.other_init
+        init = (
+            (BY_COLUMN if by_column else regularisation.relu_init)
+            if is_like_relu(activations)
+            else regularisation.other_init
+        )
     except FormulaError as error:
         raise InputError(str(error)) from None
     except ValueError as error:
         raise InputError(f"model.loss and model.output do not fit the data: {error}") from None
     settled = {"hidden": hidden, "depth": None, "width": None, "output": output, "loss": loss, "activation": activation}
     settled |= {"dropout": _or(dropout, regularisation.dropout), "init": _or(model.init, init)}
+    settled |= {key: _or(getattr(model, key), by_column and bool(hidden)) for key in ("linear_path", "column_scale")}
     return settled if hidden else settled | _WITHOUT_HIDDEN_LAYERS
 
 
@@ -108,7 +117,9 @@ def settle(
     regularisation = defaults.strong if overfits else defaults.mild
     batch_size = _or(train.batch_size, max(batch for fewest, batch in defaults.batch_sizes if rows >= fewest))
     sections = {
-        "model": _model(config.model, formulas, regularisation, size.classes),
+        "model": _model(
+            config.model, formulas, regularisation, size.classes, size.is_table and defaults.goes_by_column
+        ),
         "optimizer": {
             **{name: _or(getattr(optimizer, name), getattr(regularisation, name)) for name in ("lr", "beta2")},
             "l1": _or(optimizer.l1, _l1(regularisation, batch_size, size)),

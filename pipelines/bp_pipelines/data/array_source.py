@@ -15,7 +15,7 @@ from bp_pipelines.data.targets import fit_target, renamed
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import Cells
 
-_FOR_TABLES = ("ignore", "categorical", "numeric", "dates", "split_by_group", "weight")
+_FOR_TABLES = ("ignore", "categorical", "text", "numeric", "dates", "split_by_group", "weight")
 
 
 def _read(config: Data, files: dict[str, Path]) -> dict[str, Arrays]:

@@ -19,7 +19,7 @@ Kind = Literal["reading", "split", "encoder", "refit"]  # a refit has a split an
 OF_A_TRIAL: tuple[Kind, ...] = ("reading", "split", "encoder")
 
 _FILES = ("name", "path", "valid_path", "test_path")
-_COLUMNS = ("target", "task", "rename_labels", "ignore", "categorical", "numeric", "split_by_group")
+_COLUMNS = ("target", "task", "rename_labels", "ignore", "categorical", "text", "numeric", "split_by_group")
 _READING = (*_FILES, *_COLUMNS, "weight", *READING_KEYS)
 _SPLIT = (*_READING, "split_by_time", "valid_fraction", "test_fraction", "seed")
 _ENCODER = (*_SPLIT, "scale", "scale_target", "bins", "max_categories")

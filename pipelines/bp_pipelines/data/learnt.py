@@ -3,6 +3,7 @@
 A hash covers only what the model sees of a row: its inputs, with all rare levels as one, and its targets.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,19 +11,31 @@ import numpy as np
 from bp.arrays import HostArray
 from bp_pipelines.data import copies
 from bp_pipelines.data.source import Part
-from bp_pipelines.inference.columns import Levels
+from bp_pipelines.inference.columns import Levels, Values
 from bp_pipelines.inference.encoder import ArrayInputs, Encoder
+from bp_pipelines.inference.features import Column
 
 FILE_NAME = "learnt.safetensors"  # among a run's artifacts
 TENSOR = "learnt_rows"
 _BYTES = 5  # so even a model of a million rows mistakes only one new row in a million
 
 
+def _of_column(column: Column, values: Values) -> Iterator[HostArray]:
+    """A bag is stood for by one number, which other words would hardly come to."""
+    if not isinstance(values, Levels):
+        yield values
+        return
+    if column.category:
+        yield column.codes_of(values.names)[values.codes]
+    if column.words:
+        bags = column.words.of_names(values)
+        yield np.bincount(bags.rows(), np.sqrt(bags.words + 2.0) * bags.values, len(bags))[values.codes]
+
+
 def _as_the_model_sees(encoder: Encoder, rows: Part) -> list[HostArray]:
     if isinstance(encoder.inputs, ArrayInputs):
         return list(rows.x.T)
-    read = [(column, rows.x.by_name[column.name]) for column in encoder.inputs.columns]
-    return [column.codes_of(each.names)[each.codes] if isinstance(each, Levels) else each for column, each in read]
+    return [each for column in encoder.inputs.columns for each in _of_column(column, rows.x.by_name[column.name])]
 
 
 def _shortened(hashes: HostArray) -> HostArray:

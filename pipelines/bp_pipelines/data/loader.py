@@ -143,7 +143,7 @@ class Loader:
             )
         decided = self._inherited, self._decisions.ids(config), self._refit_decisions
         data = Prepared(name, config, source, splitter, made, encoder, files, dtype, *decided)
-        rows, width = sum(map(data.count, split.PARTS)), encoder.inputs.expansion.cells + max(len(source.labels), 1)
+        rows, width = sum(map(data.count, split.PARTS)), data.cells + max(len(source.labels), 1)
         check_size(rows, width, np.dtype(dtype).itemsize, config, "once encoded,")
         return data
 
@@ -196,7 +196,7 @@ class Loader:
 
     def _read(self, config: Data) -> tuple[Source, Files]:
         if self._held:
-            return table_source.load(config, {"path": self._held}, Reading()), {}
+            return table_source.load(config, {"path": self._held}, Reading(), self._defaults), {}
         paths = data_files(config)
         with ThreadPoolExecutor(1) as beside:
             digests = beside.map(file_sha256, paths.values())
@@ -213,7 +213,7 @@ class Loader:
             return array_source.load(config, paths)
         stored = self._decisions.find("reading", config)
         known = from_json(Reading, stored) if stored else self._inherited.reading if self._inherited else Reading()
-        source = table_source.load(config, paths, known, self._defaults.guesses_loosely)
+        source = table_source.load(config, paths, known, self._defaults)
         if source.reading and known.main is None:
             self._decisions.keep("reading", config, to_json(source.reading))
         return source

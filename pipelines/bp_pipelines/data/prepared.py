@@ -9,6 +9,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from bp.arrays import HostArray
+from bp.columns import InputColumns
 from bp.problem import ALWAYS_LEARNT, Dataset, Rows
 from bp.targets import Target
 from bp_pipelines.config.schema import Data
@@ -21,7 +22,7 @@ from bp_pipelines.data.splitting import Splitter
 from bp_pipelines.data.tables.fitting import commonest_first
 from bp_pipelines.data.targets import may_be_counts
 from bp_pipelines.inference.encoder import Encoder, TableInputs
-from bp_pipelines.inference.features import Category
+from bp_pipelines.inference.features import Column
 from bp_pipelines.serial import to_json
 from bp_pipelines.storage import document
 
@@ -39,7 +40,9 @@ class DataFacts:
     rows_for_a_network: int  # that it learns from. With folds, some have a row less
     columns: int  # that are used
     width: int  # the network's inputs
-    cells: int  # that stand for them in each row
+    input_columns: InputColumns
+    cells: int  # that stand for them in each row, with two for each word of the average one
+    has_words: bool
     target: Target
     target_range: tuple[float, float]  # of the training rows, as the network sees it
     target_examples: list[list[float]]  # for each numeric target: some quantiles, and the value that is nearest to 0
@@ -212,6 +215,18 @@ class Prepared:
             return len(self.folds) // self.splitter.folds_of_a_refit
         return self.count("folds") // int(self.config.folds)
 
+    @property
+    def _columns(self) -> list[Column]:
+        return inputs.columns if isinstance(inputs := self.encoder.inputs, TableInputs) else []
+
+    @cached_property
+    def cells(self) -> int:
+        """About how many numbers a row takes once it is encoded. A word has a place and a value."""
+        expansion = self.encoder.inputs.expansion
+        texts = [(column.words, self.source.main.x.by_name[column.name]) for column in self._columns if column.words]
+        words = sum(int(each.of_names(values).counts[values.codes].mean()) for each, values in texts)
+        return expansion.cells + 2 * (len(expansion.bags) + words)
+
     def facts(self) -> DataFacts:
         source, target, rows = self.source, self.encoder.target, {part: self.count(part) for part in PARTS}
         _, file_hash = self.files.get("valid_path") or next(iter(self.files.values()), ("", self.name))
@@ -233,7 +248,9 @@ class Prepared:
             rows_for_a_network=rows["train"] - self._rows_of_a_fold(),
             columns=len(self.encoder.inputs.names),
             width=self.encoder.inputs.width,
-            cells=self.encoder.inputs.expansion.cells,
+            input_columns=self.encoder.inputs.input_columns,
+            cells=self.cells,
+            has_words=any(column.words for column in self._columns),
             target=target,
             target_range=(float(y.min()), float(y.max())),
             target_examples=[] if target.labels else list(map(_examples, source.main.y.T)),
@@ -249,9 +266,9 @@ class Prepared:
     @cached_property
     def rare_levels(self) -> dict[str, list[str]]:
         """The commonest of each category's, which some files of weights have in the hash of their inputs."""
-        inputs, train, rare_levels = self.encoder.inputs, self.whole("train"), {}
-        for column in inputs.columns if isinstance(inputs, TableInputs) else ():
-            if isinstance(category := column.features[0], Category):
+        train, rare_levels = self.whole("train"), {}
+        for column in self._columns:
+            if category := column.category:
                 levels, _ = commonest_first(train.x.by_name[column.name])
                 rare_levels[column.name] = levels[len(category.levels) :][:10_000]
         return rare_levels

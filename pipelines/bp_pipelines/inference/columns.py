@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from bp.arrays import HostArray
+from bp.tables import Bags
 from bp_pipelines.errors import InputError, suggest
 from bp_pipelines.inference import dates, numerals
 from bp_pipelines.inference.cells import Cells
@@ -20,19 +21,20 @@ _FIXES = "Correct it, or see data.missing, data.categorical and data.ignore (dat
 
 @dataclass(frozen=True)
 class Levels:
-    """A category's values. A gap is the level ''."""
+    """The values of a category or of a text. A gap is the level ''."""
 
     codes: HostArray
     names: Sequence[str]
+    bags: dict[str, Bags] = field(default_factory=dict, compare=False)  # the names' words, by the latest vocabularies
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Levels":
-        return Levels(self.codes[rows], self.names)
+        return Levels(self.codes[rows], self.names, self.bags)
 
 
-Values = HostArray | Levels  # anything but a category is floats, with NaN for a gap
+Values = HostArray | Levels  # anything but a category or a text is floats, with NaN for a gap
 
 
 @dataclass(frozen=True)
@@ -140,4 +142,4 @@ def read_floats(cells: Cells, meaning: Meaning) -> HostArray:
 
 
 def read(cells: Cells, meaning: Meaning) -> Values:
-    return read_levels(cells, meaning) if meaning.kind == "category" else read_floats(cells, meaning)
+    return read_levels(cells, meaning) if meaning.has_levels else read_floats(cells, meaning)

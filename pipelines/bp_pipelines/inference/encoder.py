@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from bp.arrays import HostArray
+from bp.columns import InputColumns
 from bp.tables import Expansion, Inputs
 from bp.targets import Target
 from bp_pipelines import storage
 from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.columns import Columns, read_floats
-from bp_pipelines.inference.features import Category, Column, Number
+from bp_pipelines.inference.features import Category, Column, Feature, Number
 from bp_pipelines.inference.meaning import Meaning
 from bp_pipelines.inference.table_coder import TableCoder
 from bp_pipelines.serial import to_json
@@ -42,6 +43,16 @@ class TableInputs:
     def width(self) -> int:
         return sum(feature.width for column in self.columns for feature in column.features)
 
+    @cached_property
+    def input_columns(self) -> InputColumns:
+        """A large category's levels count as words."""
+        steps, start = [(each.start, each.stop) for each in self.expansion.bags], 0
+        for feature in (feature for column in self.columns for feature in column.features):
+            if isinstance(feature, Number) and feature.centres:
+                steps.append((start + feature.plain_width, start + feature.width))
+            start += feature.width
+        return InputColumns(tuple(sum(each.width for each in c.features) for c in self.columns), tuple(steps))
+
     def read(self, cells: Mapping[str, Cells], meanings: Mapping[str, Meaning] | None = None) -> Columns:
         by_name = {c.name: c.read(cells[c.name], meanings[c.name] if meanings else None) for c in self.columns}
         return Columns(by_name, len(cells[self.columns[0].name]))
@@ -55,9 +66,9 @@ class TableInputs:
         return self._coder.expansion
 
     def encode(self, rows: Columns, dtype: str, chosen: HostArray | None = None) -> Inputs:
-        """Of the chosen rows, or else of all. It is a plain matrix unless some column is looked up."""
+        """Of the chosen rows, or else of all. It is a plain matrix unless some column is looked up or is a bag."""
         table = self._coder.encode(rows, dtype, chosen)
-        return table if len(table.expansion.looked_up) else table.cells
+        return table.cells if table.expansion.is_all_plain else table
 
     def linear(self) -> "TableInputs":
         """Without normal scores and ramps, so that each number is only shifted and scaled."""
@@ -84,6 +95,10 @@ class ArrayInputs:
     @property
     def width(self) -> int:
         return len(self.offset)
+
+    @property
+    def input_columns(self) -> InputColumns:
+        return InputColumns.each_alone(self.width)
 
     def read(self, cells: Mapping[str, Cells], meanings: Mapping[str, Meaning] | None = None) -> HostArray:
         columns = [read_floats(cells[name], meanings[name] if meanings else Meaning("number")) for name in self.names]
@@ -121,9 +136,11 @@ class Encoder:
     def record_with(self, rare_levels: Mapping[str, list[str]]) -> dict[str, Any]:
         """Exported weights are checked against the hash, so a new field may join it only where that field is in use."""
 
-        def hashed(column: Column, feature: Number | Category) -> dict[str, Any]:
+        def hashed(column: Column, feature: Feature) -> dict[str, Any]:
             if isinstance(feature, Number):
                 return {name: getattr(feature, name) for name in _HASHED_OF_A_NUMBER}
+            if not isinstance(feature, Category):
+                return {"words": feature.digest}
             return {"levels": feature.levels, "has_rest": feature.has_rest, "rare": rare_levels.get(column.name, [])}
 
         if isinstance(self.inputs, TableInputs):

@@ -8,9 +8,10 @@ import numpy as np
 
 from bp.arrays import HostArray
 from bp_pipelines.inference.cells import Cells
-from bp_pipelines.inference.columns import Values, read_floats
+from bp_pipelines.inference.columns import Values, read
 from bp_pipelines.inference.known_levels import KnownLevels
 from bp_pipelines.inference.meaning import Meaning
+from bp_pipelines.inference.words import Words
 
 
 @dataclass(frozen=True)
@@ -44,34 +45,43 @@ class Category:
     has_rest: bool
     # The share of the training rows that had one of the rest. Those levels are often private, so none is kept.
     rare_share: float = field(default=0.0, compare=False)
+    is_bag: bool = False  # then an update moves only the weights of the levels in its batch
 
     @property
     def width(self) -> int:
         return len(self.levels) + self.has_rest
 
 
+Feature = Number | Category | Words
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
     meaning: Meaning
-    features: list[Number] | list[Category]
+    features: list[Feature]  # numbers; or a category, its words, or both in that order
+
+    @property
+    def category(self) -> Category | None:
+        return first if isinstance(first := self.features[0], Category) else None
+
+    @property
+    def words(self) -> Words | None:
+        return last if isinstance(last := self.features[-1], Words) else None
 
     @cached_property
     def known_levels(self) -> KnownLevels:
-        (category,) = self.features
-        assert isinstance(category, Category)
-        return KnownLevels(category.levels, self.meaning)
+        return KnownLevels(self.category.levels if self.category else [], self.meaning)
 
     def codes_of(self, levels: Sequence[str]) -> HostArray:
         """Each common level has its own code. The next one is for all the rare and the unseen."""
-        (category,) = self.features
-        assert isinstance(category, Category)
-        rest = len(category.levels)
+        assert self.category
+        rest = len(self.category.levels)
         return np.array([rest if code < 0 else code for code in self.known_levels.places(levels)], np.int64)
 
     def read(self, cells: Cells, meaning: Meaning | None = None) -> Values:
         """`meaning` is for a file in another dialect than the training file's."""
-        if self.meaning.kind != "category":
-            return read_floats(cells, meaning or self.meaning)
+        if not self.category:
+            return read(cells, meaning or self.meaning)
         column = replace(self, meaning=meaning) if meaning and meaning != self.meaning else self
         return column.known_levels.read(cells)

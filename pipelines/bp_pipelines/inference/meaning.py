@@ -27,7 +27,7 @@ def loosely(name: object) -> str:
 class Meaning:
     """A stored one may leave out any field that has its default, so the defaults must never change."""
 
-    kind: str  # number, boolean, date, time, duration, category or dropped
+    kind: str  # number, boolean, date, time, duration, category, text or dropped
     also_missing: tuple[str, ...] = ()  # beside the usual words for a gap
     not_missing: tuple[str, ...] = ()  # those of the usual words that are values here
     lowest: float | None = None  # these two are the range that training saw
@@ -55,6 +55,7 @@ class Meaning:
     # ignores case and a final full stop.
     levels: str = "text"
     plain_spaces: bool = False  # whether all kinds of space are one, as are all line ends
+    has_words: bool = False  # whether its levels' words are inputs too
 
     # A dropped column. Meanings are stored, so this never quotes a cell.
     reason: str = ""
@@ -62,6 +63,11 @@ class Meaning:
     @cached_property
     def missing(self) -> frozenset[str]:
         return MISSING.difference(self.not_missing).union(self.also_missing)
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether its cells stay text. Those of any other kind become numbers."""
+        return self.kind in ("category", "text")
 
     def level_key(self, level: str) -> str:
         """The same for two spellings of one level. The two ways of composing an accent always are one."""

@@ -47,8 +47,8 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 
 def _likeness(member: Member) -> Hashable:
-    blocks = tuple(replace(block, dropout=0) for block in member.network.blocks)
-    return id(member.encoder), member.dtype, member.objective.scale_of_loss, member.objective.output, blocks
+    network = replace(member.network, blocks=tuple(replace(block, dropout=0) for block in member.network.blocks))
+    return id(member.encoder), member.dtype, member.objective.scale_of_loss, member.objective.output, network
 
 
 class Mean:

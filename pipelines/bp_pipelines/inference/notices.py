@@ -95,15 +95,28 @@ class _OfLevels:
         return lines
 
 
+class _OfText:
+    def __init__(self) -> None:
+        self.gaps = 0
+
+    def look_at(self, texts: Levels) -> None:
+        self.gaps += int(np.array([not name for name in texts.names], bool)[texts.codes].sum())
+
+    def lines(self, rows: int, from_a_frame: bool) -> list[str]:
+        return []
+
+
+def _watcher(column: Column) -> _OfNumbers | _OfLevels | _OfText:
+    """A new level is no surprise in a column whose words are read."""
+    return _OfText() if column.words else _OfLevels(column, column.category) if column.category else _OfNumbers(column)
+
+
 class Notices:
     """Adds up over the chunks of one input."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._rows = 0
-        self._by_name = {
-            each.name: _OfLevels(each, first) if isinstance(first := each.features[0], Category) else _OfNumbers(each)
-            for each in columns
-        }
+        self._by_name = {each.name: _watcher(each) for each in columns}
 
     def look_at(self, rows: Any) -> None:
         self._rows += len(rows)

@@ -10,28 +10,44 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from bp.arrays import HostArray
-from bp.tables import CompactRows, Expander, Expansion
-from bp_pipelines.inference.columns import Columns
+from bp.tables import Bags, CompactRows, Expander, Expansion
+from bp_pipelines.inference.columns import Columns, Levels
 from bp_pipelines.inference.dates import part_of
-from bp_pipelines.inference.features import Category, Column, Number
+from bp_pipelines.inference.features import Category, Column, Feature, Number
 from bp_pipelines.inference.intervals import Intervals
+from bp_pipelines.inference.words import Words
 
 _BLOCK_CELLS = 1 << 16  # encoded at a time, so that they stay in cache
 _FEWEST_BLOCK_ROWS = 512  # since each column of each block costs a call
 
 
-def _expansion(features: Sequence[Number | Category], fewest: float) -> Expansion:
+def _is_bag(feature: Feature) -> bool:
+    return isinstance(feature, Words) or (isinstance(feature, Category) and feature.is_bag)
+
+
+def _bags(column: Column, feature: Feature, values: Levels) -> Bags:
+    if isinstance(feature, Words):
+        return feature.of_names(values)[values.codes]
+    codes = column.codes_of(values.names)[values.codes]
+    has_input = codes < feature.width
+    return Bags.of(has_input, codes[has_input], np.ones(np.count_nonzero(has_input), np.float32))
+
+
+def _expansion(features: Sequence[Feature], fewest: float) -> Expansion:
     """A feature with at least `fewest` ramps or levels has one cell for them all."""
-    ramps, levels, centres = [], [], list[float]()
+    ramps, levels, bags, centres = [], [], [], list[float]()
     for feature in features:
         start, stop = len(centres), len(centres) + feature.width
         if isinstance(feature, Number) and len(feature.centres) >= fewest:
             ramps.append(range(start + feature.plain_width, stop))
             centres += [0.0] * feature.plain_width + feature.centres
+        elif _is_bag(feature):
+            bags.append(range(start, stop))
+            centres += [0.0] * feature.width
         else:
             levels += [range(start, stop)] if isinstance(feature, Category) and feature.width >= fewest else []
             centres += [0.0] * feature.width
-    return Expansion(tuple(ramps), tuple(levels), np.array(centres))
+    return Expansion(tuple(ramps), tuple(levels), np.array(centres), tuple(bags))
 
 
 def _where(conditions: Sequence[object]) -> HostArray:
@@ -77,7 +93,8 @@ class TableCoder:
     def __init__(self, columns: Sequence[Column], fewest_looked_up: int | None) -> None:
         features = [feature for column in columns for feature in column.features]
         self._parts = [(c.name, each.part) for c in columns for each in c.features if isinstance(each, Number)]
-        self._categories = [column for column in columns if isinstance(column.features[0], Category)]
+        self._categories = [column for column in columns if column.category and not column.category.is_bag]
+        self._bags = [(column, each) for column in columns for each in column.features if _is_bag(each)]
         self._numbers = _Numbers([each for each in features if isinstance(each, Number)])
         self.expansion, self._compact = _expansion(features, fewest_looked_up or np.inf), _expansion(features, 1)
         self._to_plain = Expander(self._compact, "float64", self.expansion.plain)
@@ -89,7 +106,7 @@ class TableCoder:
         """Of the chosen rows, or else of all."""
         count = len(rows if chosen is None else chosen)
         cells, plain = np.empty((count, self.expansion.cells), dtype), len(self.expansion.plain)
-        step = max(_FEWEST_BLOCK_ROWS, _BLOCK_CELLS // self.expansion.cells)
+        step = max(_FEWEST_BLOCK_ROWS, _BLOCK_CELLS // (self.expansion.cells + 1))
         categories = [(c.codes_of(rows.by_name[c.name].names), rows.by_name[c.name].codes) for c in self._categories]
 
         def encode_block(start: int) -> None:
@@ -109,4 +126,8 @@ class TableCoder:
         else:
             for start in range(0, count, step):
                 encode_block(start)
-        return CompactRows(cells, self.expansion)
+        if not self._bags:
+            return CompactRows(cells, self.expansion)
+        these = slice(None) if chosen is None else chosen
+        bags = [_bags(column, feature, rows.by_name[column.name][these]) for column, feature in self._bags]
+        return CompactRows(cells, self.expansion, Bags.side_by_side(bags, [each.width for _, each in self._bags]))

@@ -17,18 +17,21 @@ from bp_pipelines.data.split import PARTS
 from bp_pipelines.data.tables.named import is_given
 from bp_pipelines.data.tables.reader import with_accented_text
 from bp_pipelines.data.tables.reading import Reading
+from bp_pipelines.data.tables.vocabulary import FEWEST_ROWS
 from bp_pipelines.inference.columns import Levels, Values
 from bp_pipelines.inference.dates import ORDERS
 from bp_pipelines.inference.encoder import TableInputs
-from bp_pipelines.inference.features import Category, Column
+from bp_pipelines.inference.features import Category, Column, Number
 from bp_pipelines.inference.meaning import Meaning, loosely
 from bp_pipelines.records.data_summary import DataFile, DataSummary
 
 _LISTED = 12
+_MANY_RARE = 0.1
 _SAMPLE = 10_000  # rows
+_PIECES = {"category": "level", "text": "word"}
 _KEPT_BY = {
-    "identifier": "; data.categorical keeps it, or data.dates",
-    "free text": "; data.categorical keeps it",
+    "identifier": "; data.categorical keeps it, or data.text or data.dates",
+    "free text": "; data.text keeps it",
     "row counter": "; data.numeric keeps it",
 }
 
@@ -56,9 +59,12 @@ def _how_it_is_read(meaning: Meaning) -> list[str]:
 
 def _described(column: Column) -> str:
     first, facts = column.features[0], _how_it_is_read(column.meaning)
+    if column.words:
+        facts.insert(0, f"{column.words.width:,} terms")
     if isinstance(first, Category):
-        facts.insert(0, f"{len(first.levels)}{' + rare' if first.has_rest else ''}")
-    elif first.flags_gaps:
+        share = f" in {first.rare_share:.0%} of the rows" if first.rare_share >= _MANY_RARE else ""
+        facts.insert(0, f"{len(first.levels):,}{' + rare' if first.has_rest else ''}{share}")
+    elif isinstance(first, Number) and first.flags_gaps:
         facts.append("gaps")
     return f"{column.name} ({', '.join(facts)})" if facts else column.name
 
@@ -68,14 +74,14 @@ def _dropped(name: str, meaning: Meaning, values: Values | None, example: str | 
     reason = meaning.reason
     if values is not None:
         varies = isinstance(values, Levels) and len(np.unique(values.codes)) > 1
-        reason = f"{'no level recurs' if varies else 'constant'} in the training rows"
+        reason = f"{f'no {_PIECES.get(meaning.kind)} recurs' if varies else 'constant'} in the training rows"
     such_as = f", such as {example!r}" if example and not is_given(meaning) else ""
     return f"{name} ({reason}{such_as}{_KEPT_BY.get(reason, '')})"
 
 
 def _alike_levels(column: Column, values: Values) -> list[str]:
     """Two levels that differ only in case or a final full stop, if there are any. A rare one is not quoted."""
-    if not isinstance(values, Levels) or not isinstance(category := column.features[0], Category):
+    if not isinstance(values, Levels) or not (category := column.category) or column.words:
         return []
     common, seen = set(category.levels), dict[str, str]()
     for level in (*category.levels, *values.names):
@@ -174,6 +180,9 @@ def _dropped_columns(data: Prepared, train: Part, examples: Mapping[str, str]) -
 def _columns(inputs: TableInputs, dropped: dict[str, str]) -> Iterator[tuple[str, str]]:
     for kind in dict.fromkeys(column.meaning.kind for column in inputs.columns):
         yield kind, _listed([_described(each) for each in inputs.columns if each.meaning.kind == kind], 60)
+    if texts := [column.name for column in inputs.columns if column.words]:
+        common = f"the words of {_listed(texts)} that {FEWEST_ROWS} or more rows have are stored in the model"
+        yield "stored", f"{common}, but for addresses and long numbers; data.ignore leaves a column out"
     if dropped:
         yield "dropped", _listed(list(dropped.values()), 60)
 
@@ -233,7 +242,7 @@ def as_lines(summary: DataSummary, inputs: int) -> Iterator[str]:
     yield f"{summary.sizes}; {inputs:,} inputs"
     yield from (f"  {role:<9} {columns}" for role, columns in summary.roles)
     if summary.kinds:
-        yield "  To change these: data.task, data.categorical, data.numeric, data.dates, data.ignore"
+        yield "  To change these: data.task, data.categorical, data.text, data.numeric, data.dates, data.ignore"
     yield from (f"note: {warning}" for warning in summary.warnings)
 
 

@@ -26,11 +26,12 @@ from bp_pipelines.inference import isolation
 from bp_pipelines.inference.encoder import ArrayInputs
 from bp_pipelines.inference.features import Category, Column
 from bp_pipelines.inference.predictor import Predictor
+from bp_pipelines.inference.words import Words
 from bp_pipelines.records.stored import Stored
 from bp_pipelines.reporting import markdown
 from bp_pipelines.reporting.blocks import Block, Grid
 
-_REQUIREMENTS = ("mlflow", "narwhals", "numpy", "pandas", "pyarrow", "pydantic", "safetensors")
+_REQUIREMENTS = ("mlflow", "narwhals", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "scipy")
 _BASE_MODULES = (errors, serial, storage)  # that inference imports
 _MOST_DESCRIBED = 50  # columns
 _ENTRY = """\
@@ -112,6 +113,8 @@ def _typical(column: Column) -> Any:
     feature = column.features[0]
     if isinstance(feature, Category):
         return next(filter(None, feature.levels), "")
+    if isinstance(feature, Words):
+        return next(filter(str.isalpha, feature.terms), "text")
     if column.meaning.kind == "date":
         day = np.datetime64(int(feature.fill) if feature.part == "value" else 0, "D")
         return f"{day}T00:00:00Z" if column.meaning.has_zone else str(day)
@@ -125,6 +128,8 @@ def _values(column: Column) -> str:
     if isinstance(feature := column.features[0], Category):
         levels = [level[:16] for level in feature.levels if level]
         return ", ".join(levels[:3]) + (f" and {len(levels) - 3:,} more" if len(levels) > 3 else "")
+    if column.words:
+        return f"{column.words.width:,} terms"
     ends = [end for end in (column.meaning.lowest, column.meaning.highest) if end is not None]
     return " to ".join(str(np.datetime64(int(e), "D")) if column.meaning.kind == "date" else f"{e:,.6g}" for e in ends)
 

@@ -9,6 +9,9 @@ from bp_pipelines.upgrades.parts import CONFIGS, DEFAULTS, add, fill, parts
 _DEFAULTS = {
     **dict.fromkeys(["refits", "keeps_copies_together", "scores_by_halves", "scores_unseen_ids"], False),
     **dict.fromkeys(["asks_about_counts", "ensembles_whole_settings", "ensembles_by_own_loss"], False),
+    **dict.fromkeys(["reads_text", "goes_by_column"], False),
+    "most_looked_up": None,
+    "most_terms": 16_384,
     "rolling_folds": 1,
     "rolling_share": 0.0,
 }
@@ -19,8 +22,8 @@ _OF_A_TRIALS_START: Json = {
     "formulas": [],
 }
 _CONFIG = {
-    "data": {"refit": False},
-    "model": {"norm": None, "residual": False, "label_smoothing": 0.0},
+    "data": {"refit": False, "text": []},
+    "model": {"norm": None, "residual": False, "linear_path": False, "column_scale": False, "label_smoothing": 0.0},
     "optimizer": {"warmup": 0.0, "clip": None},
     "formulas": {},
 }

@@ -11,11 +11,13 @@ from bp.arrays import HostArray
 from bp_pipelines.config.defaults import Defaults
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.scaling import fit_scaling
+from bp_pipelines.data.tables import vocabulary
 from bp_pipelines.inference.columns import Columns, Levels
 from bp_pipelines.inference.dates import part_of
-from bp_pipelines.inference.features import Category, Column, Number
+from bp_pipelines.inference.features import Category, Column, Feature, Number
 from bp_pipelines.inference.intervals import Intervals
 from bp_pipelines.inference.meaning import Meaning
+from bp_pipelines.inference.terms import looks_private
 
 _BLOCK = 1 << 16  # rows that stay in cache, and enough for threads not to wait for each other
 
@@ -72,12 +74,24 @@ def commonest_first(column: Levels) -> tuple[list[str], HostArray]:
     return [str(column.names[code]) for code in seen[by_count]], counts[by_count]
 
 
-def _fit_category(column: Levels, most: int, recurrence: int) -> Category | None:
+def _fit_category(column: Levels, has_words: bool, most: int, defaults: Defaults) -> Category | None:
+    """A level of several words is stored only if each of its words could be."""
     levels, counts = commonest_first(column)
-    common = int(min(most, (counts >= min(2 + len(column) // 2000, recurrence, len(column) // 20)).sum()))
+    fewest = min(2 + len(column) // 2000, defaults.recurrence, len(column) // 20)
+    is_common = counts >= (vocabulary.FEWEST_ROWS if has_words else fewest)
+    common = [at for at in np.flatnonzero(is_common) if not (has_words and looks_private(levels[at]))][:most]
     if len(levels) == 1 or not common:
         return None
-    return Category(levels[:common], common < len(levels), int(counts[common:].sum()) / len(column))
+    rare_share = (len(column) - int(counts[common].sum())) / len(column)
+    is_bag = defaults.most_looked_up is not None and len(common) > defaults.most_looked_up
+    return Category([levels[at] for at in common], len(common) < len(levels), rare_share, is_bag)
+
+
+def _fit_written(column: Levels, meaning: Meaning, config: Data, most_terms: int, defaults: Defaults) -> list[Feature]:
+    is_text = meaning.kind == "text"
+    category = None if is_text else _fit_category(column, meaning.has_words, config.max_categories, defaults)
+    words = vocabulary.fit_words(column, most_terms) if is_text or meaning.has_words else None
+    return [each for each in (category, words) if each]
 
 
 def _automatic_bins(rows: int, defaults: Defaults) -> int:
@@ -87,7 +101,7 @@ def _automatic_bins(rows: int, defaults: Defaults) -> int:
 
 def _parts(meaning: Meaning) -> tuple[str, ...]:
     """The numbers that a column is turned into."""
-    if meaning.kind in ("category", "dropped"):
+    if meaning.kind in ("category", "text", "dropped"):
         return ()
     return ("value", "weekday", "month", "hour") if meaning.kind == "date" else ("value",)
 
@@ -123,14 +137,15 @@ def fit_columns(
     Numbers are fitted on the `earliest` of them, so that later rows lie beyond their range as future ones will. A
     column that only begins to vary after those is fitted on them all.
     """
+    texts = sum(each.kind == "text" or each.has_words for each in meanings.values())
+    most_terms = max(defaults.most_terms // max(texts, 1), defaults.most_terms // 16)
 
     def fit(name: str) -> Column:
         meaning, values = meanings[name], table.by_name[name][rows]
-        if len(earliest) < len(rows) and meaning.kind != "category" and _span(table.by_name[name][earliest]) > 0:
+        if len(earliest) < len(rows) and not meaning.has_levels and _span(table.by_name[name][earliest]) > 0:
             values = table.by_name[name][earliest]
-        if meaning.kind == "category":
-            category = _fit_category(values, config.max_categories, defaults.recurrence)
-            return Column(name, meaning, [category] if category else [])
+        if meaning.has_levels:
+            return Column(name, meaning, _fit_written(values, meaning, config, most_terms, defaults))
         how = config.scale, int(config.bins), defaults.knots
         is_short = meaning.kind == "date" and _span(values) < defaults.fewest_days_for_month
         parts = [part for part in _parts(meaning) if not (is_short and part == "month")]

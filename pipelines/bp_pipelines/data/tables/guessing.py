@@ -11,7 +11,7 @@ import pyarrow as pa
 from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.scaling import LARGEST
-from bp_pipelines.data.tables import guess_dates, guess_numbers
+from bp_pipelines.data.tables import guess_dates, guess_numbers, vocabulary
 from bp_pipelines.data.tables.guess_numbers import FEW, FileMarks
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference import columns, dates, numerals
@@ -21,7 +21,8 @@ from bp_pipelines.inference.meaning import MISSING, Meaning
 
 BOOLEAN_PAIRS = ({"true", "false"}, {"yes", "no"}, {"y", "n"}, {"t", "f"})
 ANSWERS_LIKE_GAPS = {"none", "nil"}  # these are real answers at least as often as they are gaps
-_SAMPLE = 2000
+_SAMPLE, _TEXTS = 2000, 500
+_MANY_LEVELS = 100
 NAMED_AS_ID = re.compile(r"(?i:(^|[\s_.-])id$|^id[\s_.-])|[a-z]I[Dd]$")
 _NAMED_AS_INDEX = re.compile(
     r"(?i)|unnamed: ?\d+|#|n[or]\.?|idx|index|level_0|row[ _]?(names?|num(ber)?|no|index)?|serial[ _]?(number|no\.?)"
@@ -102,14 +103,20 @@ def dropped(reason: str) -> Meaning:
     return Meaning("dropped", reason=reason)
 
 
-def _why_useless(cells: Cells, meaning: Meaning) -> str | None:
-    """Why a text column cannot help, if it cannot: nearly every cell is its own level."""
-    present = ~cells.distinct.among(meaning.missing)
-    rows = len(cells) if present.all() else cells.distinct.counts[present].sum()
-    if rows < FEW or present.sum() <= 0.8 * rows:
-        return None
-    spaces = [text.count(" ") for text in cells.distinct.text[:100].to_pylist() if text]
-    return "free text" if np.mean(spaces) >= 3 else "identifier"
+def _of_written_cells(cells: Cells, category: Meaning, reads_text: bool) -> Meaning:
+    """If nearly every cell is its own level, the column is text or else an identifier."""
+    present = ~cells.distinct.among(category.missing)
+    rows, levels = len(cells) if present.all() else cells.distinct.counts[present].sum(), int(present.sum())
+    is_a_category = rows < FEW or levels <= 0.8 * rows
+    if is_a_category and levels <= _MANY_LEVELS:
+        return category
+    some = cells.distinct.text.take(pa.array(np.flatnonzero(present)[:: levels // _TEXTS + 1])).to_pylist()
+    has_words = vocabulary.has_several_words(some)
+    if is_a_category:
+        return replace(category, has_words=has_words and reads_text)
+    if has_words and reads_text:
+        return replace(category, kind="text")
+    return dropped("free text" if has_words else "identifier")
 
 
 def counts_rows(name: str | None, values: HostArray, meaning: Meaning, file_rows: int, by_name_too: bool) -> bool:
@@ -145,7 +152,9 @@ def _with_range(meaning: Meaning, values: HostArray) -> Meaning:
     return replace(meaning, lowest=lowest, highest=highest) if lowest <= highest else meaning
 
 
-def understand(cells: Cells, config: Data, marks: FileMarks, given: Meaning | None = None) -> Understood:
+def understand(
+    cells: Cells, config: Data, marks: FileMarks, given: Meaning | None = None, reads_text: bool = True
+) -> Understood:
     """The column's meaning, and its values by that meaning. `given` is the kind that the config asks for, if any."""
     base = replace(given or Meaning("number"), also_missing=config.missing or ())
     found = guess_numbers.plain_numbers(cells, base, marks) if base.kind == "number" else None
@@ -164,10 +173,10 @@ def understand(cells: Cells, config: Data, marks: FileMarks, given: Meaning | No
         meaning = replace(base, kind="category")
     if meaning.kind == "dropped":
         return meaning, None
-    if meaning.kind == "category":
-        meaning = as_category(cells, base)
-        reason = None if given else _why_useless(cells, meaning)
-        return (dropped(reason), None) if reason else (meaning, columns.read_levels(cells, meaning))
+    if meaning.has_levels:
+        category = as_category(cells, base)
+        meaning = replace(category, kind=meaning.kind) if given else _of_written_cells(cells, category, reads_text)
+        return meaning, columns.read_levels(cells, meaning) if meaning.has_levels else None
     if meaning.kind == "date":
         meaning = dates.with_zone(cells.distinct.text, guess_dates.with_order_and_century(cells, meaning, config))
     values = columns.read_floats(cells, meaning)

@@ -31,7 +31,7 @@ def is_given(dropped: Meaning) -> bool:
 
 
 def key_that_gives(meaning: Meaning) -> str:
-    by_kind = {"category": "categorical", "number": "numeric", "date": "dates"}
+    by_kind = {"category": "categorical", "number": "numeric", "date": "dates", "text": "text"}
     return "data." + (
         by_kind.get(meaning.kind) or {IGNORED: "ignore", WEIGHT: "weight", _GROUPS: "split_by_group"}[meaning]
     )
@@ -41,6 +41,7 @@ def given_meanings(config: Data, names: list[str], targets: list[str], source: s
     groups = [config.split_by_group] if config.split_by_group else []
     asked = [
         *(("categorical", name, Meaning("category")) for name in config.categorical),
+        *(("text", name, Meaning("text")) for name in config.text),
         *(("numeric", name, Meaning("number")) for name in config.numeric),
         *(("dates", name, Meaning("date", format=pattern)) for name, pattern in config.dates),
         *(("split_by_group", name, _GROUPS) for name in groups),

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from bp.arrays import HostArray
+from bp_pipelines.config.defaults import DEFAULTS, Defaults
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data import targets
 from bp_pipelines.data.source import Examples, Part, Source, SplitKeys
@@ -76,16 +77,17 @@ def _drop_counters(
 
 
 def _guess_columns(
-    file: OpenFile, config: Data, given: dict[str, Meaning], is_loose: bool
+    file: OpenFile, config: Data, given: dict[str, Meaning], defaults: Defaults
 ) -> dict[str, guessing.Understood]:
     """A column that is declared to be categorical is never taken for numbers."""
+    is_loose = defaults.guesses_loosely
     declared = set() if is_loose else set(file.table.layout.categories)
 
     def understand(cells: Cells) -> guessing.Understood:
         asked = given.get(cells.name)
         if asked is None and cells.name in declared and guessing.is_mostly_numbers(cells):
             asked = Meaning("category")
-        meaning, values = guessing.understand(cells, config, file.marks, asked)
+        meaning, values = guessing.understand(cells, config, file.marks, asked, defaults.reads_text)
         if is_loose and meaning.kind == "category":
             meaning = Meaning("category", meaning.also_missing, levels="loose")
             values = columns.read_levels(cells, meaning)
@@ -176,7 +178,7 @@ def _check_same_kinds(config: Data, given: dict[str, Meaning], known: Reading) -
         raise InputError(f"the run in model.init_from is a {task}, so leave data.task={config.task} out")
 
 
-def _load_main(path: Origin, config: Data, known: Reading, is_loose: bool) -> tuple[Reading, Part, SplitKeys]:
+def _load_main(path: Origin, config: Data, known: Reading, defaults: Defaults) -> tuple[Reading, Part, SplitKeys]:
     wanted = config.targets
     with explained(path):
         layout = known.main.layout if known.main else find_layout(path, config, wanted, None if wanted else True)
@@ -207,7 +209,7 @@ def _load_main(path: Origin, config: Data, known: Reading, is_loose: bool) -> tu
     keys = split_keys.from_cells(file, config, given | known.used, {*names, *weight})
     part = _take_out_labels(file, names, y, _weights(file, weight))
     if known.columns is None:
-        found = _guess_columns(file, config, given, is_loose)
+        found = _guess_columns(file, config, given, defaults)
         if config.missing is None:
             numbers = [(np.asarray(values), each) for each, values in found.values() if each.kind == "number"]
             amounts = [] if readers[0].labels else [(y[:, at], each.meaning) for at, each in enumerate(readers)]
@@ -253,9 +255,9 @@ def load_other(
     return found, _with_inputs(part, _each_column(file, _read_as(adapted)))
 
 
-def load(config: Data, files: Mapping[str, Origin], known: Reading, is_loose: bool = False) -> Source:
+def load(config: Data, files: Mapping[str, Origin], known: Reading, defaults: Defaults = DEFAULTS) -> Source:
     """`known` is how the job read these files before. Nothing that it holds is guessed again."""
-    reading, main, keys = _load_main(files["path"], config, known, is_loose)
+    reading, main, keys = _load_main(files["path"], config, known, defaults)
     others = {}
     for part in ("valid", "test"):
         if path := files.get(f"{part}_path"):

@@ -35,7 +35,7 @@ class Refit:
     @staticmethod
     def _of(trial: Trial, data: Prepared, result: RunResult, name: str, doing: str, count: int) -> "Refit":
         """Without validation rows of its own, it stops at the epoch that the trial kept."""
-        network = trial.plan.network.with_inputs(data.encoder.inputs.width)
+        network = trial.plan.network.with_inputs(data.encoder.inputs.width, data.encoder.inputs.input_columns)
         plan = replace(trial.plan, network=network, objective=replace(trial.plan.objective, target=data.encoder.target))
         until = None if data.count(data.validated) else result.best_epoch
         plan = replace(plan, patience=None) if until else plan

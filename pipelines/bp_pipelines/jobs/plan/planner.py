@@ -19,7 +19,7 @@ from bp.training import State, initial_state
 from bp_pipelines.config import formulas
 from bp_pipelines.config.defaults import Defaults
 from bp_pipelines.config.formulas import Formulas
-from bp_pipelines.config.schema import Data, RunConfig
+from bp_pipelines.config.schema import Architecture, Data, RunConfig
 from bp_pipelines.config.settling import Size, settle, settle_target_scaling
 from bp_pipelines.data.decisions import Decisions, key_of
 from bp_pipelines.data.loader import Loader
@@ -98,9 +98,12 @@ class Planner:
             self.summaries[reading] = self._observer.see_data(self.loader.prepare(asked, dtype), name)
         _check_threshold(config, data)
         with_data = config.model_copy(update={"data": data.config})
-        size = Size(data.rows_for_a_network, data.columns, len(data.target.labels), _unevenness(config, data))
+        members = self._starting_members(with_data, data)
+        with_data = with_data.model_copy(update={"model": _as_in_the_start(config.model, members)})
+        size = Size(
+            data.rows_for_a_network, data.columns, len(data.target.labels), data.is_table, _unevenness(config, data)
+        )
         config = settle(with_data, own, self._defaults, size, data.is_table and data.is_validated)
-        members = self._starting_members(config, data)
         plan, lengths = _plan(config, own, data, self._defaults, members[0] if members else {}), []
         if with_data.train.epochs == "auto" and self._has_inner_split(data):
             longest = int(settle(with_data, own, self._defaults, size, is_validated_table=True).train.epochs)
@@ -150,6 +153,12 @@ class Planner:
             raise InputError(f"model.init_weights holds {count} networks, so it needs data.folds={count}")
         start.check_inputs(self.loader.prepare(config.data, config.train.dtype))
         return start.members
+
+
+def _as_in_the_start(model: Architecture, members: list[dict[str, HostArray]]) -> Architecture:
+    """With starting weights, `auto` means whatever those have."""
+    keys = [key for key in ("linear_path", "column_scale") if members and getattr(model, key) == "auto"]
+    return model.model_copy(update={key: key in members[0] for key in keys})
 
 
 def _task_for_counts(config: RunConfig, data: DataFacts) -> str:
@@ -228,7 +237,16 @@ def _plan(config: RunConfig, own: Formulas, data: DataFacts, defaults: Defaults,
     assert model.dropout != "auto"
     try:
         return Plan(
-            Network.of(widths, formulas.activations(config, own), model.dropout, model.norm, model.residual),
+            Network.of(
+                widths,
+                formulas.activations(config, own),
+                model.dropout,
+                model.norm,
+                model.residual,
+                bool(model.linear_path),
+                bool(model.column_scale),
+                data.input_columns,
+            ),
             objective,
             replace(Optimizer(**optimizer.model_dump()), schedule=own.get(optimizer.schedule, optimizer.schedule)),
             seed=config.seed,
