@@ -102,10 +102,13 @@ class Cells:
     def distinct(self) -> Distinct:
         raw, codes = _encode(self.values)
         written = raw if is_text(raw) else _typed_as_text(raw)
-        marked, merged = _encode(pc.utf8_trim_whitespace(written.fill_null("") if written.null_count else written))
+        marked = pc.utf8_trim_whitespace(written.fill_null("") if written.null_count else written)
+        if not marked.equals(raw):  # some may have become equal
+            marked, merged = _encode(marked)
+            codes = codes if len(marked) == len(raw) else merged[codes]
         is_number = flags(pc.starts_with(marked, NUMBER_MARK))
         text = pc.utf8_ltrim(marked, NUMBER_MARK) if is_number.any() else marked
-        return Distinct(text, is_number, codes if len(marked) == len(raw) else merged[codes])
+        return Distinct(text, is_number, codes)
 
     def text_at(self, place: int) -> str:
         return str(self.distinct.text[int(self.distinct.codes[place])].as_py())

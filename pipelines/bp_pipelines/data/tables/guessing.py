@@ -107,7 +107,7 @@ def _of_written_cells(cells: Cells, category: Meaning, reads_text: bool) -> Mean
     """If nearly every cell is its own level, the column is text or else an identifier."""
     present = ~cells.distinct.among(category.missing)
     rows, levels = len(cells) if present.all() else cells.distinct.counts[present].sum(), int(present.sum())
-    is_a_category = rows < FEW or levels <= 0.8 * rows
+    is_a_category = rows < FEW or levels <= vocabulary.MOST_DISTINCT * rows
     if is_a_category and levels <= _MANY_LEVELS:
         return category
     some = cells.distinct.text.take(pa.array(np.flatnonzero(present)[:: levels // _TEXTS + 1])).to_pylist()

@@ -9,7 +9,7 @@ import pyarrow as pa
 from bp.arrays import HostArray
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.source import check_size
-from bp_pipelines.data.tables import not_data
+from bp_pipelines.data.tables import long_cells, not_data
 from bp_pipelines.data.tables.frames import Origin
 from bp_pipelines.data.tables.guess_numbers import FileMarks, file_marks
 from bp_pipelines.data.tables.layout import Layout
@@ -33,6 +33,7 @@ class OpenFile:
     marks: FileMarks
     notes: list[str]
     rows_read: int  # before any were left out
+    identifiers: list[str]  # columns that were found to be so while they were read. Their cells are cut short
 
     def keep_rows(self, wanted: HostArray) -> None:
         if not wanted.all():
@@ -53,11 +54,11 @@ def counted_rows(count: int) -> str:
 
 
 def _whole(
-    table: TableFile, config: Data, numbers: PlainNumbers | None
+    table: TableFile, config: Data, places: Collection[int], short: Container[int], numbers: PlainNumbers | None
 ) -> tuple[dict[int, pa.Array], HostArray] | None:
-    """Each column by its place, and the rows' numbers. None if one of `numbers` turns out to be something else."""
+    """The columns at these places, and the rows' numbers. None if one of `numbers` turns out to be something else."""
     plain, name = list(numbers.types) if numbers else [], table.path.name
-    others = [place for place in range(len(table.names)) if not numbers or place not in numbers.types]
+    others = [place for place in places if not numbers or place not in numbers.types]
     # A number and its delimiter seldom take under six bytes.
     converted = GrowingColumns(len(plain), min(table.stored_size(), 1 << 33) // (6 * len(table.names)))
     tables, rows, count, size = [], [], 0, 0
@@ -68,7 +69,8 @@ def _whole(
             if (values := numbers.values(chunk.table)) is None:
                 return None
             converted.add(values)
-        tables.append(chunk.table.select(others))
+        kept = [long_cells.cut_short(chunk.table[at]) if at in short else chunk.table[at] for at in others]
+        tables.append(pa.table(kept, list(map(str, others))))
         rows.append(chunk.rows)
         if (size := size + tables[-1].get_total_buffer_size()) > 4e9 * config.max_gigabytes:
             raise InputError(f"{name} holds over {4 * config.max_gigabytes:g} GB of text: raise data.max_gigabytes")
@@ -85,8 +87,13 @@ def open_file(
     wanted: Sequence[str],
     may_convert: Container[str] = (),
     twins: Collection[str] = (),
+    unused: Container[str] = (),
+    may_drop: Container[str] = (),
 ) -> OpenFile:
-    """`twins` are columns that must not be taken for the wanted ones, however alike their names are."""
+    """`twins` are columns that must not be taken for the wanted ones, however alike their names are.
+
+    Long cells are cut short in the `unused` columns, and in those of `may_drop` that are identifiers.
+    """
     table = TableFile(path, layout)
     places = find_columns(wanted, table.names, path.name, twins)
     head = table.head(max(32, min(1000, _HEAD_CELLS // len(table.names))))
@@ -94,11 +101,20 @@ def open_file(
     if head and layout.delimiter:
         convertible = [place for name, place in places.items() if name in may_convert]
         numbers = find_plain_numbers(head.table, convertible, marks.usual or ".", MISSING.union(config.missing or ()))
-    whole = (numbers and _whole(table, config, numbers)) or _whole(table, config, None)
-    assert whole
-    by_place, rows = whole
+
+    def read(identifiers: list[int]) -> tuple[dict[int, pa.Array], HostArray]:
+        how = table, config, places.values(), {*identifiers, *(at for name, at in places.items() if name in unused)}
+        whole = (numbers and _whole(*how, numbers)) or _whole(*how, None)
+        assert whole
+        return whole
+
+    droppable = [place for name, place in places.items() if name in may_drop]
+    likely = long_cells.likely_identifiers(head.table, droppable) if head else []
+    by_place, rows = read(likely)
+    if (identifiers := [place for place in likely if long_cells.is_all_but_distinct(by_place[place])]) != likely:
+        by_place, rows = read(identifiers)
     cells = {name: Cells(by_place[place], name, path.name, rows) for name, place in places.items()}
-    return OpenFile(table, cells, marks, table.notes(), len(rows))
+    return OpenFile(table, cells, marks, table.notes(), len(rows), [table.names[at] for at in identifiers])
 
 
 def leave_out_other_rows(file: OpenFile, target: str, known: FileReading | None) -> FileReading:

@@ -84,7 +84,7 @@ def _guess_columns(
     declared = set() if is_loose else set(file.table.layout.categories)
 
     def understand(cells: Cells) -> guessing.Understood:
-        asked = given.get(cells.name)
+        asked = guessing.dropped("identifier") if cells.name in file.identifiers else given.get(cells.name)
         if asked is None and cells.name in declared and guessing.is_mostly_numbers(cells):
             asked = Meaning("category")
         meaning, values = guessing.understand(cells, config, file.marks, asked, defaults.reads_text)
@@ -178,6 +178,17 @@ def _check_same_kinds(config: Data, given: dict[str, Meaning], known: Reading) -
         raise InputError(f"the run in model.init_from is a {task}, so leave data.task={config.task} out")
 
 
+def _needed_only_in_part(
+    header: list[str], targets: list[str], given: dict[str, Meaning], known: Reading
+) -> tuple[set[str], set[str]]:
+    """The columns that are known to be no inputs, and those that a guess may drop. No split can go by any of them."""
+    free = {name for name in header if not guessing.NAMED_AS_ID.search(name)} - set(targets)
+    if known.columns is None:
+        return {name for name in free if given.get(name) == IGNORED}, free - given.keys()
+    used = set(map(loosely, known.used))
+    return {name for name in free if loosely(name) not in used and given.get(name, IGNORED) == IGNORED}, set()
+
+
 def _load_main(path: Origin, config: Data, known: Reading, defaults: Defaults) -> tuple[Reading, Part, SplitKeys]:
     wanted = config.targets
     with explained(path):
@@ -189,7 +200,9 @@ def _load_main(path: Origin, config: Data, known: Reading, defaults: Defaults) -
         _check_same_targets(names, known)
         _check_same_kinds(config, given, known)
     may_be_numbers = {each for each, meaning in known.used.items() if meaning.kind == "number"} or set(header)
-    file = open_file(path, config, layout, header, () if known.is_inherited else may_be_numbers - {*names, *given})
+    may_convert = () if known.is_inherited else may_be_numbers - {*names, *given}
+    unused, may_drop = _needed_only_in_part(header, names, given, known)
+    file = open_file(path, config, layout, header, may_convert, unused=unused, may_drop=may_drop)
     main = leave_out_other_rows(file, names[0], known.main)
     for cells in file.cells.values():
         if given.get(cells.name) != IGNORED:

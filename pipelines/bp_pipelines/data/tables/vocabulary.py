@@ -12,6 +12,7 @@ from bp_pipelines.inference.terms import RUN, lacks_spaces, terms_of, without_pr
 from bp_pipelines.inference.words import Words
 
 FEWEST_ROWS = 3  # that must have a term for it to be stored. What only one or two have may be private
+MOST_DISTINCT = 0.8  # of its cells, in a column that is a category
 _SEVERAL_WORDS = 1.25  # in the average cell
 _MOST_CHARACTERS = 4_000_000  # of a column, from which its terms are chosen
 _LONGEST_WITH_RUNS = 100  # characters in the average cell
