@@ -122,6 +122,11 @@ class Bags:
         """The row of each word."""
         return np.repeat(np.arange(len(self)), self.counts)
 
+    def waits(self, vocabulary: int, batch: int) -> HostArray:
+        """For each word, about how many updates there are to one that has it. That one shrinks it for them all."""
+        rows_with = np.maximum(np.bincount(self.words, minlength=vocabulary), 1)
+        return np.asarray(np.maximum(len(self) / (batch * rows_with), 1))
+
     def most_in(self, rows: int) -> int:
         """The most words that so many of the rows have together."""
         return int(np.sort(self.counts)[-rows:].sum())

@@ -44,6 +44,9 @@ class ReferenceEngine:
         self.rates = network.flags("rate").astype(dtype) if network.scales_columns else 1
         self.column_of_input = network.input_columns.of_inputs
         rows = min(plan.batch_size, len(data.train))
+        self.waits = np.ones(table.expansion.width, dtype)  # of each input
+        if table.bags:
+            self.waits[table.expansion.in_bags] = table.bags.waits(len(table.expansion.in_bags), rows)
         self.places = {  # of the units in a batch, by the number of each block that drops some
             number: np.arange(rows * block.units, dtype=np.uint32).reshape(rows, block.units)
             for number, block in enumerate(network.blocks)
@@ -140,7 +143,7 @@ class ReferenceEngine:
         for moment, value in zip(moments, moved, strict=True):
             moment[...] = value
         for w in self.shrunk:
-            w[...] = optimizers.shrink(np, w, step.shrinkage)
+            w[...] = optimizers.shrink(np, w, step.shrinkage * self.waits)
 
     def _batch_gradient(self, batch: HostArray, keys: HostArray, losses: HostArray) -> HostArray:
         def leaf(span: Span) -> HostArray | None:

@@ -68,6 +68,18 @@ def test_an_update_leaves_the_words_that_are_not_in_its_batch_as_they_are(engine
         assert (moved[name][:, X.expansion.in_bags] == is_present).all()
 
 
+@ENGINES
+def test_a_rare_word_shrinks_in_an_epoch_as_much_as_any_other_input(engine):
+    def after_an_epoch(l1):
+        plan = plan_for(engine, bp.Optimizer("sgd", 1e-9, l1=l1), batch_size=1, shards=1)
+        return plan.network.named(trained(plan, np.full(plan.network.size, 0.5)).weights)["W1"]
+
+    rows_with = np.bincount(X.bags.words, minlength=16)
+    assert rows_with[rows_with > 0].min() < 3
+    shrunk = np.delete(after_an_epoch(0) - after_an_epoch(1e6), X.expansion.in_bags[rows_with == 0], axis=1)
+    np.testing.assert_allclose(shrunk, 9e-3, rtol=1e-4)
+
+
 def test_by_column_starts_ramps_and_words_at_0_and_all_else_by_the_number_of_columns():
     network = bp.Network.of((X.expansion.width, 900, 50, 3), linear_path=True, column_scale=True, columns=COLUMNS)
     ours, he = (network.named(network.initial_weights(init, 0)) for init in ("by_column", "he"))

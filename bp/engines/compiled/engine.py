@@ -29,7 +29,7 @@ from bp.engines.interface import AllReduce, Epoch, Tally, dense_layers, own_span
 from bp.engines.packing import PAD, Packing, padded
 from bp.extended import Extended
 from bp.formulas import activation_of
-from bp.optimizers import RULES
+from bp.optimizers import RULES, Step
 from bp.problem import Dataset, Plan, row_weights
 from bp.randomness import dropout_threshold
 from bp.readings import Seen
@@ -121,7 +121,7 @@ class CompiledEngine:
         if not table.expansion.is_all_plain:
             self._lay_out_lookups(table.expansion)
         if table.bags and valid_table.bags:
-            self._lay_out_words(table.expansion, Bags.below_each_other([table.bags, valid_table.bags]))
+            self._lay_out_words(table.expansion, table.bags, valid_table.bags)
         if all_reduce:
             self._set(outbox=all_reduce.open(plan.shards, self._run.sent_size, dtype))
 
@@ -233,11 +233,12 @@ class CompiledEngine:
                 products=_aligned(dtype, cells_and_bags - len(expansion.plain), self._layers[0].columns),
             )
 
-    def _lay_out_words(self, expansion: Expansion, bags: Bags) -> None:
+    def _lay_out_words(self, expansion: Expansion, training: Bags, valid: Bags) -> None:
+        bags = Bags.below_each_other([training, valid])
         vocabulary, most_words = len(expansion.in_bags), padded(bags.most_in(self._run.batch))
         places_size, scratch_size = (
             2 * most_words + vocabulary + vocabulary // 64 + 1,
-            most_words + self._layers[0].columns,
+            most_words + self._layers[0].columns + padded(len(Step._fields)),
         )
         self._set(
             bags=len(expansion.bags),
@@ -247,6 +248,7 @@ class CompiledEngine:
             words=bags.words,
             word_values=bags.values.astype(self.plan.dtype, copy=False),
             word_weights=self._state[0, self._packing.words_start :],
+            waits=training.waits(vocabulary, self._run.batch).astype(self.plan.dtype),
             most_words=most_words,
             word_places=_aligned("int64", self.threads, places_size),
             word_places_size=places_size,

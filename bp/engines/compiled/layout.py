@@ -118,6 +118,7 @@ SETUP_FIELDS = {
     "words": "int32*",
     "word_values": "real*",
     "word_weights": "real*",
+    "waits": "real*",  # see Bags.waits
     "sources": "int64*",  # for each row of the buffers, its place in word_starts
     "most_words": "int",  # that a batch can have, padded
     "word_places": "int64*",

@@ -144,6 +144,7 @@ WORDS = Struct(
     {
         "bags": "int",
         "bag_of_word": "int*",
+        "waits": "real*",  # see Bags.waits
         "weights": "real*",
         "gradient": "real*",  # of the batch's words
         "first_of_bag": "long long*",  # where each bag's begin in `found`, for each batch

@@ -65,6 +65,7 @@ class TableInputs:
             **self._sorted,
             bags=len(expansion.bags),
             bag_of_word=device.upload(expansion.bag_of_word, np.int32),
+            waits=device.upload(bags.waits(len(expansion.in_bags), self._batch)),
             weights=weights,
             gradient=device.zeros(self._most_found, self._width),
         )

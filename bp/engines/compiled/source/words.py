@@ -11,8 +11,8 @@ from numba.core import cgutils
 
 from bp.engines.compiled.source import bands
 from bp.engines.compiled.source.bands import BAND
-from bp.engines.compiled.source.descent import descend
-from bp.engines.compiled.source.machine import Layer, Masks, Pointer, Setup, compiled, prefetch_block, primitive
+from bp.engines.compiled.source.descent import SHRINKAGE, STEP_SIZE, descend
+from bp.engines.compiled.source.machine import Layer, Masks, Pointer, Setup, compiled, copy, prefetch_block, primitive
 from bp.engines.compiled.source.scales import scale_gradient
 from bp.engines.compiled.source.squares import add_squares, clear
 from bp.engines.packing import PAD
@@ -92,7 +92,8 @@ def update_words(
     left, right = columns // PAD * thread // run.threads * PAD, columns // PAD * (thread + 1) // run.threads * PAD
     (rows, values), factors = _scratch(run, thread), run.factors + (thread * run.factors_size + run.cells)
     found, ends, gradient = rows + run.most_words, rows + 2 * run.most_words, values + run.most_words
-    products, begin = run.products + run.lookups * columns, 0
+    products, own_step, begin = run.products + run.lookups * columns, gradient + columns, 0
+    copy(own_step, step, STEP_SIZE)
     for bag in range(run.bags):
         clear(products + (bag * columns + left), right - left if run.scale_count else 0)
         clear(squares + (bag * columns + left), right - left if only_measures else 0)
@@ -110,5 +111,6 @@ def update_words(
         if only_measures:
             add_squares(squares + (bag * columns + left), gradient, 1, right - left)
         else:
-            descend(run, layer, step, w, gradient, 0, right - left)
+            own_step[SHRINKAGE] = step[SHRINKAGE] * run.waits[word]
+            descend(run, layer, own_step, w, gradient, 0, right - left)
         begin, ends[word] = end, 0

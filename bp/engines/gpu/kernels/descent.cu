@@ -25,10 +25,10 @@ KERNEL add_shards(Sums sums, real* total) {
 
 // (6) and (7).
 __device__ inline void move(
-    const Rows& rows, const State& state, const real* step, real gradient, bool decays, bool shrinks, real* w
+    const Rows& rows, const State& state, const real* step, real gradient, bool decays, real shrinkage, real* w
 ) {
     update(state.rule, step, gradient, decays, w, state.size);
-    if (step[SHRINKAGE] > 0 && shrinks) shrink(w, step[SHRINKAGE]);
+    if (shrinkage > 0) shrink(w, shrinkage);
     if (!isfinite(*w)) rows.cursor->has_overflowed = 1;
 }
 
@@ -41,5 +41,6 @@ KERNEL descend(Rows rows, State state, Sums sums, Lookups lookups) {
     for (int field = 0; field < STEP_SIZE; field++)
         step[field] = rows.steps[(long long) rows.cursor->number * STEP_SIZE + field];
     if (at >= state.scales_start) step[RATE] *= SCALE_RATE;
-    move(rows, state, step, gradient_of(sums, lookups, at), state.decays[at], state.shrinks[at], state.weights + at);
+    const real shrinkage = state.shrinks[at] ? step[SHRINKAGE] : 0;
+    move(rows, state, step, gradient_of(sums, lookups, at), state.decays[at], shrinkage, state.weights + at);
 }

@@ -55,7 +55,8 @@ KERNEL descend_words(Rows rows, State state, Layer layer, Words words) {
     if (found >= first_found(rows, words, words.bags) || unit >= layer.stride) return;
     const real* step = rows.steps + (long long) rows.cursor->number * STEP_SIZE;
     real* w = words.weights + words.found[found] * layer.stride + unit;
-    move(rows, state, step, words.gradient[blockIdx.x * layer.stride + unit], true, true, w);
+    const real shrinkage = step[SHRINKAGE] * words.waits[words.found[found]];
+    move(rows, state, step, words.gradient[blockIdx.x * layer.stride + unit], true, shrinkage, w);
 }
 
 // A thread for each ramp.
