@@ -14,6 +14,7 @@ seed: 0
 scale: auto
 scale_target: auto
 bins: auto
+trend: auto
 split_by_time: auto
 split_by_group: null
 refit: auto

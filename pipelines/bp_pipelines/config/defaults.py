@@ -40,6 +40,7 @@ class Defaults(Section):
     rolling_folds: int = 3  # of a split by time
     rolling_share: float = 0.3  # of the training rows, the latest, which those folds are cut from
     refits: bool = True  # whether a split by time does, unless the config says
+    trend_share: float = 0.95  # a trend is followed if that takes the loss on later rows below this share
     keeps_copies_together: bool = True
     scores_by_halves: bool = True  # so that no row is scored on an epoch, threshold or ensemble that it chose
     scores_unseen_ids: bool = True

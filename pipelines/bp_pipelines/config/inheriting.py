@@ -11,7 +11,7 @@ from bp_pipelines.storage import Json
 
 # The earlier weights and encoder mean nothing with other values of these.
 _FIXED = (
-    *(f"data.{name}" for name in ("scale", "scale_target", "bins", "lookup", "max_categories")),
+    *(f"data.{name}" for name in ("scale", "scale_target", "bins", "trend", "lookup", "max_categories")),
     *(
         f"model.{name}"
         for name in ("hidden", "depth", "width", "activation", "norm", "residual", "output", "loss", "init")

@@ -22,7 +22,7 @@ _NAME_KEYS = {
     *(f"data.{key}" for key in ("target", "weight", "split_by_time", "split_by_group")),
 }
 _NAME_LIST_KEYS = {
-    f"data.{key}" for key in ("ignore", "categorical", "text", "numeric", "dates", "missing", "rename_labels")
+    f"data.{key}" for key in ("ignore", "categorical", "text", "numeric", "trend", "dates", "missing", "rename_labels")
 }
 TEXT_KEYS = (
     _NAME_KEYS | _NAME_LIST_KEYS | {"model.init_from", "tracking.experiment", "tracking.run_name", "tracking.tags"}

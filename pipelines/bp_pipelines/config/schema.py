@@ -124,6 +124,7 @@ class Data(Section):
     scale: Annotated[str, one_of("auto", "quantile", "standard", "guarded", "shared", "none")] = "auto"
     scale_target: Flag | Literal["auto", "log"] = "auto"
     bins: Natural | Auto = "auto"
+    trend: Auto | Names = "auto"
     max_categories: Count = 100_000
     lookup: Flag | Auto = "auto"
     max_gigabytes: Positive = 8.0

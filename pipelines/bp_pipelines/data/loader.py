@@ -22,6 +22,7 @@ from bp_pipelines.data.split import Split
 from bp_pipelines.data.splitting import Splitter
 from bp_pipelines.data.tables import fitting, table_source
 from bp_pipelines.data.tables.frames import Held
+from bp_pipelines.data.tables.named import named_column
 from bp_pipelines.data.tables.reading import Reading
 from bp_pipelines.data.targets import positive_class
 from bp_pipelines.errors import InputError
@@ -46,6 +47,16 @@ def data_files(config: Data) -> dict[str, Path]:
     return files | {key: existing(path) for key in ("valid_path", "test_path") if (path := getattr(config, key))}
 
 
+def _trend(config: Data, source: Source) -> tuple[str, ...]:
+    """It is the planner that tries whether `auto` should be any columns."""
+    meanings, names = source.reading.used if source.reading else {}, () if config.trend == "auto" else config.trend
+    header = list(source.reading.columns or {}) if source.reading else []
+    found = [named_column(name, header, "data.trend", source.main.file) for name in names]
+    if refused := [name for name in found if name not in meanings or meanings[name].has_levels]:
+        raise InputError(f"data.trend is for inputs that are numbers or dates, and {refused[0]} is not one")
+    return tuple(found)
+
+
 def _settled(config: Data, source: Source, rows: HostArray, defaults: Defaults) -> Data:
     is_table = source.reading is not None
     if (scale := config.scale) == "auto":
@@ -62,7 +73,7 @@ def _settled(config: Data, source: Source, rows: HostArray, defaults: Defaults) 
             "data.scale_target=log is for a numeric target: if these classes are amounts, add data.task=regression"
         )
     scale_target = "log" if config.scale_target == "log" else bool(config.scale_target and not source.labels)
-    settled = {"scale": scale, "lookup": looks_up, "scale_target": scale_target}
+    settled = {"scale": scale, "lookup": looks_up, "scale_target": scale_target, "trend": _trend(config, source)}
     config, bins = config.model_copy(update=settled), 0
     if source.reading is not None:
         bins = fitting.settle_bins(source.main.x, rows, source.reading.columns or {}, config, defaults)

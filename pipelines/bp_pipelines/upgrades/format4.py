@@ -14,6 +14,7 @@ _DEFAULTS = {
     "most_terms": 16_384,
     "rolling_folds": 1,
     "rolling_share": 0.0,
+    "trend_share": 0.0,
 }
 _OF_A_TRIALS_START: Json = {
     **dict.fromkeys(["metric", "validation_set", "reading", "command"]),
@@ -22,7 +23,7 @@ _OF_A_TRIALS_START: Json = {
     "formulas": [],
 }
 _CONFIG = {
-    "data": {"refit": False, "text": []},
+    "data": {"refit": False, "text": [], "trend": []},
     "model": {"norm": None, "residual": False, "linear_path": False, "column_scale": False, "label_smoothing": 0.0},
     "optimizer": {"warmup": 0.0, "clip": None},
     "formulas": {},

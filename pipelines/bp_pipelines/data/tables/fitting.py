@@ -146,10 +146,14 @@ def fit_columns(
             values = table.by_name[name][earliest]
         if meaning.has_levels:
             return Column(name, meaning, _fit_written(values, meaning, config, most_terms, defaults))
-        how = config.scale, int(config.bins), defaults.knots
+        usual = config.scale, int(config.bins)
+        of_value = ("none" if config.scale == "none" else "standard", 0) if name in config.trend else usual
         is_short = meaning.kind == "date" and _span(values) < defaults.fewest_days_for_month
         parts = [part for part in _parts(meaning) if not (is_short and part == "month")]
-        fitted = [_fit_number(part_of(values, part), part, *how) for part in parts]
+        fitted = [
+            _fit_number(part_of(values, part), part, *(of_value if part == "value" else usual), defaults.knots)
+            for part in parts
+        ]
         return Column(name, meaning, [each for each in fitted if each])
 
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1) if len(rows) > _BLOCK else 1) as threads:

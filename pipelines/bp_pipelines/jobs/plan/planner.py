@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from bp import weights
@@ -27,7 +27,7 @@ from bp_pipelines.data.prepared import DataFacts, Prepared
 from bp_pipelines.data.source import existing
 from bp_pipelines.data.tables.frames import Held
 from bp_pipelines.errors import InputError, suggest
-from bp_pipelines.jobs.plan import formula_checks
+from bp_pipelines.jobs.plan import formula_checks, trends
 from bp_pipelines.jobs.plan.naming import data_name
 from bp_pipelines.jobs.plan.starting import Start
 from bp_pipelines.records.data_summary import DataSummary
@@ -72,6 +72,7 @@ class Planner:
         inherited = self._earlier_run.inherited if self._earlier_run else None
         self.loader = Loader(self._defaults, self.decisions, inherited, held)
         self._notes: set[str] = set()
+        self._trend_of = cache(self._find_trend)
         self.summaries: dict[str, DataSummary | None] = {}  # by each way in which a file has been read
 
     def starting_weights(self, name: str) -> Path:
@@ -91,6 +92,9 @@ class Planner:
         data = self.loader.facts(asked, dtype)
         if data.may_be_counts and asked.task == "auto" and self._defaults.asks_about_counts and not self._earlier_run:
             data = self.loader.facts(asked := asked.model_copy(update={"task": _task_for_counts(config, data)}), dtype)
+        if self._may_follow_a_trend(config, data):
+            trend = self._trend_of(asked.model_copy(update={"bins": "auto"}), config.engine)
+            data = self.loader.facts(asked := asked.model_copy(update={"trend": trend}), dtype)
         if (bins := self._bins_for_rare_classes(config, data)) is not None:
             data = self.loader.facts(asked := asked.model_copy(update={"bins": bins}), dtype)
         if (reading := key_of("reading", data.config)) not in self.summaries:
@@ -100,9 +104,7 @@ class Planner:
         with_data = config.model_copy(update={"data": data.config})
         members = self._starting_members(with_data, data)
         with_data = with_data.model_copy(update={"model": _as_in_the_start(config.model, members)})
-        size = Size(
-            data.rows_for_a_network, data.columns, len(data.target.labels), data.is_table, _unevenness(config, data)
-        )
+        size = _size(config, data)
         config = settle(with_data, own, self._defaults, size, data.is_table and data.is_validated)
         plan, lengths = _plan(config, own, data, self._defaults, members[0] if members else {}), []
         if with_data.train.epochs == "auto" and self._has_inner_split(data):
@@ -132,6 +134,26 @@ class Planner:
     def data_of(self, trial: Trial) -> Prepared:
         return self.loader.prepare(trial.config.data, trial.plan.dtype)
 
+    def _may_follow_a_trend(self, config: RunConfig, data: DataFacts) -> bool:
+        if not self._defaults.trend_share or self._earlier_run or config.model.init_weights:
+            return False
+        is_open = config.data.trend == "auto" and data.config.scale == "quantile"
+        return is_open and bool(data.config.time_column) and data.is_validated
+
+    def _find_trend(self, asked: Data, engine: str) -> tuple[str, ...]:
+        def loss_with(columns: tuple[str, ...]) -> float:
+            data = self.loader.facts(encoding := asked.model_copy(update={"trend": columns}), "float32")
+            config = trends.short_run(data.config, engine)
+            plan = _plan(settle(config, {}, self._defaults, _size(config, data), True), {}, data, self._defaults, {})
+            return trends.loss_on_later_rows(plan, self.loader.prepare(encoding, "float32").dataset(), data.folds)
+
+        if found := trends.choose(self.loader.prepare(asked, "float32"), loss_with, self._defaults.trend_share):
+            self.note(
+                f"the later rows bear out a trend in {', '.join(found)}, which the model follows beyond the training "
+                "range. With 'data.trend=[]' it is flat there"
+            )
+        return found
+
     def _bins_for_rare_classes(self, config: RunConfig, data: DataFacts) -> int | None:
         """Class weights make the few rows of a rare class easy to memorise. None leaves the bins as they are."""
         fewest, totals = self._defaults.fewest_bins_with_class_weights, data.class_totals
@@ -153,6 +175,11 @@ class Planner:
             raise InputError(f"model.init_weights holds {count} networks, so it needs data.folds={count}")
         start.check_inputs(self.loader.prepare(config.data, config.train.dtype))
         return start.members
+
+
+def _size(config: RunConfig, data: DataFacts) -> Size:
+    classes = len(data.target.labels)
+    return Size(data.rows_for_a_network, data.columns, classes, data.is_table, _unevenness(config, data))
 
 
 def _as_in_the_start(model: Architecture, members: list[dict[str, HostArray]]) -> Architecture:
