@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.tables import ours
+from benchmarks.tables import file_of, ours
 from benchmarks.timing import header, row
 
 
 def write_sorted(table: Path, column: str, folder: Path) -> None:
     rng = np.random.default_rng(0)
     for part in ("train", "test"):
-        rows = pd.read_csv(next(table.glob(f"{part}.csv*")), dtype=str, keep_default_na=False)
+        rows = pd.read_csv(file_of(table, part), dtype=str, keep_default_na=False)
         if column not in rows:
             rows[column] = (pd.Timestamp("2020") + pd.to_timedelta(rng.integers(1000, size=len(rows)), "D")).astype(str)
         rows.sort_values(column, key=pd.to_datetime, kind="stable").to_csv(folder / f"{part}.csv", index=False)
@@ -36,7 +36,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             write_sorted(source / table, column or "made_up", Path(folder))
             run = "train", Path(folder), tables.target[table], tables.task[table]
-            at_random, by_time = ours(*run, "data.split_by_time=null"), ours(*run)
+            at_random, by_time = ours(*run, "data.split_by_time=null").loss, ours(*run).loss
         shares.append(by_time / at_random)
         row(table, column or "Made-up dates", f"{at_random:.5g}", f"{shares[-1]:.3f}")
     row("Geometric mean", "", "", f"{statistics.geometric_mean(shares):.3f}")

@@ -206,3 +206,36 @@ def test_a_refitted_sweep_is_served_explained_reproduced_and_extended(project, m
     fresh = simulate(project.folder / "other", *search, "sweep.trials=7", data="rows.csv", target="y")
     assert (longer.best.weights_sha256, longer.metrics) == (fresh.best.weights_sha256, fresh.metrics)
     assert bp_pipelines.reproduce(sweep, one, quiet=True).identical
+
+
+def monthly_panel(growth):
+    """Five years to learn from, and the next. The price may grow out of its range, and the season stays in its own."""
+    rng, month = np.random.default_rng(0), np.repeat(np.arange(72), 15)
+    price, season = 10 + growth * month + rng.normal(size=1080), rng.uniform(0, 9, 1080)
+    y = 30 * price + 50 * np.sin(season) + rng.normal(0, 5, 1080)
+    dates = pd.date_range("2019-01-01", periods=72, freq="MS")[month]
+    rows = pd.DataFrame({"month": dates, "price": price.round(2), "season": season.round(2), "y": y.round(2)})
+    return rows[:900], rows[900:]
+
+
+def test_a_trend_that_later_rows_bear_out_is_followed_beyond_the_training_range(tmp_path, save):
+    rows, later = monthly_panel(growth=0.5)
+    run = ["train.updates=1500", "model.hidden=[32]", f"data.test_path={save(later, 'later.csv')}"]
+    table = {"data": str(save(rows)), "target": "y"}
+    followed, flat = (trained(tmp_path, *run, *more, **table)[0] for more in ([], ["data.trend=[]"]))
+    assert "price" in followed.params["data.trend"] and "season" not in followed.params["data.trend"]
+    assert followed.metrics["test_rmse"] < flat.metrics["test_rmse"] / 3
+
+
+def test_a_trend_that_ends_is_not_followed(tmp_path, save):
+    rows, _ = monthly_panel(growth=0.5)
+    rows = rows.assign(y=rows.y - 30 * (rows.price - 25).clip(lower=0))
+    assert trained(tmp_path, *SHORT, data=str(save(rows)), target="y")[0].params["data.trend"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "error"), [("pric", "did you mean price"), ("y", "has no column"), ("c", "is not one")]
+)
+def test_a_trend_must_name_an_input_that_is_a_number(save, name, error):
+    with pytest.raises(InputError, match=error):
+        load(save(monthly_panel(0)[0].assign(c=["p", "q"] * 450)), "y", trend=[name])
