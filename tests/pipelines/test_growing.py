@@ -110,7 +110,9 @@ def test_a_new_block_is_checkpointed_summed_over_workers_exported_and_hashed(pro
     project.run("export", "last", "-o", "w.safetensors", env=env)
     tensors = load_file("w.safetensors")
     assert (tensors["gain1"] != 1).all()
-    in_order = b"".join(tensors[name].tobytes() for name in ("W1", "b1", "gain1", "W2", "b2"))
+    in_order = b"".join(
+        tensors[name].tobytes() for name in ("W1", "b1", "gain1", "W2", "b2", "linear_path", "column_scale")
+    )
     assert hashlib.sha256(in_order).hexdigest() == resumed["weights_sha256"]
     (model,) = project.folder.glob("mlruns/models/*/artifacts/artifacts/model.json")
     assert [block["kind"] for block in json.loads(model.read_text())["members"][0]["network"]["blocks"]] == [

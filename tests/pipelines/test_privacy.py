@@ -20,7 +20,7 @@ def marked(rows=200):
     return pd.DataFrame(
         {
             "card": [f"HIDDENCELL-{number}" for number in numbers],
-            "comment": [f"é hiddencell wrote this to us, number {number}" for number in numbers],
+            "comment": [f"é wrote this to us as hidden{'cell' if number < 2 else number}" for number in numbers],
             "row": 7351900 + numbers,
             "secret": rng.choice(["hiddencell a", "hiddencell b"], rows),
             "born": pd.date_range("1931-01-01", periods=rows).astype(str)[rng.permutation(rows)],
@@ -50,7 +50,7 @@ def test_no_private_cell_and_no_file_of_the_users_is_stored(project):
     table = {"data": "table.csv", "target": "y", "quiet": True}
     sweep = bp_pipelines.sweep(SHORT, "optimizer.lr=0.01,0.02", **table)
     run = bp_pipelines.train("train.epochs=1", f"model.init_from={sweep.run_id}", **table)
-    assert bp_pipelines.load_model(run.run_id).inputs.names == ["email", "spelling", "a"]
+    assert bp_pipelines.load_model(run.run_id).inputs.names == ["comment", "email", "spelling", "a"]
     assert {"model.py", "encoder.json", "data.json", "roc.png"} <= {path.name for path in stored_files(project)}
     assert b"nobody" in b"".join(path.read_bytes() for path in stored_files(project))  # so the search can find text
     assert leaks(project) == []

@@ -8,13 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bp_pipelines
+from bp_pipelines.config import default_space
 from bp_pipelines.config.request import Request, build_space
+from bp_pipelines.config.schema import Data
 from bp_pipelines.config.space import Axis
 from bp_pipelines.reporting import explanation
 from bp_pipelines.search import proposals
+from tests.pipelines.test_text import reviews
 from tests.project import outcome
 from tests.simulation import simulate
-from tests.tables import customers
+from tests.tables import customers, rare_class
 
 TPE = [
     *("sweep", "--data", "rows.csv", "--target", "churn", "optimizer=sgd,adam", "model.depth=range(1,3)"),
@@ -141,3 +144,15 @@ def test_tpe_looks_near_what_ranked_well_and_importances_find_the_key():
     ranked = pd.DataFrame([point | {"rank": rank} for rank, (_, point) in enumerate(history)])
     shares = explanation.importances(ranked, ["noise", "x"])
     assert shares["x"] > 0.8 > 0.05 > shares["noise"]
+
+
+def test_the_default_space_is_fitted_to_the_kind_of_table(tmp_path):
+    def recipes(rows):
+        rows.to_csv(tmp_path / "rows.csv", index=False)
+        short = "sweep.trials=4", "train.epochs=1", "data.folds=2", "model.width=4"
+        return [each.varied for each in simulate(tmp_path, *short, data=str(tmp_path / "rows.csv"), target="y").trials]
+
+    usual, with_words, wide = (recipes(rows)[1:] for rows in (rare_class(200), reviews(200), rare_class(60)))
+    assert [each[0]["model.depth"] for each in (usual, with_words, wide)] == [0, 0, 0]
+    assert usual != with_words != wide != usual
+    assert default_space.kinds_of(Data(split_by_time="day"), 25_000, 9, False) == ["in time order", "long"]

@@ -163,7 +163,7 @@ def test_roles_are_printed_with_reasons_and_can_be_overridden(save):
         "customer id (identifier, such as 'C0000'; data.categorical keeps it",
         "row (row counter, such as '1'; data.numeric keeps it)",
         "same (constant in the training rows, such as '7'), blank (empty)",
-        "note (free text, such as 'call back in 0 days or so'; data.categorical keeps it)",
+        "text      note (",
         "date      joined",
         "income, balance (gaps), visits",
         "city (3), children (4)",

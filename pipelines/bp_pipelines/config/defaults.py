@@ -23,11 +23,30 @@ class Regularisation(Section):
     columns_for_full_l1: int
     most_l1_with_class_weights: float  # uneven weights raise l1 up to this
     beta2: float
+    l1_for_width: float  # times the columns over the rows, if that is more than l1
+    most_l1_for_width: float
+
+
+_STRONG = Regularisation(
+    dropout=0.3,
+    relu_init="he",
+    other_init="fan_in",
+    most_decay=0.2,
+    decay_per_epoch=20,
+    lr=0.005,
+    l1=0.1,
+    columns_for_full_l1=14,
+    most_l1_with_class_weights=0.35,
+    beta2=0.99,
+    l1_for_width=6,
+    most_l1_for_width=0.25,
+)
 
 
 class Defaults(Section):
     epochs: int = 40
     table_updates: int = 8000  # a table gets more epochs, if it needs them to make this many updates
+    table_updates_for_classes: int | None = 4000  # with None, as many
     most_epochs: int | None = 500  # unless the updates are given
     patience: float | None = 0.5  # the share of those epochs after which a network that has not improved stops
     inner_fraction: float = 0.2  # of a table without validation rows, on which its epochs are found
@@ -50,18 +69,9 @@ class Defaults(Section):
     shards: tuple[tuple[int, int], ...] = SHARDS_BY_BATCH_SIZE  # (smallest batch size, shards)
 
     # A table with ramps, or with very few rows, overfits without strong regularisation. Other data underfits with it.
-    strong: Regularisation = Regularisation(
-        dropout=0.3,
-        relu_init="he",
-        other_init="fan_in",
-        most_decay=0.2,
-        decay_per_epoch=20,
-        lr=0.005,
-        l1=0.1,
-        columns_for_full_l1=14,
-        most_l1_with_class_weights=0.35,
-        beta2=0.99,
-    )
+    strong: Regularisation = _STRONG
+    # A numeric target tells more in each row than a class does. With None, it too takes `strong`.
+    strong_for_numbers: Regularisation | None = _STRONG.model_copy(update={"dropout": 0.1, "lr": 0.003})
     mild: Regularisation = Regularisation(
         dropout=0.1,
         relu_init="he",
@@ -73,8 +83,11 @@ class Defaults(Section):
         columns_for_full_l1=1,
         most_l1_with_class_weights=0.0,
         beta2=0.999,
+        l1_for_width=0,
+        most_l1_for_width=0,
     )
     very_few_rows: int = 500
+    most_lr_for_classes_by_words: float | None = 0.002  # at a higher rate, words are overfitted within an epoch
 
     guesses_loosely: bool = (
         False  # ignores the case of levels and declared categories, and drops a counter whatever its name
@@ -85,6 +98,8 @@ class Defaults(Section):
     knots: int = 128  # of the curve that takes a number to its normal score
     recurrence: int = 2  # the rows that a level needs for an input of its own, in a long table
     rows_per_bin: int = 8
+    # Classes need more rows for each bin beyond so many: (bins, rows).
+    coarser_bins_for_classes: tuple[int, int] | None = (32, 128)
     fewest_rows_for_bins: int = 256
     fewest_bins_with_class_weights: int | None = 8  # the rare classes' rows then set the bins, down to this many
     fewest_days_for_month: int = 365  # within one year, a date's month only repeats its value and misleads beyond it

@@ -69,5 +69,4 @@ def inherit(space: Space, given: Collection[str], earlier: RunConfig) -> Space:
     if fixed := [key for key in swept if key in _fixed(theirs)]:
         raise InputError(f"model.init_from keeps its run's {_kept(fixed[0], theirs)}, so {fixed[0]} cannot be swept")
     bases = {name: _inheriting(tree, given, swept, theirs) for name, tree in space.bases.items()}
-    by_time = space.by_time and inherit(space.by_time, given, earlier)
-    return space.model_copy(update={"bases": bases, "by_time": by_time})
+    return space.model_copy(update={"bases": bases})

@@ -10,9 +10,8 @@ from typing import Any, cast
 
 from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override, RangeSweep
 
-from bp_pipelines.config import references, whole_job
+from bp_pipelines.config import default_space, references, whole_job
 from bp_pipelines.config.composition import Composed, Composer, check_key, filled_in, resolve, with_values
-from bp_pipelines.config.default_space import default_space
 from bp_pipelines.config.overrides import literal, parse, render
 from bp_pipelines.config.schema import (
     KEYS,
@@ -24,7 +23,7 @@ from bp_pipelines.config.schema import (
     unknown_key,
     validate,
 )
-from bp_pipelines.config.space import Axis, Point, Space
+from bp_pipelines.config.space import Axis, Extras, Point, Space
 from bp_pipelines.config.whole_job import OUTSIDE_A_RUN
 from bp_pipelines.errors import InputError, paths_explained
 from bp_pipelines.storage import Json
@@ -238,7 +237,7 @@ def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
     axes = axes_of(written) + axes
     config = _first_config(first, axes, composer)
     if is_default:
-        written, portfolio = default_space(config, given, by_time=bool(config.data.time_column))
+        written, portfolio = default_space.usual(config, given)
         axes = axes_of(written)
     if any(axis.is_group for axis in axes):
         trees = compositions.of(axes)
@@ -250,6 +249,7 @@ def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
             check_key(axis.key, composer.groups())
     if unused := {key for each in trees.values() for key in references.own_keys(each.tree)} - helpers:
         raise unknown_key(min(unused))
+    extras = default_space.extras(config, given) if is_default else {}
     space = Space(
         axes=tuple(axes),
         bases={name: _base(each, axes) for name, each in trees.items()},
@@ -257,12 +257,9 @@ def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
         helpers=tuple(sorted(helpers)),
         is_default=is_default,
         portfolio=portfolio,
+        extras={kind: Extras(axes=tuple(axes_of(more)), recipes=recipes) for kind, (more, recipes) in extras.items()},
         asks_for_a_sweep=any(each.is_multirun for each in trees.values()),
     )
-    if is_default and config.data.split_by_time == "auto":
-        written, portfolio = default_space(config, given, by_time=True)
-        by_time = space.model_copy(update={"axes": tuple(axes_of(written)), "portfolio": portfolio})
-        space = space.model_copy(update={"by_time": by_time})
     sweep, space = _with_seeds_as_repeats(config.sweep if sweeping else Sweep(), space)
     tracking = whole_job.labelled(config.tracking, [*trees.values()], axes)
     return config.model_copy(update={"sweep": _settled(sweep, space), "tracking": tracking}), space

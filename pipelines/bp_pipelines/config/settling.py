@@ -27,6 +27,7 @@ class Size:
     columns: int
     classes: int  # 0 for numbers
     is_table: bool
+    has_words: bool
     unevenness: float = 1.0  # class weights make the rows worth this many times fewer
 
 
@@ -90,31 +91,42 @@ def _weight_decay(regularisation: Regularisation, batch_size: int, rows: int) ->
 
 def _l1(regularisation: Regularisation, batch_size: int, size: Size) -> float:
     """It keeps out effects that are chance. Fewer columns offer fewer of those, and more rows show weaker real ones."""
-    for_columns = regularisation.l1 * min(1, size.columns / regularisation.columns_for_full_l1)
+    for_width = min(regularisation.most_l1_for_width, regularisation.l1_for_width * size.columns / size.rows)
+    for_columns = max(regularisation.l1, for_width) * min(1, size.columns / regularisation.columns_for_full_l1)
     even = min(for_columns, math.sqrt(batch_size / size.rows))
     uneven = min(for_columns * size.unevenness, math.sqrt(batch_size * size.unevenness / size.rows))
     return float(f"{max(even, min(uneven, regularisation.most_l1_with_class_weights)):.2g}")
 
 
-def _length(train: Train, defaults: Defaults, updates_per_epoch: int, is_validated_table: bool) -> dict[str, Any]:
+def _length(
+    train: Train, defaults: Defaults, size: Size, updates_per_epoch: int, is_validated_table: bool
+) -> dict[str, Any]:
     """Given epochs are all trained. Otherwise a table gets enough for its updates, if validation can tell its peak."""
     epochs, patience = train.epochs, None
     if epochs == "auto":
-        usual = (
-            min(defaults.table_updates, (defaults.most_epochs or 0) * updates_per_epoch) if is_validated_table else 1
-        )
+        most = (defaults.table_updates_for_classes if size.classes else None) or defaults.table_updates
+        usual = min(most, (defaults.most_epochs or 0) * updates_per_epoch) if is_validated_table else 1
         epochs = max(defaults.epochs, -(-_or(train.updates, usual) // updates_per_epoch))
         patience = math.ceil(defaults.patience * epochs) if defaults.patience and is_validated_table else None
     return {"epochs": epochs, "updates": epochs * updates_per_epoch, "patience": _or(train.patience, patience)}
+
+
+def _regularisation(data: Data, defaults: Defaults, size: Size) -> Regularisation:
+    if not data.bins and not (data.scale == "quantile" and size.rows < defaults.very_few_rows):
+        return defaults.mild
+    if not size.classes:
+        return defaults.strong_for_numbers or defaults.strong
+    if size.has_words and (most_lr := defaults.most_lr_for_classes_by_words):
+        return defaults.strong.model_copy(update={"lr": min(most_lr, defaults.strong.lr)})
+    return defaults.strong
 
 
 def settle(
     config: RunConfig, formulas: Formulas, defaults: Defaults, size: Size, is_validated_table: bool
 ) -> RunConfig:
     """`config.data` must be settled already."""
-    data, optimizer, train, rows = config.data, config.optimizer, config.train, size.rows
-    overfits = bool(data.bins) or (data.scale == "quantile" and rows < defaults.very_few_rows)
-    regularisation = defaults.strong if overfits else defaults.mild
+    optimizer, train, rows = config.optimizer, config.train, size.rows
+    regularisation = _regularisation(config.data, defaults, size)
     batch_size = _or(train.batch_size, max(batch for fewest, batch in defaults.batch_sizes if rows >= fewest))
     sections = {
         "model": _model(
@@ -129,7 +141,7 @@ def settle(
         "train": {
             "batch_size": batch_size,
             "shards": _or(train.shards, default_shards(batch_size, defaults.shards)),
-            **_length(train, defaults, -(-rows // batch_size), is_validated_table),
+            **_length(train, defaults, size, -(-rows // batch_size), is_validated_table),
         },
     }
     settled = {name: getattr(config, name).model_copy(update=values) for name, values in sections.items()}

@@ -3,8 +3,10 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+from pydantic import Field
 
 from bp_pipelines.config.checks import check_combinations
 from bp_pipelines.config.composition import resolve, with_values
@@ -42,6 +44,13 @@ class Axis(Section):
         return f"tag(log, {interval})" if self.log else interval
 
 
+class Extras(Section):
+    """What the default space gains for one kind of table."""
+
+    axes: tuple[Axis, ...] = ()  # a recipe that lacks one takes its first value
+    recipes: tuple[Point, ...] = ()
+
+
 class Space(Section):
     """Self-contained: it gives every trial's config without conf/ or Hydra, from any folder."""
 
@@ -53,7 +62,15 @@ class Space(Section):
     portfolio: tuple[Point, ...] = ()  # and then these
     asks_for_a_sweep: bool = False  # by hydra.mode, which a command for one trial must undo
     seeds: tuple[int, ...] = ()  # if `seed` is swept. It is no axis, since each of its values repeats every setting
-    by_time: "Space | None" = None  # the default space to take instead, if the rows turn out to be in date order
+    extras: dict[str, Extras] = Field(default_factory=dict)  # for each kind, until the table has been read
+
+    def fitted_to(self, kinds: Iterable[str]) -> "Space":
+        """The recipes for these kinds of table come first, and as many of the last are left out."""
+        extras = [self.extras[kind] for kind in kinds]
+        axes = [axis for each in extras for axis in each.axes]
+        recipes = [*(recipe for each in extras for recipe in each.recipes), *self.portfolio][: len(self.portfolio)]
+        portfolio = tuple({axis.key: axis.values[0] for axis in axes} | recipe for recipe in recipes)
+        return self.model_copy(update={"axes": (*self.axes, *axes), "portfolio": portfolio, "extras": {}})
 
     @property
     def first_points(self) -> list[Point]:

@@ -76,7 +76,9 @@ def _settled(config: Data, source: Source, rows: HostArray, defaults: Defaults) 
     settled = {"scale": scale, "lookup": looks_up, "scale_target": scale_target, "trend": _trend(config, source)}
     config, bins = config.model_copy(update=settled), 0
     if source.reading is not None:
-        bins = fitting.settle_bins(source.main.x, rows, source.reading.columns or {}, config, defaults)
+        bins = fitting.settle_bins(
+            source.main.x, rows, source.reading.columns or {}, bool(source.labels), config, defaults
+        )
     return config.model_copy(update={"bins": bins})
 
 

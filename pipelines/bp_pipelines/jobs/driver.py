@@ -8,6 +8,7 @@ from dataclasses import replace
 from bp_pipelines.cluster.demand import Demand
 from bp_pipelines.cluster.executor import Executor
 from bp_pipelines.cluster.placement import open_executor
+from bp_pipelines.config import default_space
 from bp_pipelines.errors import JobError, brief, interrupts_unwrapped
 from bp_pipelines.jobs.conclude import completion
 from bp_pipelines.jobs.conclude.conclusion import conclude
@@ -35,9 +36,10 @@ _MARKING_SECONDS = 4.0
 def _plan(job: Job, planner: Planner) -> Survey:
     if job.header.outline:
         inputs.check_as_it_began(job, planner)
-    by_time = None if job.history.has_begun or job.header.past else job.spec.space.by_time
-    if by_time and planner.trial(by_time.config({})).config.data.split_by_time:
-        job.amend(spec=job.spec.model_copy(update={"space": by_time}))
+    if (space := job.spec.space).extras:
+        data = planner.trial(space.config(space.first_seed)).data
+        kinds = default_space.kinds_of(data.config, data.rows["train"], data.columns, data.has_words)
+        job.amend(spec=job.spec.model_copy(update={"space": space.fitted_to(kinds)}))
     surveyed = survey(job.spec, planner)
     if job.header.outline:
         inputs.check_starting_weights(job)

@@ -94,9 +94,13 @@ def _fit_written(column: Levels, meaning: Meaning, config: Data, most_terms: int
     return [each for each in (category, words) if each]
 
 
-def _automatic_bins(rows: int, defaults: Defaults) -> int:
+def _automatic_bins(rows: int, has_classes: bool, defaults: Defaults) -> int:
     """A bin needs some rows to be learnt from."""
-    return min(defaults.most_bins, rows // defaults.rows_per_bin) if rows >= defaults.fewest_rows_for_bins else 0
+    bins = min(defaults.most_bins, rows // defaults.rows_per_bin) if rows >= defaults.fewest_rows_for_bins else 0
+    if has_classes and defaults.coarser_bins_for_classes:
+        for_any_rows, rows_per_bin = defaults.coarser_bins_for_classes
+        return min(bins, max(for_any_rows, rows // rows_per_bin))
+    return bins
 
 
 def _parts(meaning: Meaning) -> tuple[str, ...]:
@@ -110,14 +114,16 @@ def _span(values: HostArray) -> float:
     return float(np.fmax.reduce(values) - np.fmin.reduce(values))
 
 
-def settle_bins(table: Columns, rows: HostArray, meanings: dict[str, Meaning], config: Data, defaults: Defaults) -> int:
+def settle_bins(
+    table: Columns, rows: HostArray, meanings: dict[str, Meaning], has_classes: bool, config: Data, defaults: Defaults
+) -> int:
     """`data.bins`, lowered until the ramps of all the columns together fit their budget. `rows` are for training."""
     budget = defaults.most_ramps
     if defaults.most_ramp_cells:
         budget = min(budget, defaults.most_ramp_cells // len(rows))
     if config.bins == "auto":
         budget = min(budget, max(defaults.ramps_for_any_table, len(rows)))
-        bins = 0 if config.scale == "none" else _automatic_bins(len(rows), defaults)
+        bins = 0 if config.scale == "none" else _automatic_bins(len(rows), has_classes, defaults)
     else:
         bins = config.bins
     bins, sample = min(bins, budget), rows[:: len(rows) // 20_000 + 1]

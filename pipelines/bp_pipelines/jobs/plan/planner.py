@@ -179,7 +179,9 @@ class Planner:
 
 def _size(config: RunConfig, data: DataFacts) -> Size:
     classes = len(data.target.labels)
-    return Size(data.rows_for_a_network, data.columns, classes, data.is_table, _unevenness(config, data))
+    return Size(
+        data.rows_for_a_network, data.columns, classes, data.is_table, data.has_words, _unevenness(config, data)
+    )
 
 
 def _as_in_the_start(model: Architecture, members: list[dict[str, HostArray]]) -> Architecture:
