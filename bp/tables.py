@@ -122,10 +122,13 @@ class Bags:
         """The row of each word."""
         return np.repeat(np.arange(len(self)), self.counts)
 
-    def waits(self, vocabulary: int, batch: int) -> HostArray:
-        """For each word, about how many updates there are to one that has it. That one shrinks it for them all."""
+    def waits(self, vocabulary: int, batch: int, l1: float) -> HostArray:
+        """For each word, about how many updates there are to one that has it. That one shrinks it for them all.
+
+        It never does so by more than the rate, which is about one of Adam's steps, or a rare word could not be learnt.
+        """
         rows_with = np.maximum(np.bincount(self.words, minlength=vocabulary), 1)
-        return np.asarray(np.maximum(len(self) / (batch * rows_with), 1))
+        return np.asarray(np.maximum(np.minimum(len(self) / (batch * rows_with), 1 / (l1 or 1)), 1))
 
     def most_in(self, rows: int) -> int:
         """The most words that so many of the rows have together."""

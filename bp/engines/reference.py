@@ -46,7 +46,9 @@ class ReferenceEngine:
         rows = min(plan.batch_size, len(data.train))
         self.waits = np.ones(table.expansion.width, dtype)  # of each input
         if table.bags:
-            self.waits[table.expansion.in_bags] = table.bags.waits(len(table.expansion.in_bags), rows)
+            self.waits[table.expansion.in_bags] = table.bags.waits(
+                len(table.expansion.in_bags), rows, plan.optimizer.l1
+            )
         self.places = {  # of the units in a batch, by the number of each block that drops some
             number: np.arange(rows * block.units, dtype=np.uint32).reshape(rows, block.units)
             for number, block in enumerate(network.blocks)

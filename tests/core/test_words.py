@@ -71,13 +71,15 @@ def test_an_update_leaves_the_words_that_are_not_in_its_batch_as_they_are(engine
 @ENGINES
 def test_a_rare_word_shrinks_in_an_epoch_as_much_as_any_other_input(engine):
     def after_an_epoch(l1):
-        plan = plan_for(engine, bp.Optimizer("sgd", 1e-9, l1=l1), batch_size=1, shards=1)
+        plan = plan_for(engine, bp.Optimizer("adam", 1e-3, epsilon=1e9, l1=l1), batch_size=1, shards=1)
         return plan.network.named(trained(plan, np.full(plan.network.size, 0.5)).weights)["W1"]
 
     rows_with = np.bincount(X.bags.words, minlength=16)
     assert rows_with[rows_with > 0].min() < 3
-    shrunk = np.delete(after_an_epoch(0) - after_an_epoch(1e6), X.expansion.in_bags[rows_with == 0], axis=1)
-    np.testing.assert_allclose(shrunk, 9e-3, rtol=1e-4)
+    shrunk = np.delete(after_an_epoch(0) - after_an_epoch(0.1), X.expansion.in_bags[rows_with == 0], axis=1)
+    np.testing.assert_allclose(shrunk, 9e-4, rtol=1e-4)
+    at_most_the_rate = (after_an_epoch(0) - after_an_epoch(1.0))[0, X.expansion.in_bags]
+    np.testing.assert_allclose(at_most_the_rate, 1e-3 * rows_with, rtol=1e-4)
 
 
 def test_by_column_starts_ramps_and_words_at_0_and_all_else_by_the_number_of_columns():

@@ -42,6 +42,7 @@ def test_an_ensemble_is_bounded_and_no_worse_than_its_best_trial(seed, count, mo
 def test_the_ensemble_is_the_sweeps_model_everywhere(project, save, monkeypatch):
     test, files = FRAME[200:], {"data": save(FRAME[:200]), "target": "churn", "quiet": True}
     grid = ["data.bins=0,6", "model.hidden=[16],[6]", "seed=1,2", "train.epochs=30", "optimizer.lr=0.05"]
+    grid += ["model.init=he", "model.linear_path=false", "model.column_scale=false", "optimizer.l1=0.05"]
     sweep = bp_pipelines.sweep(grid, f"data.test_path={save(test, 'test.csv')}", "cluster.parallel_trials=1", **files)
     assert len(sweep.ensemble) > 1
     assert sweep.metrics["valid_loss"] < sweep.best.metrics["valid_loss"]

@@ -144,10 +144,10 @@ def test_threads_and_ray_give_the_same_bits_and_a_run_alone_needs_no_ray(project
     assert outcome(json.loads(in_threads.stdout)) == outcome(project.untracked("run", *run, env=ray_cluster))
 
 
-def test_a_table_with_few_columns_gets_less_l1(tmp_path, save):
-    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 20))).add_prefix("x")
-    for columns, l1 in ((20, 0.1), (7, 0.05)):
-        table = {"data": str(save(wide.iloc[:, :columns].assign(churn=FRAME.churn))), "target": "churn"}
+def test_a_table_gets_less_l1_with_few_columns_and_more_with_few_rows_for_each(tmp_path, save):
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(1800, 20))).add_prefix("x").assign(churn=["a", "b"] * 900)
+    for rows, columns, l1 in ((1800, 20, 0.1), (1800, 7, 0.05), (750, 20, 0.2), (300, 20, 0.25)):
+        table = {"data": str(save(wide.iloc[:rows, -columns - 1 :])), "target": "churn"}
         assert (
             simulate(tmp_path, "train.epochs=1", "data.test_fraction=0", kind="run", **table).params["optimizer.l1"]
             == l1

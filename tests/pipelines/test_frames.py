@@ -118,7 +118,9 @@ def test_a_gap_that_pandas_may_have_made_of_a_level_is_pointed_out(save):
 def test_an_estimator_warns_of_a_dropped_column_and_of_a_leak():
     rows = customers(120)
     with pytest.warns(UserWarning) as caught:
-        BPClassifier(**TINY, overrides=["data.ignore=city"]).fit(rows.drop(columns="churn").assign(left=Y == "yes"), Y)
+        BPClassifier(**TINY, lr=0.05, overrides=["data.ignore=city"]).fit(
+            rows.drop(columns="churn").assign(left=Y == "yes"), Y
+        )
     dropped, leak = (str(each.message) for each in caught)
     assert "customer id (identifier" in dropped and "city" not in dropped
     assert "read almost exactly off left" in leak

@@ -223,8 +223,12 @@ def numbers(rows, columns):
 
 
 def test_a_long_table_gets_its_full_bins_in_two_cells_for_each_number(save):
-    inputs = load(save(numbers(12_000, 50))).encoder.inputs
+    inputs = load(save(numbers(12_000, 50)), task="regression").encoder.inputs
     assert (inputs.width, inputs.expansion.cells) == (50 * 129, 100)
+
+
+def test_classes_get_coarser_bins(save):
+    assert [load(save(numbers(rows, 2))).config.bins for rows in (2000, 12_000)] == [32, 8400 // 128]
 
 
 def test_a_short_wide_table_gets_fewer_bins_unless_they_are_asked_for(save):

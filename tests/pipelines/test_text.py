@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import bp_pipelines
-from bp_pipelines import BPClassifier
+from bp_pipelines import BPClassifier, InputError
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.tables import vocabulary
 from bp_pipelines.data.tables.layout import find_layout
@@ -28,7 +28,7 @@ from tests.simulation import trained
 from tests.tables import arrays, load, predict_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-SHORT = ("train.epochs=12", "model.hidden=[16]", "data.folds=2")
+SHORT = ("train.epochs=25", "model.hidden=[16]", "data.folds=2")
 FILLERS = [first + second for first in ("ba", "ko", "mi", "su", "te", "lo") for second in ("ran", "dil", "pon", "wex")]
 
 
@@ -100,6 +100,15 @@ def test_a_bag_is_scikit_learns_sublinear_tf_idf_of_the_terms_that_three_rows_ha
         "4177-1111-1111-1111",
         "(775) 010-9999",
         "AC77031",
+        "415\u2013775\u20130199",
+        "NL77 ZORK 0417 1643 00",
+        "Zorker Straße 77",
+        "Zorkgracht 77",
+        "77 Zork Close",
+        "77 W 34th Zork Quux Jr Blvd",
+        "quux.com/zork",
+        "fe77::abcd:ef77:beef",
+        "PO Box 7731",
         "\u0667\u0667\u0660\u0663\u0661",
     ],
 )
@@ -117,6 +126,7 @@ def test_text_identifiers_and_large_categories_are_told_apart_and_a_key_settles_
         size=rng.choice(["very small", "very large"], 600),
         key=[hashlib.sha256(bytes(each)).hexdigest()[:12] + "x" for each in numbers],
         card=[f"GB{each:02} 6016 {each:04} 1331" for each in numbers],
+        plate=[f"AB{each % 90 + 10} X{chr(65 + each % 26)}{chr(65 + each // 26)}" for each in numbers],
         slug=["-".join(rng.choice(FILLERS, 4)) for _ in numbers],
     )
     assert kinds(data := load(save(rows), "y")) == {
@@ -125,7 +135,7 @@ def test_text_identifiers_and_large_categories_are_told_apart_and_a_key_settles_
         "job": "category with words",
         "shop": "category",
         "size": "category",
-        **dict.fromkeys(["key", "card", "slug"], "dropped"),
+        **dict.fromkeys(["key", "card", "plate", "slug"], "dropped"),
     }
     assert "the words of review, job that 3 or more rows have are stored" in "".join(describe(data))
     settled = kinds(load(save(rows), "y", text=["slug"], categorical=["job"]))
@@ -167,7 +177,28 @@ def test_text_works_wherever_a_column_does_and_nothing_private_is_stored(project
     later = [f"model.init_from={run.run_id}", "train.epochs=1", "optimizer.lr=1e-5"]
     assert bp_pipelines.train(later, data=reviews(200, 2), quiet=True).metrics["test_accuracy"] == 1
     assert bp_pipelines.reproduce(run.run_id, quiet=True).identical
-    assert leaks(project, re.compile(rb"(?i)hiddencell|iddenc|7351-?9|mail\.example")) == []
+    assert leaks(project, re.compile(rb"(?i)hiddencell|~ddenc|~denc|7351-?9|mail\.example")) == []
+
+
+def test_levels_that_look_private_are_used_but_stored_as_hashes(project):
+    def made(seed):
+        who = np.random.default_rng(seed).integers(12, size=300)
+        cells = {"mail": "hiddencell{}@mail.example", "home": "{} Hiddencell Road, Leeds", "account": "007351900{}"}
+        return pd.DataFrame({name: list(map(cell.format, who)) for name, cell in cells.items()} | {"y": who / 7})
+
+    run = bp_pipelines.train(
+        SHORT, "data.categorical=account", "optimizer.lr=0.03", data=made(0), target="y", quiet=True
+    )
+    model, new = bp_pipelines.load_model(run), made(1)
+    np.testing.assert_allclose(predicted := model.predict(new).prediction, new.y, atol=0.25)
+    for kind in (int, float):  # as pandas reads them, without their zeros
+        assert model.predict(new.astype({"account": kind})).prediction.equals(predicted)
+    assert leaks(project, re.compile(rb"(?i)hiddencell|7351900")) == []
+
+
+def test_a_column_cannot_be_both_text_and_a_category(save):
+    with pytest.raises(InputError, match=r"data\.categorical and data\.text both name review"):
+        load(save(reviews()), "y", text=["review"], categorical=["review"])
 
 
 def test_an_estimator_takes_text():

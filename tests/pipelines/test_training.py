@@ -89,7 +89,8 @@ def test_a_sweep_follows_a_trend_past_the_end_of_a_year(save, tmp_path):
     days = np.arange(400)
     noise = np.random.default_rng(0).normal(0, 2, 400)
     path = save(pd.DataFrame({"date": pd.Timestamp("2022-01-01") + pd.to_timedelta(days, "D"), "y": days + noise}))
-    sweep = simulate(tmp_path, "data.split_by_time=date", "sweep.trials=2", QUICK[0], data=str(path), target="y")
+    flat = QUICK[0], "data.trend=[]"
+    sweep = simulate(tmp_path, "data.split_by_time=date", "sweep.trials=2", *flat, data=str(path), target="y")
     assert sweep.metrics["test_rmse"] < 3
     assert sweep.trials[0].metrics["valid_rmse"] > 10
 

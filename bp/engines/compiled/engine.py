@@ -248,7 +248,7 @@ class CompiledEngine:
             words=bags.words,
             word_values=bags.values.astype(self.plan.dtype, copy=False),
             word_weights=self._state[0, self._packing.words_start :],
-            waits=training.waits(vocabulary, self._run.batch).astype(self.plan.dtype),
+            waits=training.waits(vocabulary, self._run.batch, self.plan.optimizer.l1).astype(self.plan.dtype),
             most_words=most_words,
             word_places=_aligned("int64", self.threads, places_size),
             word_places_size=places_size,

@@ -70,7 +70,9 @@ class Passes:
         self._layers, self.first_deltas = [LAYER(**each) for each in fields], fields[0]["deltas"]
         self.largest_slopes = {block.name: device.zeros(block.units) for block in blocks[:-1]}
         self.first = self._layers[0]
-        self.table = TableInputs(device, packing, table, weights, min(plan.batch_size, len(table)), capacity)
+        self.table = TableInputs(
+            device, packing, table, weights, min(plan.batch_size, len(table)), capacity, plan.optimizer.l1
+        )
 
     def _add_rows(self, fields: list[dict[str, Any]], blocks: list[Extended], capacity: int) -> None:
         """Gives each matrix's fields the buffers that it works on."""

@@ -15,7 +15,7 @@ class TableInputs:
     """`rows` is always a Rows structure, and `layer` the first Layer."""
 
     def __init__(
-        self, device: Device, packing: Packing, table: CompactRows, weights: Array, batch: int, capacity: int
+        self, device: Device, packing: Packing, table: CompactRows, weights: Array, batch: int, capacity: int, l1: float
     ) -> None:
         expansion = table.expansion
         self._device, self._bags, self._batch, self._expansion = device, table.bags, batch, expansion
@@ -49,9 +49,9 @@ class TableInputs:
         )
         self._most_found = 0
         if self._bags:
-            self._lay_out_words(self._bags, weights[packing.words_start :])
+            self._lay_out_words(self._bags, weights[packing.words_start :], l1)
 
-    def _lay_out_words(self, bags: Bags, weights: Array) -> None:
+    def _lay_out_words(self, bags: Bags, weights: Array, l1: float) -> None:
         device, expansion, entries = self._device, self._expansion, len(bags.words)
         self._most_found = min(len(expansion.in_bags), bags.most_in(self._batch))
         self._sorted = {
@@ -65,7 +65,7 @@ class TableInputs:
             **self._sorted,
             bags=len(expansion.bags),
             bag_of_word=device.upload(expansion.bag_of_word, np.int32),
-            waits=device.upload(bags.waits(len(expansion.in_bags), self._batch)),
+            waits=device.upload(bags.waits(len(expansion.in_bags), self._batch, l1)),
             weights=weights,
             gradient=device.zeros(self._most_found, self._width),
         )

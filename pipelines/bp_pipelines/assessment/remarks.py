@@ -46,7 +46,7 @@ def baseline_that_wins(own: Scores, baselines: dict[str, Scores], run: RunResult
     who = "A constant" if best == "constant" else _kind(own).linear_model
     advice = "The columns may say little about the target" if best == "constant" else "A linear model may be enough"
     if best == "linear" and run.params.get("data.split_by_time") and run.params.get("data.scale") == "quantile":
-        advice = "To follow a trend beyond the training rows, try bp sweep, or data.scale=standard data.bins=0"
+        advice += ", or bp sweep may follow a trend further"
     said = f"{who} beats this model: its {name.replace('_', ' ')} is {theirs[best]:.{digits}g}, "
     said += f"and the model's is {own[name]:.{digits}g}."
     yield said if run.diagnosis else f"{said} {advice}."  # a network that is in trouble says nothing of the data

@@ -110,6 +110,7 @@ class Defaults(Section):
     ramps_for_any_table: int = 2048  # beyond these, `auto` gives a table no more ramps than it has training rows
     fewest_looked_up: int | None = 5  # a column with fewer ramps or levels is faster as dense inputs
     most_looked_up: int | None = 256  # a category with more levels is a bag, whose update costs only what its batch has
+    hides_private_levels: bool = True  # one that looks like an address or an account number is stored as a hash
     reads_text: bool = True
     most_terms: int = 16_384  # for all the columns of text together
     goes_by_column: bool = True  # whether a table's network has `by_column`, `column_scale` and `linear_path`

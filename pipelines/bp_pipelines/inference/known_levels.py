@@ -1,5 +1,7 @@
 """Matching a category's cells to the levels that training saw."""
 
+import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
@@ -8,6 +10,8 @@ from functools import cached_property
 from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.columns import Levels, read_levels
 from bp_pipelines.inference.meaning import Meaning
+
+_HIDDEN = re.compile(r"<hidden (?P<text>[0-9a-f]{12})(?: (?P<value>[0-9a-f]{12}))?>")
 
 
 def _value_of(level: str) -> Decimal | str | None:
@@ -21,10 +25,22 @@ def _value_of(level: str) -> Decimal | str | None:
     return number if number.is_finite() and "_" not in level else None
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
+
+
+def hidden(level: str, meaning: Meaning) -> str:
+    """What is stored in place of a private level: a hash of it, and for a number another of its value as a float."""
+    value = _value_of(level)
+    of_value = f" {_digest(repr(float(value)))}" if isinstance(value, Decimal) else ""
+    return f"<hidden {_digest(meaning.level_key(level))}{of_value}>"
+
+
 class KnownLevels:
     def __init__(self, levels: Sequence[str], meaning: Meaning) -> None:
         self._levels, self._meaning = levels, meaning
         self._codes = {meaning.level_key(level): code for code, level in enumerate(levels)}
+        self._hidden = {found["text"]: code for code, level in enumerate(levels) if (found := _HIDDEN.fullmatch(level))}
 
     @cached_property
     def _by_value(self) -> dict[Decimal | str, list[str]]:
@@ -34,21 +50,31 @@ class KnownLevels:
                 found[value].append(level)
                 if isinstance(value, Decimal) and (rounded := Decimal(repr(float(value)))) != value:
                     found[rounded].append(level)  # as a column of floats would hold it
+            elif (parts := _HIDDEN.fullmatch(level)) and parts["value"]:
+                found[parts["value"]].append(level)
         return dict(found)
+
+    def _place(self, name: str) -> int:
+        key = self._meaning.level_key(name)
+        return self._codes.get(key, self._hidden.get(_digest(key), -1) if self._hidden else -1)
+
+    def _with_value(self, value: Decimal | str) -> list[str]:
+        if self._hidden and isinstance(value, Decimal) and Decimal(as_float := repr(float(value))) == value:
+            return self._by_value.get(value, []) + self._by_value.get(_digest(as_float), [])
+        return self._by_value.get(value, [])
 
     def places(self, names: Sequence[str]) -> list[int]:
         """-1 for a level that is not among the known ones."""
-        return [self._codes.get(self._meaning.level_key(name), -1) for name in names]
+        return list(map(self._place, names))
 
     def read(self, cells: Cells) -> Levels:
         """pandas and spreadsheets turn 007 into 7. Such a cell is given back the one level that it can have been."""
         levels = read_levels(cells, self._meaning)
         names, is_float = list(levels.names), "double" in str(cells.values.type)
         for place, name in enumerate(names):
-            is_known = self._meaning.level_key(name) in self._codes
-            if (value := _value_of(name)) is None or (is_known and not is_float):
+            if (value := _value_of(name)) is None or (not is_float and self._place(name) >= 0):
                 continue
-            alike = self._by_value.get(value, [])
+            alike = self._with_value(value)
             if len(alike) == 1:
                 names[place] = alike[0]
             elif alike and (is_float or cells.distinct.is_number.any()):

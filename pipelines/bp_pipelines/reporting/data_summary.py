@@ -28,7 +28,7 @@ from bp_pipelines.records.data_summary import DataFile, DataSummary
 _LISTED = 12
 _MANY_RARE = 0.1
 _SAMPLE = 10_000  # rows
-_PIECES = {"category": "level", "text": "word"}
+_TOO_VARIED = {"category": "no level recurs", "text": "no word both recurs and varies"}
 _KEPT_BY = {
     "identifier": "; data.categorical keeps it, or data.text or data.dates",
     "free text": "; data.text keeps it",
@@ -74,7 +74,7 @@ def _dropped(name: str, meaning: Meaning, values: Values | None, example: str | 
     reason = meaning.reason
     if values is not None:
         varies = isinstance(values, Levels) and len(np.unique(values.codes)) > 1
-        reason = f"{f'no {_PIECES.get(meaning.kind)} recurs' if varies else 'constant'} in the training rows"
+        reason = f"{_TOO_VARIED[meaning.kind] if varies else 'constant'} in the training rows"
     such_as = f", such as {example!r}" if example and not is_given(meaning) else ""
     return f"{name} ({reason}{such_as}{_KEPT_BY.get(reason, '')})"
 

@@ -9,7 +9,7 @@ from bp_pipelines.upgrades.parts import CONFIGS, DEFAULTS, add, fill, parts
 _DEFAULTS = {
     **dict.fromkeys(["refits", "keeps_copies_together", "scores_by_halves", "scores_unseen_ids"], False),
     **dict.fromkeys(["asks_about_counts", "ensembles_whole_settings", "ensembles_by_own_loss"], False),
-    **dict.fromkeys(["reads_text", "goes_by_column"], False),
+    **dict.fromkeys(["reads_text", "hides_private_levels", "goes_by_column"], False),
     **dict.fromkeys(["most_looked_up", "strong_for_numbers", "table_updates_for_classes"]),
     **dict.fromkeys(["most_lr_for_classes_by_words", "coarser_bins_for_classes"]),
     **{name: {"l1_for_width": 0, "most_l1_for_width": 0} for name in ("strong", "mild")},

@@ -16,6 +16,7 @@ from bp_pipelines.inference.columns import Columns, Levels
 from bp_pipelines.inference.dates import part_of
 from bp_pipelines.inference.features import Category, Column, Feature, Number
 from bp_pipelines.inference.intervals import Intervals
+from bp_pipelines.inference.known_levels import hidden
 from bp_pipelines.inference.meaning import Meaning
 from bp_pipelines.inference.terms import looks_private
 
@@ -74,22 +75,23 @@ def commonest_first(column: Levels) -> tuple[list[str], HostArray]:
     return [str(column.names[code]) for code in seen[by_count]], counts[by_count]
 
 
-def _fit_category(column: Levels, has_words: bool, most: int, defaults: Defaults) -> Category | None:
-    """A level of several words is stored only if each of its words could be."""
+def _fit_category(column: Levels, meaning: Meaning, most: int, defaults: Defaults) -> Category | None:
+    """A level whose words are inputs needs as many rows as a word does."""
     levels, counts = commonest_first(column)
     fewest = min(2 + len(column) // 2000, defaults.recurrence, len(column) // 20)
-    is_common = counts >= (vocabulary.FEWEST_ROWS if has_words else fewest)
-    common = [at for at in np.flatnonzero(is_common) if not (has_words and looks_private(levels[at]))][:most]
+    common = levels[: np.count_nonzero(counts >= (vocabulary.FEWEST_ROWS if meaning.has_words else fewest))][:most]
     if len(levels) == 1 or not common:
         return None
-    rare_share = (len(column) - int(counts[common].sum())) / len(column)
+    rare_share = (len(column) - int(counts[: len(common)].sum())) / len(column)
     is_bag = defaults.most_looked_up is not None and len(common) > defaults.most_looked_up
-    return Category([levels[at] for at in common], len(common) < len(levels), rare_share, is_bag)
+    if defaults.hides_private_levels:
+        common = [hidden(level, meaning) if looks_private(level) else level for level in common]
+    return Category(common, len(common) < len(levels), rare_share, is_bag)
 
 
 def _fit_written(column: Levels, meaning: Meaning, config: Data, most_terms: int, defaults: Defaults) -> list[Feature]:
     is_text = meaning.kind == "text"
-    category = None if is_text else _fit_category(column, meaning.has_words, config.max_categories, defaults)
+    category = None if is_text else _fit_category(column, meaning, config.max_categories, defaults)
     words = vocabulary.fit_words(column, most_terms) if is_text or meaning.has_words else None
     return [each for each in (category, words) if each]
 

@@ -55,5 +55,8 @@ def given_meanings(config: Data, names: list[str], targets: list[str], source: s
                 f"data.{key} names the target, {column}: "
                 + ("name another column" if key == "weight" else "data.task says what kind it is")
             )
+        kinds = {meaning.kind, meanings.get(column, meaning).kind} - {"dropped"}
+        if "text" in kinds and len(kinds) > 1:
+            raise InputError(f"{key_that_gives(meanings[column])} and data.{key} both name {column}: leave one out")
         meanings[column] = meaning
     return meanings

@@ -19,9 +19,10 @@ _LONGEST_WITH_RUNS = 100  # characters in the average cell
 
 
 def _count_words(text: str) -> float:
-    """Those with a letter, so a code in groups of digits is one. In a script without spaces, two signs are a word."""
+    """Those with letters and no digits, so a code is none. In a script without spaces, two signs are a word."""
     text = without_private_parts(text[:1000])
-    parts = sum(any(map(str.isalpha, part)) for part in text.replace("|", " ").replace(",", " ").split())
+    pieces = text.replace("|", " ").replace(",", " ").split()
+    parts = sum(any(map(str.isalpha, each)) and not any(map(str.isdigit, each)) for each in pieces)
     return parts if text.isascii() else max(parts, sum(map(lacks_spaces, text)) / 2)
 
 
