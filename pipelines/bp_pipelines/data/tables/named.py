@@ -48,7 +48,7 @@ def given_meanings(config: Data, names: list[str], targets: list[str], source: s
         *(("ignore", name, IGNORED) for name in config.ignore),
         *(("weight", name, WEIGHT) for name in [config.weight] if name),
     ]
-    meanings = {}
+    meanings: dict[str, Meaning] = {}
     for key, name, meaning in asked:
         if (column := named_column(name, names, f"data.{key}", source)) in targets:
             raise InputError(

@@ -141,13 +141,13 @@ class Planner:
         return is_open and bool(data.config.time_column) and data.is_validated
 
     def _find_trend(self, asked: Data, engine: str) -> tuple[str, ...]:
-        def loss_with(columns: tuple[str, ...]) -> float:
+        def losses_with(columns: tuple[str, ...]) -> trends.Losses:
             data = self.loader.facts(encoding := asked.model_copy(update={"trend": columns}), "float32")
             config = trends.short_run(data.config, engine)
             plan = _plan(settle(config, {}, self._defaults, _size(config, data), True), {}, data, self._defaults, {})
-            return trends.loss_on_later_rows(plan, self.loader.prepare(encoding, "float32").dataset(), data.folds)
+            return trends.losses_on_later_rows(plan, self.loader.prepare(encoding, "float32").dataset(), data.folds)
 
-        if found := trends.choose(self.loader.prepare(asked, "float32"), loss_with, self._defaults.trend_share):
+        if found := trends.choose(self.loader.prepare(asked, "float32"), losses_with, self._defaults.trend_share):
             self.note(
                 f"the later rows bear out a trend in {', '.join(found)}, which the model follows beyond the training "
                 "range. With 'data.trend=[]' it is flat there"
