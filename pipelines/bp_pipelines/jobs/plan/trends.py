@@ -7,7 +7,6 @@ rolling folds, in the driver. The runs have the same bits everywhere, and so has
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-
 from typing import NamedTuple
 
 import numpy as np
