@@ -66,6 +66,7 @@ spec:
                 limits: *cpu
 
     - groupName: gpu
+      labels: {bp/kept-for: gpu}  # so that a large sweep on CPUs does not start these for their cores
       replicas: 0
       minReplicas: 0
       maxReplicas: 8

@@ -7,12 +7,11 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
 from bp.version import __version__
-from bp_pipelines.errors import InputError, JobError, interrupts_unwrapped, paths_explained, suggest
+from bp_pipelines.errors import InputError, JobError, interrupts_unwrapped, paths_explained, refuse_windows, suggest
 
 _COMMANDS = {
     "train": "train one model",
@@ -23,7 +22,8 @@ _COMMANDS = {
     "resume": "finish an interrupted run or sweep, or extend a search",
     "reproduce": "run it again from what MLflow holds, and compare hashes",
     "runs": "list recent runs and sweeps, show one, or compare several",
-    "export": "write a run's weights as .safetensors",
+    "report": "set each setting beside the best, with intervals, as HTML, CSV or LaTeX",
+    "export": "write a run's weights as .safetensors, or a bundle as .zip",
     "ui": "open MLflow's UI on a run or a sweep",
 }
 
@@ -65,16 +65,22 @@ def _parser(command: str) -> _Parser:
         add("--cfg", choices=["job"], help="print the config, and run nothing")
         add("--data", metavar="FILE", action=_Once, help="a table, an .npz file, or a folder of IDX files")
         add("--target", metavar="COLUMN", action="append", help="the column to predict; repeat it for several numbers")
+        add("--resume", action="store_true", help="finish the same command's unfinished job here, if there is one")
         add("-m", "--multirun", action="store_true", help="the same as bp sweep")
     else:
         optional: dict[str, Any] = {"nargs": "?"} if command in ("runs", "ui") else {}
-        add("run", metavar="RUN", help="a run id, the start of one, last, or a model's URI", **optional)
+        bundle = "" if command in ("runs", "ui", "resume") else ", or a bundle's path"
+        add("run", metavar="RUN", help=f"a run id, the start of one, last, a model's URI{bundle}", **optional)
     if command == "ui":
         add("--port", type=int, default=5000)
     if command == "reproduce":
         add("--data", metavar="FILE", help="where the data is now, if it has moved")
     if command == "export":
-        add("-o", "--output", metavar="FILE", required=True)
+        add("-o", "--output", metavar="FILE", required=True, help=".safetensors or .zip")
+        add("--with-data", action="store_true", help="put the data files in the bundle, so that it can be reproduced")
+    if command == "report":
+        add("-o", "--output", metavar="FILE", help=".html, .csv or .tex")
+        add("--test", action="store_true", help="also score every setting on the test rows")
     if command in ("evaluate", "explain"):
         by_default: dict[str, Any] = {"nargs": "?"} if command == "explain" else {}
         which = "; by default, those held out" if by_default else ""
@@ -83,6 +89,8 @@ def _parser(command: str) -> _Parser:
     if command in ("predict", "evaluate"):
         does = "add lower and upper" if command == "predict" else "check the coverage"
         add("--interval", metavar="LEVEL", type=float, help=f"for a regression, {does} of an interval such as 0.9")
+    if command == "evaluate":
+        add("--against", metavar="RUN", help="say whether the model beats this run's, on the same rows")
     if command == "predict":
         add("file", metavar="FILE", help="a table, or an .npz file with x")
         add("-o", "--output", metavar="OUT", help=".csv, .tsv, .parquet or .xlsx; by default CSV on standard output")
@@ -93,21 +101,25 @@ def _parser(command: str) -> _Parser:
     return parser
 
 
+def _is_an_override(argument: str) -> bool:
+    return "=" in argument and not os.path.exists(argument)  # noqa: PTH110  (Path's own raises on a long name)
+
+
 def _arguments(argv: Sequence[str]) -> argparse.Namespace:
     command, parser = argv[0], _parser(argv[0])
     arguments, unknown = parser.parse_known_intermixed_args(argv[1:])
     if option := next((each for each in unknown if each.startswith("-")), None):
         raise InputError(f"unknown option {option}: {suggest(option, parser._option_string_actions)}")
-    if "=" in (getattr(arguments, "run", None) or ""):
+    if _is_an_override(getattr(arguments, "run", None) or ""):
         if command not in ("runs", "ui"):
             parser.error("RUN must come before the overrides")
         arguments.overrides.insert(0, arguments.run)
         arguments.run = None
-    if command == "runs":
-        arguments.others = [each for each in arguments.overrides if "=" not in each]
-        arguments.overrides = [each for each in arguments.overrides if "=" in each]
+    if command in ("runs", "report"):
+        arguments.others = [each for each in arguments.overrides if not _is_an_override(each)]
+        arguments.overrides = list(filter(_is_an_override, arguments.overrides))
         arguments.run = arguments.run or (arguments.others.pop(0) if arguments.others else None)
-    if command == "explain" and "=" in (arguments.file or "") and not Path(arguments.file).exists():
+    if command == "explain" and _is_an_override(arguments.file or ""):
         arguments.overrides.insert(0, arguments.file)
         arguments.file = None
     return arguments
@@ -122,6 +134,7 @@ def run(argv: Sequence[str]) -> int:
         print(f"bp {__version__}")
         return 0
     try:
+        refuse_windows()
         if argv[0] not in _COMMANDS:
             raise InputError(f"unknown command {argv[0]}: {suggest(argv[0], _COMMANDS)}")
         arguments = _arguments(argv)

@@ -15,6 +15,7 @@ import yaml
 import bp_pipelines
 from bp_pipelines.api import launching
 from bp_pipelines.api.arguments import Result
+from bp_pipelines.api.finding import open_catalog
 from bp_pipelines.api.returned import returned, store_of
 from bp_pipelines.config.composition import settings_only
 from bp_pipelines.config.request import Request, build_space
@@ -26,7 +27,6 @@ from bp_pipelines.records.spec import Kind
 from bp_pipelines.reporting import comparison, summary
 from bp_pipelines.reporting.blocks import Block, show
 from bp_pipelines.reporting.terminal import say
-from bp_pipelines.storage import write_atomically
 from bp_pipelines.tracking.location import sqlite_file
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def _launch(arguments: Namespace, kind: Kind) -> int:
         arguments.overrides, arguments.data, arguments.target, arguments.config_dir, arguments.config_name
     )
     if not arguments.cfg:
-        return _job(arguments, lambda: launching.launch(request, kind))
+        return _job(arguments, lambda: launching.launch(request, kind, resume=arguments.resume))
     config, space = build_space(request, sweeping=kind == "sweep")
     tree = config.model_dump(mode="json", exclude=None if kind == "sweep" else {"sweep"})
     if kind == "sweep":
@@ -96,7 +96,7 @@ def sweep(arguments: Namespace) -> int:
 
 def runs(arguments: Namespace) -> int:
     config = settings_only(arguments.overrides, ["tracking"])
-    catalog = launching.open_catalog(config)
+    catalog = open_catalog(config)
     from bp_pipelines.tracking.catalog import comparable, listing
 
     for run_id in recovery.searches_being_extended(config.tracking.uri):
@@ -127,11 +127,11 @@ def predict(arguments: Namespace) -> int:
 
     path, output = existing(arguments.file), arguments.output and Path(arguments.output)
     if output:
-        writers.check_output(output, path)
+        writers.check_output(output, writers.WRITERS, [path])
     allowed = [f"data.{key}" for key in READING_KEYS]
-    predictor, catalog, config = open_model(arguments.run, arguments.overrides, allowed)
+    predictor, job, config = open_model(arguments.run, arguments.overrides, allowed)
     if output:
-        writers.check_not_training_data(output, catalog.stored(catalog.trained(arguments.run)).run.inputs)
+        writers.check_not_training_data(output, job.trained().stored.run.inputs)
     writers.write(predicting.predictions(predictor, path, arguments.id, config.data, say, arguments.interval), output)
     return 0
 
@@ -147,7 +147,9 @@ def _present_assessment(found: "Evaluation | Explanation", arguments: Namespace)
 
 
 def evaluate(arguments: Namespace) -> int:
-    found = bp_pipelines.evaluate(arguments.run, arguments.file, arguments.overrides, interval=arguments.interval)
+    found = bp_pipelines.evaluate(
+        arguments.run, arguments.file, arguments.overrides, interval=arguments.interval, against=arguments.against
+    )
     return _present_assessment(found, arguments)
 
 
@@ -156,26 +158,28 @@ def explain(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> int:
-    output = Path(arguments.output)
-    if output.suffix != ".safetensors":
-        raise InputError(f"{output} must end in .safetensors: did you mean {output.with_suffix('.safetensors')}?")
-    catalog = launching.open_catalog(settings_only(arguments.overrides, ["tracking"]))
-    run = catalog.trained(arguments.run)
-    model, refitted = catalog.predictor(run.info.run_id), catalog.stored(run).run.result.refitted
-    from bp_pipelines.exporting.weights import weights_file
+    written = bp_pipelines.export(arguments.run, arguments.output, arguments.overrides, with_data=arguments.with_data)
+    _answer(arguments, written.to_json(), written.blocks())
+    return 0
 
-    try:
-        write_atomically(output, weights_file(model, run_id=run.info.run_id, refitted=refitted))
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}") from None
-    written = {"run_id": run.info.run_id, "path": str(output), "weights_sha256": run.data.tags["bp.weights_sha256"]}
-    _answer(arguments, written, [f"wrote the weights of run {run.info.run_id} to {output}"])
+
+def report(arguments: Namespace) -> int:
+    from bp_pipelines.reporting.report import ENDINGS
+    from bp_pipelines.reporting.writers import check_output
+
+    if arguments.output:
+        check_output(Path(arguments.output), ENDINGS, [])
+    found = bp_pipelines.report([arguments.run, *arguments.others], arguments.overrides, test=arguments.test)
+    if arguments.output:
+        found.save(arguments.output)
+        say(f"wrote {arguments.output}")
+    _answer(arguments, found.to_json(), found.blocks())
     return 0
 
 
 def _first_page(config: Config, name: str | None) -> str:
     """That of the run, or else of the last one if there is any."""
-    catalog = launching.open_catalog(config)
+    catalog = open_catalog(config)
     from bp_pipelines.tracking.catalog import page_of
 
     if name:

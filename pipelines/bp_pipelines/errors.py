@@ -49,6 +49,14 @@ def paths_explained() -> Iterator[None]:
         raise InputError(f"cannot use {str(error.filename)[:200]}: {error.strerror}") from None
 
 
+@contextmanager
+def writing(place: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {place}: {error.strerror}") from None
+
+
 def refuse_undecodable(path: str) -> str:
     """Returns the path, if a record can hold it. Python keeps the bytes that it cannot decode as surrogates."""
     if re.search("[\udc80-\udcff]", path):
@@ -92,3 +100,8 @@ def brief(error: BaseException) -> str:
     """An exception as one line."""
     lines = redact(str(error)).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__
+
+
+def refuse_windows() -> None:
+    if sys.platform == "win32":
+        raise InputError("bp does not run on Windows itself: install it in WSL, which is Linux within Windows")

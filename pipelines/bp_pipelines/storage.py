@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -73,6 +73,14 @@ def files_under(path: Path) -> list[Path]:
         return [path]
     files = (each for each in path.rglob("*") if each.is_file())
     return sorted(each for each in files if not any(part[0] in "._" for part in each.relative_to(path).parts))
+
+
+def moved(path: str, places: Mapping[str, str]) -> str:
+    """Where it is now. `places` are by the old paths, and a file may have moved with a folder that holds it."""
+    for old in (Path(path), *Path(path).parents):
+        if str(old) in places:
+            return str(places[str(old)] / Path(path).relative_to(old))
+    return path
 
 
 def file_sha256(path: Path) -> str:

@@ -34,7 +34,8 @@ while True:
 def _config(node_types, address):
     types = {
         name: {"resources": resources | {"object_store_memory": _STORE_BYTES}, "node_config": {}, "max_workers": most}
-        for name, (resources, most) in node_types.items()
+        | {"labels": labels}
+        for name, (resources, most, labels) in node_types.items()
     }
     provider = {"type": "external", "module": _PROVIDER, "use_node_id_as_ip": True, "disable_node_updaters": True}
     provider |= {"disable_launch_config_check": True, "launch_multiple": True, "gcs_address": address}
@@ -88,7 +89,7 @@ def _end(process):
 
 @contextmanager
 def autoscaled(version, node_types, **on_workers):
-    """`node_types` has each type's resources and its most nodes."""
+    """`node_types` has each type's resources, its most nodes and their labels."""
     with tempfile.TemporaryDirectory(prefix="bp-", dir="/tmp", ignore_cleanup_errors=True) as name:
         folder, port = Path(name), free_port()
         (folder / "ray_bootstrap_config.yaml").write_text("{}")  # else Ray asks cloud metadata addresses who hosts it

@@ -109,14 +109,14 @@ class Stack:
         self.start_worker("worker-2")
         self.wait_until_healthy("worker-1", "worker-2", "mlflow")
 
-    def start_bp(self, *arguments):
+    def start_bp(self, *arguments, **env):
         """Like `docker compose run bp ...`."""
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        how = {"env": self.environment("bp"), "cwd": self.data, "shm_size": self.services["bp"]["shm_size"]}
+        how = {"env": self.environment("bp") | env, "cwd": self.data, "shm_size": self.services["bp"]["shm_size"]}
         return self.hosts.start("bp", [*self.command("bp"), *arguments], **how, **pipes)
 
-    def bp(self, *arguments):
-        return json.loads(Project.finish(self.start_bp(*arguments, "--json")).stdout)
+    def bp(self, *arguments, **env):
+        return json.loads(Project.finish(self.start_bp(*arguments, "--json", **env)).stdout)
 
     def down(self):
         self.hosts.close()

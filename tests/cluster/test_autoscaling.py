@@ -4,13 +4,14 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 
 import bp_pipelines  # noqa: F401  (it switches off outside calls)
 from tests.cluster.autoscaled import autoscaled
 from tests.project import UNTRACKED, Project, outcome, wait_for
 
 TESTS = Path(__file__).parents[1]
-NODE_TYPES = {"small": ({"CPU": 1}, 3), "gpu": ({"CPU": 1, "GPU": 1}, 1)}
+NODE_TYPES = {"small": ({"CPU": 1}, 3, {}), "gpu": ({"CPU": 1, "GPU": 1}, 1, {})}
 
 
 @pytest.fixture(scope="module", params=[2, 1], ids=["v2", "v1"])
@@ -46,6 +47,16 @@ def test_a_small_cluster_grows_once_a_run_has_begun_and_the_bits_are_the_same(pr
     wait_for(lambda: len(cluster.nodes()) == 4 and not cluster.free_cpus())
     project.end_processes()
     wait_for(lambda: not cluster.nodes())
+
+
+def test_a_sweep_on_cpus_starts_no_node_with_the_label_of_the_kuberay_examples_gpu_pods(project):
+    _, example = yaml.safe_load_all((TESTS.parent / "kubernetes/ray-cluster.yaml").read_text())
+    labels = example["spec"]["workerGroupSpecs"][1]["labels"]
+    with autoscaled(2, {"small": ({"CPU": 1}, 1, {}), "gpu": ({"CPU": 1, "GPU": 1}, 1, labels)}) as cluster:
+        grid = ["seed=range(12)", "train.epochs=30", "model.hidden=[8]"]
+        with cluster.keeping_idle_nodes():
+            assert project.untracked("sweep", *grid, env=cluster.env)["status"] == "finished"
+            assert [node.get("GPU") for node in cluster.nodes()] == [None]
 
 
 def test_a_gpu_is_asked_for(project, cluster):

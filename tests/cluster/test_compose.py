@@ -99,8 +99,8 @@ def test_one_run_sums_gradients_across_hosts(stack, alone):
     assert list((stack.folder / "artifacts").rglob("weights.safetensors"))
 
 
-def test_workers_that_fit_on_one_host_are_put_there(stack, alone):
-    packed = stack.bp("train", *RUN, "cluster.workers=2")
+def test_workers_that_fit_on_one_host_are_put_there_also_by_a_driver_with_the_settings_of_a_mac(stack, alone):
+    packed = stack.bp("train", *RUN, "cluster.workers=2", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     assert len(set(packed["hosts"])) == 1
     assert packed["weights_sha256"] == alone["weights_sha256"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import kubernetes_validate
 import yaml
 
-import bp_pipelines  # noqa: F401  (it switches off outside calls)
+from bp_pipelines.cluster.nodes import KEPT_FOR
 
 VOLUME, CLUSTER = yaml.safe_load_all((Path(__file__).parents[2] / "kubernetes/ray-cluster.yaml").read_text())
 
@@ -27,4 +27,5 @@ def test_the_autoscaler_may_go_from_no_worker_to_cpus_and_gpus_behind_a_token():
         for name, each in config["available_node_types"].items()
     }
     assert kinds == {"headgroup": (0, None, 0, 0), "cpu": (8, None, 0, 64), "gpu": (4, 1, 0, 8)}
+    assert config["available_node_types"]["gpu"]["labels"] == {KEPT_FOR: "gpu"}
     assert (CLUSTER["spec"]["authOptions"], CLUSTER["spec"]["rayVersion"]) == ({"mode": "token"}, version("ray"))

@@ -7,14 +7,15 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import bp_pipelines
-from bp_pipelines import InputError
+from bp_pipelines import InputError, cli, errors
 from bp_pipelines.jobs import recovery
-from tests.project import family, outcome, wait_for
+from tests.project import family, free_port, outcome, wait_for
 from tests.simulation import carry_on, create
 
 OFTEN = "cluster.checkpoint_seconds=0.1"
@@ -104,6 +105,57 @@ def test_a_sweep_killed_with_its_sender_is_marked_and_resumed(project, sweep):
     assert len(seconds) >= 4
     assert all(result["trials"][number]["train_seconds"] == each for number, each in seconds.items())
     assert same(project, result) == sweep
+
+
+def test_sigterm_to_every_process_marks_the_run_and_the_same_command_then_names_its_twin(project):
+    """That is how `ray job stop` and Slurm end a job."""
+    command = "train", "train.epochs=100000", "model.hidden=[8]"
+    process = project.start(*command, fresh=True)
+    wait_for(lambda: statuses(project) == {"RUNNING"})
+    for each in (*family(process), process):
+        each.terminate()
+    project.finish(process, status=143)
+    assert statuses(project) == {"KILLED"}
+    (twin,) = project.folder.glob("outputs/*")
+    again = project.start(*command, "cluster.threads=1", fresh=True)
+    wait_for(lambda: "RUNNING" in statuses(project))
+    again.terminate()
+    assert f"To finish that instead: bp resume {twin.name}" in project.finish(again, status=143).stderr
+    assert "unfinished job" not in project.run("train", "train.epochs=1", "model.hidden=[8]").stderr
+
+
+def test_a_programs_own_connection_through_ray_client_is_refused(project, ray_cluster):
+    port = free_port()
+    options = [f"--address={ray_cluster['RAY_ADDRESS']}", "--host=127.0.0.1", f"--port={port}", "--mode=legacy"]
+    project.start(*options, program=[sys.executable, "-m", "ray.util.client.server"], env=ray_cluster)
+    program = f"""
+import bp_pipelines, ray
+ray.init("ray://127.0.0.1:{port}")
+try:
+    bp_pipelines.train("cluster.workers=2", "train.shards=2", "train.epochs=1")
+except bp_pipelines.InputError as error:
+    print(error)
+"""
+    assert "Ray Client (ray://)" in project.run(program, program=[sys.executable, "-c"], env=ray_cluster).stdout
+
+
+def test_a_programs_handler_for_sigterm_outlives_a_job_on_ray(project, ray_cluster):
+    program = """
+import bp_pipelines, signal
+signal.signal(signal.SIGTERM, lambda *_: print("handled"))
+bp_pipelines.train("train.epochs=1", "model.hidden=[8]")
+signal.raise_signal(signal.SIGTERM)
+"""
+    assert project.run(program, program=[sys.executable, "-c"], env=ray_cluster).stdout == "handled\n"
+
+
+def test_windows_is_refused_at_the_start(monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr(errors, "sys", SimpleNamespace(platform="win32"))
+        assert cli.run(["train"]) == 2
+        with pytest.raises(InputError, match="WSL"):
+            bp_pipelines.train()
+    assert "WSL" in capsys.readouterr().err
 
 
 def kill_with_its_sender(process):

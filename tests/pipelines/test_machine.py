@@ -38,6 +38,16 @@ def test_the_tightest_limit_holds(tmp_path, monkeypatch, membership, files, core
     assert (machine.cores(), machine.memory()) == (cores, gigabytes * GIGABYTE)
 
 
+@pytest.mark.parametrize(
+    ("given", "gigabytes"), [({"MEM_PER_NODE": 3072}, 3), ({"MEM_PER_CPU": 1024}, 1), ({"MEM_PER_NODE": 0}, None)]
+)
+def test_a_slurm_job_keeps_to_its_allocation_where_nothing_enforces_that(monkeypatch, given, gigabytes):
+    whole = machine.memory()
+    for name, value in (given | {"CPUS_ON_NODE": 1}).items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert (machine.cores(), machine.memory()) == (1, gigabytes * GIGABYTE if gigabytes else whole)
+
+
 def can_mount():
     return os.geteuid() == 0 and not subprocess.run("unshare --mount true", shell=True).returncode
 

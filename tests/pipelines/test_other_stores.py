@@ -9,9 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import bp_pipelines
-from bp_pipelines.config.schema import Tracking
 from bp_pipelines.tracking import links, views
-from bp_pipelines.tracking.catalog import Catalog
 from tests.project import Project
 from tests.servers import mlflow_server
 from tests.tables import noise
@@ -73,7 +71,7 @@ def test_a_throttled_sweep_arrives_whole_and_waits_as_it_is_asked(project, serve
         sweep = project.json("sweep", *SWEEP, f"tracking.uri={uri}")
     assert seen[1][0] - seen[0][0] >= 1 and any("mlflow-artifacts" in path for _, path in seen[4::5])
     assert view.contents(sweep["run_id"]) == expected
-    assert Catalog(Tracking(uri=view.uri)).predictor(sweep["model_uri"]).members  # whose files have their hashes
+    assert bp_pipelines.load_model(sweep["model_uri"], f"tracking.uri={view.uri}").members
 
 
 def test_a_refused_view_and_a_locale_without_unicode_stop_nothing(project, server):

@@ -5,9 +5,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from os import PathLike, fspath
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
-from bp_pipelines.api.arguments import File, FileOrFrame, Overrides, Result, flat, in_its_store
+from bp_pipelines.api.arguments import File, FileOrFrame, Named, Overrides, Result, flat, in_its_store
+from bp_pipelines.api.finding import find, open_catalog
 from bp_pipelines.api.returned import Run, Sweep, returned
 from bp_pipelines.config.composition import settings_only
 from bp_pipelines.config.defaults import DEFAULTS
@@ -15,21 +16,19 @@ from bp_pipelines.config.inheriting import inherit
 from bp_pipelines.config.overrides import escaped, literal, parse
 from bp_pipelines.config.request import RUN_MODE, Request, build_space
 from bp_pipelines.config.schema import Config, Tracking
+from bp_pipelines.config.schema import Sweep as SweepKeys
 from bp_pipelines.errors import InputError, paths_explained, redact
 from bp_pipelines.jobs import recovery
-from bp_pipelines.records.folder import OUTPUTS
+from bp_pipelines.records.folder import OUTPUTS, JobFolder
 from bp_pipelines.records.job import JobOnDisk
 from bp_pipelines.records.results import SweepResult
-from bp_pipelines.records.spec import Kind, Lag, Spec, provenance
+from bp_pipelines.records.spec import SMALL_TABLE_RUNGS, Kind, Lag, Spec, provenance
 from bp_pipelines.reporting.terminal import say
 from bp_pipelines.storage import write_atomically
 from bp_pipelines.tracking.location import is_new_store
 from bp_pipelines.tracking.receipts import Receipts
 from bp_pipelines.tracking.tracker import Tracker
 from bp_pipelines.version import build
-
-if TYPE_CHECKING:
-    from bp_pipelines.tracking.catalog import Catalog
 
 _FOR_A_RESUME = ["cluster", "tracking", "sweep.trials", "sweep.minutes"]
 
@@ -60,13 +59,6 @@ def _in_experiment(config: Config, name: str) -> Config:
     return config.model_copy(update={"tracking": config.tracking.model_copy(update={"experiment": name})})
 
 
-def open_catalog(config: Config, quiet: bool = False) -> "Catalog":
-    recovery.mark_abandoned(config.tracking, partial(say, quiet=quiet))
-    from bp_pipelines.tracking.catalog import Catalog
-
-    return Catalog(config.tracking)
-
-
 def new_spec(request: Request, kind: Kind) -> tuple[Spec, Config]:
     config, space = build_space(request, sweeping=kind == "sweep")
     command = request.train_command() + ([RUN_MODE] if space.asks_for_a_sweep else [])
@@ -76,9 +68,11 @@ def new_spec(request: Request, kind: Kind) -> tuple[Spec, Config]:
         sweep=config.sweep,
         defaults=DEFAULTS,
         command=command,
+        sweep_command=request.sweep_command() if kind == "sweep" else [],
         provenance=provenance(),
         lag=Lag.of(config.sweep),
         spares_first_setting=config.sweep.minutes is not None,
+        small_table_rungs=(0, ()) if "rungs" in config.sweep.model_fields_set else SMALL_TABLE_RUNGS,
     )
     return spec, config
 
@@ -86,11 +80,9 @@ def new_spec(request: Request, kind: Kind) -> tuple[Spec, Config]:
 def _going_on_from(name: str, request: Request, kind: Kind, config: Config) -> JobOnDisk:
     """The job names its earlier run by the whole id, and keeps a copy of all that it needs of it."""
     from bp_pipelines.jobs.plan.starting import start_of_run
-    from bp_pipelines.tracking.catalog import Catalog
 
-    catalog = Catalog(Tracking(uri=config.tracking.uri))
-    run = catalog.trained(name)
-    run_id, stored = run.info.run_id, catalog.stored(run)
+    run = find(name, Config(tracking=Tracking(uri=config.tracking.uri)), quiet=True).trained()
+    run_id, stored = run.label.run_id, run.stored
     others = [text for text in request.overrides if parse(text).key_or_group != "model.init_from"]
     request = replace(request, overrides=[*others, f"model.init_from={run_id}"])
     spec, config = new_spec(request, kind)
@@ -101,17 +93,37 @@ def _going_on_from(name: str, request: Request, kind: Kind, config: Config) -> J
     return job
 
 
-def launch(request: Request, kind: Kind, quiet: bool = False) -> Result:
+def _finish_twin(twin: JobFolder, spec: Spec, config: Config, quiet: bool) -> Result:
+    """It takes the new command's cluster and store, and its budget where that differs."""
+    job, tell = recovery.open_first_free([twin], twin.name), partial(say, quiet=quiet)
+    tell(f"going on with the unfinished job {twin.name}")
+    budget = {
+        key: new for key in ("trials", "minutes") if (new := getattr(spec.sweep, key)) != getattr(job.spec.sweep, key)
+    }
+    with ExitStack() as unless_driven:
+        unless_driven.callback(job.close)
+        _take_settings(job, config.model_copy(update={"sweep": SweepKeys(**budget)}), tell)
+        unless_driven.pop_all()
+    return _drive(job, config, quiet)
+
+
+def launch(request: Request, kind: Kind, quiet: bool = False, resume: bool = False) -> Result:
     spec, config = new_spec(request, kind)
     recovery.mark_abandoned(config.tracking, partial(say, quiet=quiet))
     is_new_store(config.tracking.uri)  # which refuses a place that cannot hold a store
     earlier = config.model.init_from
     job = _going_on_from(earlier, request, kind, config) if earlier else JobOnDisk.create(spec, config)
+    if (twin := recovery.unfinished_twin(job.spec)) and resume:
+        job.remove()
+        job.close()
+        return _finish_twin(twin, job.spec, config, quiet)
+    if twin:
+        say(f"note: the same command has an unfinished job here. To finish that instead: bp resume {twin.name}", quiet)
     return _drive(job, config, quiet)
 
 
-def _launch_and_remark(request: Request, kind: Kind, quiet: bool) -> Result:
-    result = launch(request, kind, quiet)
+def _launch_and_remark(request: Request, kind: Kind, quiet: bool, resume: bool) -> Result:
+    result = launch(request, kind, quiet, resume)
     for note in result.notes:
         say(note, quiet)
     return result
@@ -124,10 +136,11 @@ def train(
     config_dir: File | None = None,
     config_name: str = "config",
     quiet: bool = False,
+    resume: bool = False,
 ) -> Run:
     """`bp train`. Wrong input raises `InputError`; a run that diverges or fails says so in `status` and `error`."""
     request = Request(flat(overrides), _file_of(data), target, _text(config_dir), config_name)
-    return cast(Run, _launch_and_remark(request, "run", quiet))
+    return cast(Run, _launch_and_remark(request, "run", quiet, resume))
 
 
 def sweep(
@@ -137,10 +150,11 @@ def sweep(
     config_dir: File | None = None,
     config_name: str = "config",
     quiet: bool = False,
+    resume: bool = False,
 ) -> Sweep:
     """`bp sweep`."""
     request = Request(flat(overrides), _file_of(data), target, _text(config_dir), config_name)
-    return cast(Sweep, _launch_and_remark(request, "sweep", quiet))
+    return cast(Sweep, _launch_and_remark(request, "sweep", quiet, resume))
 
 
 def _resume_finished(run: str, config: Config, quiet: bool) -> Result:
@@ -233,19 +247,18 @@ def resume(run: str | Result = "last", *overrides: Overrides, quiet: bool = Fals
 
 
 def reproduce(
-    run: str | Result = "last", *overrides: Overrides, data: "FileOrFrame | None" = None, quiet: bool = False
+    run: Named = "last", *overrides: Overrides, data: "FileOrFrame | None" = None, quiet: bool = False
 ) -> Result:
     """`bp reproduce`. `data`, `data.valid_path` and `data.test_path` point at moved files. See `identical`."""
     name, texts = in_its_store(run, overrides)
     texts += [f"data.path={literal(path)}"] if (path := _file_of(data)) else []
     config = settings_only(texts, ["cluster", "tracking", "data.path", "data.valid_path", "data.test_path"])
-    catalog = open_catalog(config, quiet)
+    original = find(name, config, quiet)
     from bp_pipelines.jobs.replay import reproduction
 
-    found = catalog.find(name)
-    if "experiment" not in config.tracking.model_fields_set:
-        config = _in_experiment(config, catalog.experiment_of(found))
-    job = reproduction(catalog, found, config, partial(say, quiet=quiet))
+    if "experiment" not in config.tracking.model_fields_set and (experiment := original.experiment()):
+        config = _in_experiment(config, experiment)
+    job = reproduction(original, config, partial(say, quiet=quiet))
     result, before, now = _drive(job, config, quiet), job.past.results, job.history.results
     trained = [number for number in before.keys() & now.keys() if now[number].status.has_weights]
     for old, new in {(before[number].platform, now[number].platform) for number in trained}:

@@ -9,6 +9,7 @@ from bp import blas, detection, exact, prediction
 from bp.arrays import HostArray
 from bp.objectives import Objective, Scores
 from bp.targets import Target
+from bp_pipelines.assessment.paired import RowScore
 from bp_pipelines.data.source import Part
 from bp_pipelines.inference.decision import Decision, Residuals
 from bp_pipelines.inference.predictor import Predictor
@@ -59,6 +60,13 @@ class Outcomes:
             for formula in self.decision.metrics:
                 scores[formula.name] = exact.mean(self.objective.by_formula(formula, *rows), self.weights)
         return _finite(scores, prefix)
+
+    def common_score(self) -> tuple[str, RowScore]:
+        """Log-loss or RMSE, which mean the same for any model of this target, whatever it was trained on."""
+        if self.target.labels:
+            losses = Objective.of(self.target).losses_of_answers(self.answers, self.actual)
+            return "loss", RowScore.mean(losses, self.weights)
+        return "rmse", RowScore.mean(np.square(self.answers - self.actual).mean(axis=1), self.weights).root()
 
     def thresholds(self, label: int) -> detection.Thresholds:
         return detection.Thresholds.of(self.answers[:, label], self.actual == label, self.weights)

@@ -1,4 +1,4 @@
-"""The cores and the memory that this process may use. In a container those are fewer than the host has."""
+"""The cores and the memory that this process may use. A container or a Slurm job has fewer than its host."""
 
 import math
 import os
@@ -28,6 +28,11 @@ def _numbers(*files: Path) -> list[int]:
     return []
 
 
+def _from_slurm(name: str) -> list[int]:
+    """Not every site enforces an allocation. None at all outside a job, or for 0, which is the whole node."""
+    return [number] if (number := int(os.environ.get(f"SLURM_{name}", 0))) else []
+
+
 def cores() -> int:
     """Part of a core does not count, since a worker that is throttled holds up those that wait for it."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -35,10 +40,12 @@ def cores() -> int:
         if limit := _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"):
             quota, period = limit
             usable = min(usable, max(1, math.floor(quota / period)))
-    return usable
+    return min([usable, *_from_slurm("CPUS_ON_NODE")])
 
 
 def memory() -> int:
     """In bytes."""
     files = (group / name for group in _cgroups("memory") for name in ("memory.max", "memory.limit_in_bytes"))
-    return min([int(psutil.virtual_memory().total), *(limit for file in files for limit in _numbers(file))])
+    for_cpus = [each * cpus for each in _from_slurm("MEM_PER_CPU") for cpus in _from_slurm("CPUS_ON_NODE")]
+    allocated = [megabytes << 20 for megabytes in _from_slurm("MEM_PER_NODE") or for_cpus]
+    return min([int(psutil.virtual_memory().total), *allocated, *(limit for file in files for limit in _numbers(file))])

@@ -15,6 +15,7 @@ from bp_pipelines.cluster.demand import NO_GPU, GroupShape
 from bp_pipelines.errors import InputError, JobError, brief
 from bp_pipelines.version import build
 
+KEPT_FOR = "bp/kept-for"  # a label. With the value gpu, a job on CPUs neither uses the node nor has one added
 _SURVEY_SECONDS = 1.0
 _FIRST_ANSWER_SECONDS = 60.0
 
@@ -43,8 +44,13 @@ def _name(node: Any) -> str:
     return f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
 
 
+def _is_kept_for_gpus(node: Any) -> bool:
+    return bool(node["Labels"].get(KEPT_FOR) == "gpu")
+
+
 def _memory(resources: dict[str, float]) -> float:
-    return resources.get("memory", 0) + resources.get("object_store_memory", 0)
+    """Its object store is not added, since KubeRay gives a pod's whole limit here."""
+    return resources.get("memory", 0)
 
 
 class Nodes:
@@ -95,7 +101,8 @@ class Nodes:
         raise InputError(f"{text}: install the same bp on every node")
 
     def _survey(self, wait_seconds: float) -> None:
-        self._alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")}
+        with_cpus = (node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU"))
+        self._alive = {node["NodeID"]: node for node in with_cpus if self.shape.gpus or not _is_kept_for_gpus(node)}
         for node in self._alive.keys() - self._answers.keys() - self._questions.keys():
             if self.are_private:
                 self._answers[node] = _Answer(build(), has_cupy=True)

@@ -1,6 +1,7 @@
 """Every use of a private part of Ray. When a new Ray breaks something, look here first."""
 
 import json
+import os
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+LISTENS_ON_LAN = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # 0 or 1, on any system. Unset, it is 0 on a Mac
 _TOKEN_LOADER = "ray._raylet:AuthenticationTokenLoader.instance"
 _GCS_CLIENT = "ray._raylet:GcsClient"
 _LOCAL_NODE_IDS = "ray._private.services:find_node_ids"
@@ -19,10 +21,11 @@ _COMMAND_LINE = "ray.scripts.scripts"
 _OWN_GCS_CLIENT = "ray.experimental.internal_kv:internal_kv_get_gcs_client"
 _CLUSTER_STATUS = "ray.core.generated.autoscaler_pb2:GetClusterStatusReply"
 _OLDER_STATUS_KEY = "ray._private.ray_constants:DEBUG_AUTOSCALING_STATUS"
+_CLIENT_IS_CONNECTED = "ray.util.client:ray.is_connected"
 
 # A test looks each of these up, so that it fails by name when Ray moves one.
 PARTS = [_TOKEN_LOADER, _GCS_CLIENT, _LOCAL_NODE_IDS, _MAY_LISTEN_ON_LAN, _PRINTS_WORKER_ERRORS, _DASHBOARD_CHECK]
-PARTS += [*_MONITORS, _COMMAND_LINE, _OWN_GCS_CLIENT, _CLUSTER_STATUS, _OLDER_STATUS_KEY]
+PARTS += [*_MONITORS, _COMMAND_LINE, _OWN_GCS_CLIENT, _CLUSTER_STATUS, _OLDER_STATUS_KEY, _CLIENT_IS_CONNECTED]
 START_COMMAND = [sys.executable, "-P", "-u", "-m", _COMMAND_LINE, "start"]
 
 
@@ -46,12 +49,12 @@ def _replaced(part: str, value: Any) -> Iterator[None]:
 
 
 @contextmanager
-def private_cluster_settings() -> Iterator[None]:
+def settings_read_again() -> Iterator[None]:
     """Ray reads its token and its network setting once, but this process may use several clusters in turn."""
     tokens = pkgutil.resolve_name(_TOKEN_LOADER)()
     tokens.reset_cache()
     try:
-        with _replaced(_MAY_LISTEN_ON_LAN, False):
+        with _replaced(_MAY_LISTEN_ON_LAN, os.environ[LISTENS_ON_LAN] == "1"):
             yield
     finally:
         tokens.reset_cache()
@@ -96,7 +99,7 @@ def autoscaler_report() -> AutoscalerReport | None:
     return None
 
 
-def start_lean_head(folder: Path, cpus: int, gpus: int) -> str:
+def start_lean_head(folder: Path, cpus: int, gpus: int, memory: int, store: int | None) -> str:
     """Returns its address. Nobody watches a private Ray, so it runs without the processes that monitor it."""
     import ray
 
@@ -109,5 +112,11 @@ def start_lean_head(folder: Path, cpus: int, gpus: int) -> str:
         "raylet_report_resources_period_milliseconds": 1000,
     }
     quiet: dict[str, Any] = {"include_dashboard": False, "log_to_driver": False, "_system_config": lean}
-    ray.init("local", num_cpus=cpus, num_gpus=gpus, _temp_dir=str(folder), **quiet)
+    sizes: dict[str, Any] = {"num_cpus": cpus, "num_gpus": gpus, "_memory": memory, "object_store_memory": store}
+    ray.init("local", _temp_dir=str(folder), **sizes, **quiet)
     return str(ray.get_runtime_context().gcs_address)
+
+
+def is_a_client() -> bool:
+    """Whether this process is connected through Ray Client."""
+    return bool(pkgutil.resolve_name(_CLIENT_IS_CONNECTED)())

@@ -12,7 +12,7 @@ from typing import Any
 import ray
 from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 
-from bp_pipelines.cluster.nodes import Nodes
+from bp_pipelines.cluster.nodes import KEPT_FOR, Nodes
 
 _ONE_NODE_SECONDS = 2.0  # how long a run waits for a place on a single node, before it takes several
 _GROWTH = 128  # groups that are asked for beyond twice what the cluster holds
@@ -92,6 +92,8 @@ class Reservations:
         """It names the nodes to avoid and not those to use, since a node that is yet to come has no id."""
         shape = self._nodes.shape
         bundles = [{"CPU": shape.threads} | ({"GPU": shape.gpus} if shape.gpus else {})] * shape.workers
-        selectors = [{"ray.io/node-id": f"!in({','.join(sorted(avoided))})"}] * shape.workers if avoided else None
+        selector = {"ray.io/node-id": f"!in({','.join(sorted(avoided))})"} if avoided else {}
+        selector |= {} if shape.gpus else {KEPT_FOR: "!gpu"}
+        selectors = [selector] * shape.workers if selector else None
         group = placement_group(bundles, "STRICT_PACK" if on_one_node else "PACK", bundle_label_selector=selectors)
         return Reservation(group, group.ready(), avoided, time.monotonic() + _ONE_NODE_SECONDS if on_one_node else None)

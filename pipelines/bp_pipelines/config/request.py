@@ -69,18 +69,29 @@ class Request:
         ]
         return list(dict(zip(names, overrides, strict=True)).values())
 
-    def train_command(self) -> list[str]:
-        """What every trial's own command starts with."""
+    def _options(self) -> list[str]:
         options = [("--data", self.data), *(("--target", name) for name in self.targets)]
         options += [("--config-dir", self.config_dir)]
         options += [("--config-name", None if self.config_name == "config" else self.config_name)]
+        return [word for pair in options if pair[1] for word in map(str, pair)]
+
+    def sweep_command(self) -> list[str]:
+        """Where it runs and is tracked is left out, since that changes no result and may hold a password."""
+        sections = [_parsed(text).key_or_group.partition(".")[0] for text in self.overrides]
+        kept = [
+            text for text, name in zip(self.overrides, sections, strict=True) if name not in ("cluster", "tracking")
+        ]
+        return ["bp", "sweep", *self._options(), *kept]
+
+    def train_command(self) -> list[str]:
+        """What every trial's own command starts with."""
         fixed = [
             text
             for text, override in zip(self.overrides, map(_parsed, self.overrides), strict=True)
             if not override.is_sweep_override()
             and (override.key_or_group.partition(".")[0] not in (*OUTSIDE_A_RUN, "hydra") or text == RUN_MODE)
         ]
-        return ["bp", "train", *(word for pair in options if pair[1] for word in map(str, pair)), *fixed]
+        return ["bp", "train", *self._options(), *fixed]
 
 
 def _check_size(points: int) -> None:

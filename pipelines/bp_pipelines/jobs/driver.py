@@ -78,7 +78,7 @@ def work(job: Job, executor_for: OpenExecutor, observer: Observer, planner: Plan
     observer.warm_up()
     with dispatching(surveyed.demand) as dispatcher:
         try:
-            end = Conclusion(Status.FINISHED, Scheduler(job, trials, surveyed.grid, dispatcher, budget).run())
+            end = Conclusion(Status.FINISHED, Scheduler(job, trials, surveyed, dispatcher, budget).run())
         except SharedFault as shared:
             end = Conclusion(Status.FAILED, error=str(shared))
     conclude(job, trials, end, for_further_networks, observer.wants_pictures)

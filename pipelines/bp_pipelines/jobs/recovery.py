@@ -7,7 +7,7 @@ from bp_pipelines.config.schema import Tracking
 from bp_pipelines.errors import InputError, redact
 from bp_pipelines.records.folder import FoundHeader, JobFolder, damaged_files, find_header, job_folders
 from bp_pipelines.records.job import Busy, JobOnDisk, take_lock
-from bp_pipelines.records.spec import Header
+from bp_pipelines.records.spec import Header, Spec
 from bp_pipelines.tracking.location import sqlite_file
 from bp_pipelines.tracking.receipts import Receipts, SenderState
 from bp_pipelines.tracking.tracker import Tracker
@@ -39,6 +39,17 @@ def searches_being_extended(store: str) -> list[str]:
     """The run ids of those finished searches in this store whose extensions are unfinished."""
     headers = [header for header in map(_header, job_folders()) if header and header.tracking.uri == redact(store)]
     return [header.past.run_id for header in headers if header.past and header.extends and header.past.run_id]
+
+
+def unfinished_twin(spec: Spec) -> JobFolder | None:
+    """The newest job here that the same command began. It may still be running."""
+
+    def is_twin(header: Header | None) -> bool:
+        if header is None or header.outline is None or header.past:
+            return False
+        return (header.spec.kind, header.spec.asked) == (spec.kind, spec.asked)
+
+    return next((folder for folder in reversed(job_folders()) if is_twin(_header(folder))), None)
 
 
 def open_first_free(folders: list[JobFolder], name: str) -> JobOnDisk:

@@ -1,5 +1,6 @@
 """A new job from the record of a finished one, to reproduce or extend it. It uses none of today's defaults."""
 
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -7,35 +8,28 @@ from bp_pipelines.config.schema import Config, Data, RunConfig, Sweep
 from bp_pipelines.data.decisions import Decisions
 from bp_pipelines.data.tables.frames import cells_digest
 from bp_pipelines.errors import InputError
-from bp_pipelines.jobs.plan import starting
 from bp_pipelines.jobs.plan.inputs import adopt_decisions, check_unchanged
 from bp_pipelines.jobs.plan.planner import with_moved_paths
 from bp_pipelines.records import events
+from bp_pipelines.records.folder import OUTPUTS
 from bp_pipelines.records.job import JobOnDisk
-from bp_pipelines.records.results import Status
+from bp_pipelines.records.kept import Kept, Places
 from bp_pipelines.records.spec import Past, Record, provenance
-from bp_pipelines.records.stored import Stored
-from bp_pipelines.storage import checksums, file_sha256, write_atomically
-from bp_pipelines.tracking.catalog import Catalog, is_sweep, jobs_of, own_tags, status_of
+from bp_pipelines.records.stored import STARTING_WEIGHTS, Stored
+from bp_pipelines.storage import checksums, file_sha256, moved, write_atomically
+from bp_pipelines.tracking.catalog import Catalog, is_sweep, jobs_of, own_tags
 from bp_pipelines.tracking.store import MlflowRun
 from bp_pipelines.version import build
 
 
-def _configs(record: Record) -> dict[int, RunConfig]:
-    """Of the trials that ended, as they were settled."""
-    if not record.spec.is_sweep:
-        return {0: record.spec.space.config({})}
-    return {number: record.history.started[number].config for number in sorted(record.history.results)}
-
-
 def _adopt(job: JobOnDisk, record: Record, stored: dict[int, Stored]) -> None:
     """Gives the job these trials' starting weights, and their decisions about the data."""
-    configs, results, decisions = _configs(record), record.history.results, Decisions(job.folder.decisions)
+    configs, results, decisions = record.configs(), record.history.results, Decisions(job.folder.decisions)
     # Of the trials on one kind of data, those with weights have stored most, and only a refitted one has the refit's.
     numbers = sorted(configs.keys() & stored, key=lambda number: (results[number].status.has_weights, number))
     for start, number in {configs[n].model.init_from or configs[n].model.init_weights: n for n in numbers}.items():
         if start:
-            write_atomically(job.folder.copy_of_weights(start), stored[number].read(starting.FILE_NAME))
+            write_atomically(job.folder.copy_of_weights(start), stored[number].read(STARTING_WEIGHTS))
     for number in {(configs[n].data, results[n].refitted): n for n in numbers}.values():
         adopt_decisions(decisions, with_moved_paths(configs[number].data, job.spec.moved), stored[number])
 
@@ -53,40 +47,39 @@ def _moves(configs: list[RunConfig], given: Data) -> dict[str, str]:
     return moves
 
 
-def _moved(path: str, moves: dict[str, str]) -> str:
-    """A file may also have moved with a folder that holds it."""
-    for old in (Path(path), *Path(path).parents):
-        if str(old) in moves:
-            return str(moves[str(old)] / Path(path).relative_to(old))
-    return path
-
-
 def _of_frames_given_again(moves: dict[str, str]) -> dict[str, str]:
     """A kept frame is named for its content, while its bytes also depend on the release of the Parquet library."""
     again = [new for old, new in moves.items() if cells_digest(old) and cells_digest(old) == cells_digest(new)]
     return {path: file_sha256(Path(path)) for path in again if path not in moves and Path(path).exists()}
 
 
-def reproduction(catalog: Catalog, run: MlflowRun, config: Config, say: Callable[[str], None]) -> JobOnDisk:
+def _data_of_a_bundle(original: Kept, record: Record) -> Places:
+    """It is kept as a data frame is, so that the new job can be resumed and its run can be reproduced."""
+    name = hashlib.sha256(repr(sorted(record.outline.inputs.values())).encode()).hexdigest()[:16]
+    try:
+        with original.data_files(OUTPUTS / "bundled" / name) as places:
+            return places
+    except InputError as error:
+        raise InputError(f"{error}: give the file with --data") from None
+
+
+def reproduction(original: Kept, config: Config, say: Callable[[str], None]) -> JobOnDisk:
     """`config.data` says where files have moved to. Changed data is refused."""
-    run_id = run.info.run_id
-    if status_of(run) == Status.CANCELLED:
-        raise InputError(f"{run_id} was cancelled when its sweep ran out of time, so there is nothing to compare with")
-    if not status_of(run).has_ended:
-        raise InputError(f"{run_id} is not finished, so there is nothing to compare with: bp resume {run_id}")
-    record = catalog.stored(run).sweep if is_sweep(run) else catalog.stored(run).run.as_a_job()
-    moves = _moves(list(_configs(record).values()), config.data)
-    inputs = {_moved(path, moves): digest for path, digest in record.outline.inputs.items()}
+    record = original.record()
+    moves = _moves(list(record.configs().values()), config.data)
+    if not config.data.path:
+        moves |= _data_of_a_bundle(original, record)
+    inputs = {moved(path, moves): digest for path, digest in record.outline.inputs.items()}
     check_unchanged(
         inputs | _of_frames_given_again(moves), "give its new place with --data, or from Python its data frame"
     )
     if (version := record.spec.provenance["bp"]) != build():
         say(f"bp's version differs: it was {version}, and is now {build()}")
-    moved = moves | {old: moves.get(new, new) for old, new in record.spec.moved.items()}
-    spec = record.spec.model_copy(update={"provenance": provenance(), "moved": moved})
-    runs = catalog.trials(run) if is_sweep(run) else {0: run}
-    with JobOnDisk.create(spec, config, past=Past(record.events, run_id, False, [])).being_filled() as job:
-        _adopt(job, record, {number: catalog.stored(each) for number, each in runs.items()})
+    places = moves | {old: moves.get(new, new) for old, new in record.spec.moved.items()}
+    spec = record.spec.model_copy(update={"provenance": provenance(), "moved": places})
+    past = Past(record.events, original.label.run_id, False, [])
+    with JobOnDisk.create(spec, config, past=past).being_filled() as job:
+        _adopt(job, record, {number: each.stored for number, each in original.trials().items()})
     return job
 
 
@@ -105,7 +98,7 @@ def extension(catalog: Catalog, run: MlflowRun, config: Config) -> JobOnDisk | N
     if gone := history.results.keys() - runs.keys():
         raise InputError(f"MLflow no longer has trial {min(gone)} of {run_id}, so it cannot be extended")
     # The earlier trials do not go through their rungs again, so the proposer is told their last scores.
-    lag = spec.lag.model_copy(update={"to_first_rung": False})
+    lag = spec.lag.model_copy(update={"to_first_rung": False, "glimpsed": 0.0})
     spec = spec.model_copy(update={"lag": lag, "provenance": provenance()})
     tracking = config.tracking.model_copy(update={"tags": own_tags(run) | config.tracking.tags})
     config, past = config.model_copy(update={"tracking": tracking}), Past(record.events, run_id, True, jobs_of(run))

@@ -30,10 +30,13 @@ class Status(StrEnum):
         return repr(self.value)
 
 
+def short_key(key: str) -> str:
+    return key if key == "data.seed" else key.rpartition(".")[2]
+
+
 def varied_text(varied: Json) -> str:
     """Swept keys and their values, such as `lr=0.01 depth=2`."""
-    names = (key if key == "data.seed" else key.rpartition(".")[2] for key in varied)
-    return " ".join(f"{name}={as_text(value)}" for name, value in zip(names, varied.values(), strict=True))
+    return " ".join(f"{short_key(key)}={as_text(value)}" for key, value in varied.items())
 
 
 def trial_name(number: int, varied: Json, mark: str = "") -> str:
@@ -72,6 +75,7 @@ class RunResult:
     parameters: int | None = None  # of one network
     params: Json = field(default_factory=dict)
     varied: Json = field(default_factory=dict)  # its values of the keys that were swept
+    auto_keys: list[str] = field(default_factory=list)  # those of its params that bp chose
     metrics: dict[str, float] = field(default_factory=dict)
     folds: list[FoldResult] = field(default_factory=list)  # those that were trained, if the data has folds
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)  # constant and linear, for a winner

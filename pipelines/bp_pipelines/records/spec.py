@@ -25,6 +25,8 @@ from bp_pipelines.version import build
 Kind = Literal["run", "sweep"]
 _SMALL_SEARCH, _LARGE_SEARCH = 200, 1000
 _LEAST_LAG, _LAG_SHARE = 0.4, 0.3  # of the trials beyond a small search's, and of those so far
+_GLIMPSED = 0.6
+SMALL_TABLE_RUNGS = 2000, (0.6,)
 
 
 class Lag(Section):
@@ -34,6 +36,8 @@ class Lag(Section):
     share: float = 0.0  # of those settings
     # A trial with folds then counts with its score at the first rung, so a wave need not wait for its later ones.
     to_first_rung: bool = False
+    # The oldest share of the lag, whose trials with folds are waited for up to their first rung, and count from there.
+    glimpsed: float = 0.0
 
     @staticmethod
     def of(sweep: Sweep) -> "Lag":
@@ -42,10 +46,16 @@ class Lag(Section):
         trials = 0 if sweep.minutes else int(sweep.trials)  # with a time budget, nobody knows how many there will be
         has_long_chains = sweep.method == "tpe" and sweep.halving is True and len(sweep.rungs) > 1
         least = int(_LEAST_LAG * max(0, trials - _SMALL_SEARCH))
-        return Lag(least=least, share=_LAG_SHARE, to_first_rung=has_long_chains and trials >= _LARGE_SEARCH)
+        to_first_rung, glimpsed = has_long_chains and trials >= _LARGE_SEARCH, _GLIMPSED * (sweep.method == "local")
+        return Lag(least=least, share=_LAG_SHARE, to_first_rung=to_first_rung, glimpsed=glimpsed)
 
     def waves(self, wave: int, size: int) -> int:
         return min(wave, max(math.ceil(self.least / size), int(self.share * wave)))
+
+    def unseen_waves(self, wave: int, size: int) -> int:
+        """Those of the lag that are not even glimpsed."""
+        whole = max(math.ceil(self.least / size), int(self.share * wave))
+        return min(wave, int(whole * (1 - self.glimpsed)))
 
 
 class Spec(Section):
@@ -54,10 +64,13 @@ class Spec(Section):
     sweep: Sweep
     defaults: Defaults
     command: list[str] = Field(default_factory=list)  # what the command that trains one trial alone starts with
+    sweep_command: list[str] = Field(default_factory=list)  # as it was typed, without the cluster and the store
     provenance: dict[str, str]
     moved: dict[str, str] = Field(default_factory=dict)  # data files' paths, from what they were to what they are
     lag: Lag
     spares_first_setting: bool  # from pruning, so that a search with a time budget soon has a model
+    # A table with folds and fewer rows than this has these rungs instead, since its first fold would mislead.
+    small_table_rungs: tuple[int, tuple[float, ...]] = (0, ())
     formulas: tuple[Formula, ...] = ()  # as they were stored with the one run that this repeats
 
     @staticmethod
@@ -77,9 +90,24 @@ class Spec(Section):
         return self.kind == "sweep"
 
     @property
+    def asked(self) -> tuple[object, ...]:
+        """What tells one command's work from another's. A default space is fitted to its table once that is read."""
+        space = self.space
+        bases = [
+            {name: each for name, each in base.items() if name in RunConfig.model_fields}
+            for base in space.bases.values()
+        ]
+        search = self.sweep.model_dump(exclude={"trials", "minutes"})
+        return bases, () if space.is_default else space.axes, space.seeds, search
+
+    @property
     def varied_keys(self) -> list[str]:
         keys = [axis.key for axis in self.space.axes]
         return [*keys, "seed"] if self.space.seeds or self.sweep.repeats > 1 else keys
+
+    def rungs(self, folds: int, rows: int) -> tuple[float, ...]:
+        fewest_rows, later_rungs = self.small_table_rungs
+        return () if not self.sweep.halving else later_rungs if folds > 1 and rows < fewest_rows else self.sweep.rungs
 
     def with_budget(self, given: Sweep) -> "Spec":
         """With the `trials` and `minutes` that were set in `given`."""
@@ -115,6 +143,12 @@ class Record(_Told):
 
     spec: Spec
     outline: Outline
+
+    def configs(self) -> dict[int, RunConfig]:
+        """Of the trials that ended, as they were settled."""
+        if not self.spec.is_sweep:
+            return {0: self.spec.space.config({})}
+        return {number: self.history.started[number].config for number in sorted(self.history.results)}
 
 
 @dataclass(frozen=True)

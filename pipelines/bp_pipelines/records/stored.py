@@ -18,6 +18,9 @@ from bp_pipelines.storage import Json
 from bp_pipelines.upgrades import chain
 
 FOLDS_ENCODER = "folds_encoder.json"  # among a refitted run's files, since its encoder.json is the refit's
+VALIDATION = "validation.safetensors"  # the last layer's z for each validated row
+HELD_OUT = "held_out.safetensors"  # a completed trial's answers for rows that their networks had not learnt
+STARTING_WEIGHTS = "init_weights.safetensors"
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bp.objectives import Scores
 from bp_pipelines.assessment.importance import Importances
+from bp_pipelines.assessment.paired import Difference
 from bp_pipelines.assessment.scoring import Outcomes
 from bp_pipelines.reporting.blocks import Block, Grid, Readable
 from bp_pipelines.reporting.illustrations import importance_files
@@ -16,6 +17,23 @@ from bp_pipelines.storage import Json
 _THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 _AT_A_THRESHOLD = ("precision", "recall", "f1", "balanced_accuracy")
 _MOST_COLUMNS = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class Against(Difference):
+    """Another model on the same rows. The difference is the evaluated model's `score` less this one's."""
+
+    run_id: str
+    metrics: Scores
+    score: str  # loss, which here is log-loss, or rmse
+
+    def verdict(self) -> str:
+        name, score = f"run {self.run_id[:8]}", "RMSE" if self.score == "rmse" else "log-loss"
+        interval = "" if self.low is None else f" (95% interval: {self.low:+.3g} to {self.high:+.3g})"
+        facts = f"its {score} differs by {self.difference:+.3g}{interval}."
+        if not self.is_clear:
+            return f"These rows cannot tell this model from that of {name}: {facts}"
+        return f"This model is {'better' if self.difference < 0 else 'worse'} than that of {name}: {facts}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +46,7 @@ class Evaluation(Readable):
     baselines: dict[str, Scores]
     notes: list[str]
     outcomes: Outcomes = field(compare=False)
+    against: Against | None = None
 
     @property
     def positive(self) -> str | None:
@@ -52,11 +71,16 @@ class Evaluation(Readable):
 
     def to_json(self) -> Json:
         names = ("run_id", "data", "rows", "learnt_rows", "metrics", "baselines", "positive", "threshold", "notes")
-        return {name: getattr(self, name) for name in names} | {"thresholds": self.thresholds()}
+        against = {"against": asdict(self.against)} if self.against else {}
+        return {name: getattr(self, name) for name in names} | {"thresholds": self.thresholds()} | against
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each score, and a column for the model and for each baseline."""
-        return pd.DataFrame({"model": self.metrics} | self.baselines).reindex(list(self.metrics))
+        """A row for each score, and a column for the model, for any that it is set against, and for each baseline."""
+        return pd.DataFrame({"model": self.metrics} | self._others).reindex(list(self.metrics))
+
+    @property
+    def _others(self) -> dict[str, Scores]:
+        return ({"other": self.against.metrics} if self.against else {}) | self.baselines
 
     def files(self) -> dict[str, bytes]:
         from bp_pipelines.reporting import model_pictures
@@ -68,7 +92,7 @@ class Evaluation(Readable):
         has_a_positive = self.positive is not None and "recall" in self.metrics
         about = f"; precision, recall and F1 are of {self.positive}" if has_a_positive else ""
         yield from (f"{self.rows:,} rows of {self.data}{weighted}{about}", "")
-        models = {"model": self.metrics} | {f"{name} model": each for name, each in self.baselines.items()}
+        models = {"model": self.metrics} | {f"{name} model": each for name, each in self._others.items()}
         yield Grid(["", *models], [[name, *(each.get(name) for each in models.values())] for name in self.metrics])
         if thresholds := self.thresholds():
             yield "\nWith other values of model.threshold:"

@@ -1,16 +1,16 @@
-"""What all of bp's pictures share: their style, their panels, and how they become PNG bytes."""
+"""What all of bp's pictures share: their style, their panels, and how they become bytes."""
 
 import io
 import warnings
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec
+from typing import IO, ParamSpec
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 P = ParamSpec("P")
 # Labels and column names are users' text, in which `$` is only a character.
@@ -20,6 +20,8 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "font.size": 9,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "bp",
 }
 _PADDING = 8  # pixels
 _PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
@@ -42,28 +44,50 @@ def heading(figure: Figure, title: str) -> None:
     figure.suptitle(title, y=1 - 0.06 / figure.get_figheight())
 
 
-def picture(draw: Callable[P, Figure]) -> Callable[P, bytes]:
+def _rendered(draw: Callable[P, Figure], save: Callable[[FigureCanvasAgg, IO[bytes]], None]) -> Callable[P, bytes]:
     @wraps(draw)
-    def png(*arguments: P.args, **options: P.kwargs) -> bytes:
+    def content(*arguments: P.args, **options: P.kwargs) -> bytes:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
             canvas = FigureCanvasAgg(draw(*arguments, **options))
             _make_room(canvas)
-            canvas.print_png(file := io.BytesIO(), pil_kwargs={"compress_level": 2})
+            save(canvas, file := io.BytesIO())
         return file.getvalue()
 
-    return png
+    return content
+
+
+def picture(draw: Callable[P, Figure]) -> Callable[P, bytes]:
+    """As PNG."""
+    return _rendered(draw, lambda canvas, file: canvas.print_png(file, pil_kwargs={"compress_level": 2}))
+
+
+def drawing(draw: Callable[P, Figure]) -> Callable[P, bytes]:
+    """As SVG, whose text a browser sets in its own fonts."""
+    return _rendered(draw, lambda canvas, file: canvas.figure.savefig(file, format="svg", metadata={"Date": None}))
+
+
+def by_epoch(axes: Axes) -> None:
+    axes.set_xlabel("epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
 
 
 def panels(
-    count: int, width: float, height: float, left: float = 0.7, below: float = 0.55, right: float = 0.15
+    count: int,
+    width: float,
+    height: float,
+    left: float = 0.7,
+    below: float = 0.55,
+    right: float = 0.15,
+    above: float = 0.55,
+    first_left: float = 0.0,
 ) -> tuple[Figure, list[Axes]]:
     """Sizes are in inches. Margins are fixed, since Matplotlib's own layouts draw everything twice."""
     columns = min(count, 3)
     rows = -(-count // columns)
-    size = columns * (left + width) + right, rows * (below + height) + 0.55
+    size = first_left + columns * (left + width) + right, rows * (below + height) + above
     figure = Figure(size, dpi=110)
     corners = [
-        (place % columns * (left + width) + left, (rows - 1 - place // columns) * (below + height) + below)
+        (first_left + place % columns * (left + width) + left, (rows - 1 - place // columns) * (below + height) + below)
         for place in range(count)
     ]
     return figure, [figure.add_axes((x / size[0], y / size[1], width / size[0], height / size[1])) for x, y in corners]

@@ -5,18 +5,11 @@ import textwrap
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from bp.objectives import Scores
 from bp.readings import Readings
-from bp_pipelines.reporting.figures import heading, logarithmic, panels, picture
-
-
-def _by_epoch(axes: Axes) -> None:
-    axes.set_xlabel("epoch")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
+from bp_pipelines.reporting.figures import by_epoch, heading, logarithmic, panels, picture
 
 
 @picture
@@ -31,7 +24,7 @@ def convergence(curve: list[Scores], kept_epoch: int) -> Figure:
         axes.axvline(kept_epoch, color="grey", linestyle=":", label="weights kept")
         axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 0.98), ncols=3)
         axes.set_ylabel(names[0].partition("_")[2])
-        _by_epoch(axes)
+        by_epoch(axes)
     heading(figure, "Convergence")
     return figure
 
@@ -53,7 +46,7 @@ def layers(readings: Readings) -> Figure:
                 label = f"layer {name}" if (len(names) - 1 - number) % every == 0 or not number else None
                 axes.plot(readings["epoch"], values, color=colour, label=label, marker="." if len(values) < 10 else "")
         axes.set_ylabel(labels[kind])
-        _by_epoch(axes)
+        by_epoch(axes)
     logarithmic(each_axes[0], "y")
     if len(kinds) > 1:
         each_axes[1].set_ylim(-0.02, 1.02)
@@ -76,7 +69,7 @@ def overlaid_curves(curves: dict[str, list[float]], metric: str) -> Figure:
         logarithmic(axes, "y")
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize=7.5)
     axes.set(ylabel=metric, title="The trials' curves, with the best in colour")
-    _by_epoch(axes)
+    by_epoch(axes)
     return figure
 
 

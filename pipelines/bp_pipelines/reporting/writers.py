@@ -1,13 +1,13 @@
 """Writing a table to a file a chunk at a time, so that users' text stays text."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
 import pandas as pd
 
-from bp_pipelines.errors import InputError
+from bp_pipelines.errors import InputError, writing
 from bp_pipelines.inference.numerals import NUMBER
 from bp_pipelines.storage import file_sha256, replacing, write_atomically
 
@@ -70,10 +70,10 @@ WRITERS: dict[str, Callable[[Chunks, IO[bytes]], None]] = {
 }
 
 
-def check_output(output: Path, source: Path) -> None:
-    if output.suffix.lower() not in WRITERS:
-        raise InputError(f"-o {output} must end in {', '.join(WRITERS)}")
-    if output.exists() and output.samefile(source):
+def check_output(output: Path, endings: Collection[str], sources: Iterable[Path]) -> None:
+    if output.suffix.lower() not in endings:
+        raise InputError(f"-o {output} must end in {', '.join(endings)}")
+    if output.exists() and any(each.exists() and output.samefile(each) for each in sources):
         raise InputError(f"-o {output} would overwrite the input: choose another name")
 
 
@@ -89,16 +89,11 @@ def write(chunks: Chunks, output: Path | None) -> None:
     if output is None:
         write_delimited(chunks, sys.stdout.buffer)
         return
-    try:
-        with replacing(output) as file:
-            WRITERS[output.suffix.lower()](chunks, file)
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}") from None
+    with writing(output), replacing(output) as file:
+        WRITERS[output.suffix.lower()](chunks, file)
 
 
 def write_files(files: dict[str, bytes], folder: Path) -> None:
-    try:
+    with writing(f"to the folder {folder}"):
         for name, content in files.items():
             write_atomically(folder / name, content)
-    except OSError as error:
-        raise InputError(f"cannot write to the folder {folder}: {error.strerror}") from None

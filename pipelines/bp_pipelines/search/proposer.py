@@ -1,7 +1,8 @@
 """Where a search looks next, a wave of settings at a time.
 
 A wave is proposed from the scores of a fixed number of the earliest settings, and waits until it has them. The
-settings after them are its lag. They may still be training, and their scores are ignored even if they are known.
+settings after them are its lag. Of a fixed number of those it waits for a glimpse, which is a score on the first
+folds. The rest may still be training, and any other score is ignored even if it is known.
 """
 
 import bisect
@@ -30,6 +31,7 @@ class Proposer:
         self._scored: dict[int, Standing] = {}  # of the unseen, by each one's first trial
         self._ranked: list[Standing] = []  # those that have been seen, best first
         self._latest: deque[Standing] = deque(maxlen=_LATEST_KEPT)
+        self._glimpses: dict[int, Standing] = {}  # by each setting's first trial
         self._untried_first = deque(spec.space.first_points)
         self._blind, self._drawn = proposals.sobol(spec.space.axes, spec.sweep.seed, 0), 0
 
@@ -39,6 +41,10 @@ class Proposer:
 
     def score(self, standing: Standing) -> None:
         self._scored[standing.setting.trials.start] = standing
+
+    def glimpse(self, standing: Standing) -> None:
+        """It has no scores if the setting has no such rung."""
+        self._glimpses[standing.setting.trials.start] = standing
 
     def next_wave(self) -> list[Point] | None:
         """None while it waits for scores, and empty once the search is over. Its settings must then be added.
@@ -53,12 +59,14 @@ class Proposer:
             return []
         if not self._see((wave - self._lag.waves(wave, sweep.wave)) * sweep.wave):
             return None
+        if (glimpsed := self._glimpsed((wave - self._lag.unseen_waves(wave, sweep.wave)) * sweep.wave)) is None:
+            return None
         points: dict[bytes, Point] = {}
         while self._untried_first and len(points) < wanted:
             self._take(self._untried_first.popleft(), points)
-        if self._ranked:
+        if self._ranked or glimpsed:
             # Sobol's points fill the wave if the method only repeats itself.
-            for stream in (self._guided(wave), proposals.sobol(self._space.axes, sweep.seed, wave)):
+            for stream in (self._guided(wave, glimpsed), proposals.sobol(self._space.axes, sweep.seed, wave)):
                 self._fill(points, wanted, stream, _MOST_REPEATS + begun, repeats=0)
         else:
             # It counts as if the stream began anew for each wave, since it does in a job that is resumed.
@@ -73,12 +81,26 @@ class Proposer:
             self._latest.append(standing)
         return len(self._ranked) >= count
 
-    def _guided(self, wave: int) -> Iterator[Point]:
+    def _glimpsed(self, count: int) -> list[Standing] | None:
+        """Of those among the first `count` settings that are not seen yet, best first. None while any is missing."""
+        waited_for = itertools.islice(self._unseen, count - len(self._ranked) if self._lag.glimpsed else 0)
+        found = [self._glimpses.get(setting.trials.start) for setting in waited_for]
+        return None if None in found else best_first(each for each in found if each and each.scores)
+
+    def _parents(self, glimpsed: list[Standing]) -> list[Setting]:
+        """The best that were seen, in turns with glimpsed ones that began better than one of those did."""
+        seen = self._ranked[: proposals.PARENTS]
+        began = [each for own in seen if (each := self._glimpses.get(own.setting.trials.start)) and each.scores]
+        promising = [each for each in glimpsed if not began or order(each) < max(map(order, began))]
+        in_turns = itertools.chain.from_iterable(itertools.zip_longest(seen, promising))
+        return [each.setting for each in in_turns if each][: proposals.PARENTS]
+
+    def _guided(self, wave: int, glimpsed: list[Standing]) -> Iterator[Point]:
         axes, seed = self._space.axes, self._sweep.seed
         if self._sweep.method == "tpe":
             kept = {each.setting.trials: each for each in itertools.chain(self._ranked[:_BEST_KEPT], self._latest)}
             return proposals.tpe(axes, seed, wave, [each.setting.point for each in best_first(kept.values())])
-        best = [each.setting for each in self._ranked[: proposals.PARENTS]]
+        best = self._parents(glimpsed)
         return proposals.local(axes, seed, wave, [self._values_of(setting) | setting.point for setting in best])
 
     def _take(self, point: Point, points: dict[bytes, Point]) -> bool:

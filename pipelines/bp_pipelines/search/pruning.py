@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bp_pipelines.config.schema import Sweep
 from bp_pipelines.search.ranking import Setting, Standing, order
 
 
@@ -17,10 +16,6 @@ class Rung:
 
     def of(self, count: int) -> int:
         return max(1, round(self.share * count))
-
-
-def rungs(sweep: Sweep) -> list[Rung]:
-    return [Rung(number, share) for number, share in enumerate(sweep.rungs)] if sweep.halving else []
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from mlflow.models import Model as MlflowModel
 from bp_pipelines.config.schema import Tracking
 from bp_pipelines.environment import environment
 from bp_pipelines.errors import InputError, brief, redact
-from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.records.results import RunResult, Status, SweepResult
 from bp_pipelines.records.stored import Stored
 from bp_pipelines.storage import Json
@@ -27,7 +26,7 @@ from bp_pipelines.tracking.location import sqlite_file, user_at
 from bp_pipelines.tracking.store import MlflowRun, all_experiments, all_runs, open_store
 from bp_pipelines.tracking.views import NO_VIEW
 
-_MODEL_URIS = ("models:/", "runs:/")
+MODEL_URIS = ("models:/", "runs:/")
 _ROOTS = "tags.`bp.root` = 'true'"
 
 
@@ -135,10 +134,10 @@ class Catalog:
 
         return by("bp.user") or by("mlflow.user")
 
-    def trials(self, sweep: MlflowRun, with_deleted: bool = False, only: str = "") -> dict[int, MlflowRun]:
+    def trials(self, sweep: MlflowRun, with_deleted: bool = False, only: int | None = None) -> dict[int, MlflowRun]:
         """By their numbers. A sweep may also have a user's runs under it, or those of an abandoned extension."""
         where = f"tags.`mlflow.parentRunId` = '{sweep.info.run_id}'"
-        where += f" AND tags.`bp.trial` = '{int(only)}'" if only else ""
+        where += "" if only is None else f" AND tags.`bp.trial` = '{only}'"
         view, jobs = ViewType.ALL if with_deleted else ViewType.ACTIVE_ONLY, jobs_of(sweep)
         oldest_first = reversed(list(all_runs(self.client, [sweep.info.experiment_id], where, view)))
         own = (run for run in oldest_first if run.data.tags.get("bp.job") in jobs and "bp.trial" in run.data.tags)
@@ -146,8 +145,8 @@ class Catalog:
 
     def find(self, name: str) -> MlflowRun:
         """By id, by a unique prefix of one, or `last`. A model's URI stands for the run that logged it."""
-        if name.startswith(_MODEL_URIS):
-            name = self._logged_model(name)[0]
+        if name.startswith(MODEL_URIS):
+            name = self.logged_model(name)[0]
         if name == "last":
             found = self._last()
         elif re.fullmatch("[0-9a-f]{32}|[0-9a-f-]{36}", name) and self.exists:
@@ -171,21 +170,6 @@ class Catalog:
                 return []
             raise InputError(f"cannot fetch run {run_id}: {brief(error)}") from None
         return [run] if "bp.job" in run.data.tags and run.info.lifecycle_stage == "active" else []
-
-    def trained(self, name: str) -> MlflowRun:
-        """The run that holds weights. A sweep stands for its winner."""
-        run = self.find(name)
-        run_id, tags, status = run.info.run_id, run.data.tags, status_of(run)
-        if not status.has_weights:
-            hint = f". To finish it: bp resume {run_id}" if status == Status.INTERRUPTED else ""
-            raise InputError(f"{run_id} has no weights: its status is {status}{hint}")
-        if not is_sweep(run):
-            return run
-        if "bp.best_trial" not in tags:
-            raise InputError(f"sweep {run_id} has no single winner: pick a trial from bp runs {run_id}")
-        if not (found := self.trials(run, only=tags["bp.best_trial"])):
-            raise InputError(f"the winner of sweep {run_id} was deleted")
-        return found[int(tags["bp.best_trial"])]
 
     def download(self, run: MlflowRun, name: str, folder: Path) -> Path:
         """One of its files, or with no name all of them."""
@@ -243,17 +227,7 @@ class Catalog:
         identical = {"true": True, "false": False}.get(tags.get("bp.identical", ""))
         return replace(result, run_id=run.info.run_id, identical=identical)
 
-    def predictor(self, name: str) -> Predictor:
-        """A sweep stands for its ensemble, or else for its winner."""
-        if name.startswith(_MODEL_URIS):  # its own files, since an extended search has had several ensembles
-            stored = Stored.of(self._logged_model(name)[1])
-        elif {"bp.ensemble", "bp.best_trial"} <= (run := self.find(name)).data.tags.keys():
-            stored = self.stored(run)
-        else:
-            stored = self.stored(self.trained(run.info.run_id))
-        return Predictor.load(stored.document, stored.read)
-
-    def _logged_model(self, uri: str) -> tuple[str, dict[str, bytes]]:
+    def logged_model(self, uri: str) -> tuple[str, dict[str, bytes]]:
         """Its run's id, and its data files. Its code is not run."""
         if not self.exists:
             raise InputError(f"there is no model {uri} in {self.where}: see bp runs")

@@ -7,6 +7,7 @@ it left unfinished are marked KILLED.
 import gc
 import math
 import os
+import signal
 import sys
 import threading
 import time
@@ -64,6 +65,8 @@ def main() -> None:
         sys.stdin.read()
         driver_gone.set()
 
+    # `ray job stop` and Slurm send this to every process of a job. The driver then ends, and its runs must be marked.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
     gc.set_threshold(200_000)  # by default, collecting takes a quarter of MLflow's import
     from bp_pipelines.tracking.sender import Sender

@@ -22,12 +22,11 @@ from bp_pipelines.jobs.schedule import staging
 from bp_pipelines.jobs.schedule.dispatcher import Dispatcher
 from bp_pipelines.records import events
 from bp_pipelines.records.job import Job
-from bp_pipelines.records.stored import FOLDS_ENCODER
+from bp_pipelines.records.stored import FOLDS_ENCODER, HELD_OUT
 from bp_pipelines.serial import to_json
 from bp_pipelines.storage import document
 
 OpenDispatcher = Callable[[int], AbstractContextManager[Dispatcher]]  # for this many networks
-_ANSWERS = "held_out.safetensors"
 
 
 def is_needed(data: Prepared) -> bool:
@@ -36,7 +35,7 @@ def is_needed(data: Prepared) -> bool:
 
 def held_out_answers(job: Job, number: int, part: str) -> HostArray:
     """For a completed trial's `unseen` rows, or for the `test` rows that its refit has learnt."""
-    return load(job.stored_trial(number).read(_ANSWERS))[part]
+    return load(job.stored_trial(number).read(HELD_OUT))[part]
 
 
 class _Completion:
@@ -79,7 +78,7 @@ class _Completion:
             model, everything = self._refitted(model, self._refit), self._refit.data
             files |= {FOLDS_ENCODER: files["encoder.json"], learnt.FILE_NAME: everything.documents[learnt.FILE_NAME]}
             files["data.json"] = document(stored.document("data.json") | {"refit_split": everything.split.to_json()})
-        files[_ANSWERS] = save({part: np.ascontiguousarray(each) for part, each in self._answers.items()})
+        files[HELD_OUT] = save({part: np.ascontiguousarray(each) for part, each in self._answers.items()})
         files["run.json"] = document(to_json(replace(stored.run, result=self._result)))
         job.log_with_files(events.TrialCompleted(number, self._result), files | model_files(model))
         job.drop_checkpoints(number)
@@ -92,10 +91,12 @@ class _Completion:
 
     def _refitted(self, model: Predictor, refit: Refit) -> Predictor:
         """Its threshold and its intervals stay those of the held-out rows."""
+        if self._data.count("test"):  # by which a report sets it beside the trials that are not refitted
+            self._answers["test_before_refit"] = model.answers(self._data.whole("test").x)[0]
         if self._tested and self._tested.networks.diverged_in is None:
             self._answers["test"] = self._tested.test_answers(self._data)
         elif self._data.holds_out_test_rows:
-            self._answers["test"] = model.answers(self._data.whole("test").x)[0]
+            self._answers["test"] = self._answers["test_before_refit"]
         states = refit.networks.states
         kept, last = weights.sha256(*(each.kept for each in states)), weights.sha256(*(each.weights for each in states))
         self._result = replace(self._result, refitted=True, weights_sha256=kept, last_weights_sha256=last)

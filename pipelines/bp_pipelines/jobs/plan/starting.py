@@ -27,8 +27,6 @@ from bp_pipelines.serial import from_json, to_json
 from bp_pipelines.storage import Json
 from bp_pipelines.upgrades.chain import upgraded
 
-FILE_NAME = "init_weights.safetensors"  # among a run's artifacts
-
 
 def start_of_run(run: Stored) -> bytes:
     """Its weights, how it read and encoded its rows, and which rows it has learnt."""

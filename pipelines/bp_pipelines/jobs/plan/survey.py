@@ -73,7 +73,8 @@ def survey(spec: Spec, planner: Planner) -> Survey:
     first = most = settings
     if sweep.method in ("tpe", "local"):
         last_lag = spec.lag.waves((settings - 1) // sweep.wave, sweep.wave)
-        first, most = min(settings, spec.lag.least + sweep.wave), min(settings, (last_lag + 1) * sweep.wave)
+        unseen = int(spec.lag.least * (1 - spec.lag.glimpsed))
+        first, most = min(settings, unseen + sweep.wave), min(settings, (last_lag + 1) * sweep.wave)
     elif sweep.method == "random" and sweep.minutes:
         first = min(settings, sweep.wave)
     losses_compare = all(len(scales) == 1 for scales in loss_scales.values()) and not counts_mistakes

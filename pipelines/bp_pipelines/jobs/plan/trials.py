@@ -82,6 +82,10 @@ class Trials:
         as_typed = {key: value for key, value in point.items() if key not in actual or key in PATH_KEYS}
         return {key: as_typed[key] if key in as_typed else actual[key] for key in spec.varied_keys}
 
+    def auto_keys(self, number: int) -> list[str]:
+        asked = self._job.spec.space.config(self.point(number))
+        return [key for key, value in asked.params().items() if value == "auto"]
+
     def started(self, number: int, trial: Trial) -> events.TrialStarted:
         spec, setting, optimizer = self._job.spec, self._listed[number].setting, trial.plan.optimizer
         task = naming.task_name(trial.data, spec.space.folder)

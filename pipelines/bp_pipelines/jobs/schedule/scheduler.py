@@ -10,6 +10,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from bp_pipelines.config.space import Point
+from bp_pipelines.jobs.plan.survey import Survey
 from bp_pipelines.jobs.plan.trials import Trials
 from bp_pipelines.jobs.schedule.budget import Budget
 from bp_pipelines.jobs.schedule.dispatcher import Dispatcher
@@ -17,7 +18,7 @@ from bp_pipelines.jobs.schedule.waves import Waves
 from bp_pipelines.records import events
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.results import Cut, Ranking, Status
-from bp_pipelines.search import pruning, ranking
+from bp_pipelines.search import ranking
 from bp_pipelines.search.pruning import Bracket, Rung, Verdict
 from bp_pipelines.search.ranking import Setting, Standing
 
@@ -36,11 +37,12 @@ class _Open:
 
 class Scheduler:
     def __init__(
-        self, job: Job, trials: Trials, grid: list[Point], dispatcher: Dispatcher, budget: Budget | None
+        self, job: Job, trials: Trials, surveyed: Survey, dispatcher: Dispatcher, budget: Budget | None
     ) -> None:
         self._job, self._spec, self._history, self._budget = job, job.spec, job.history, budget
-        self._trials, self._dispatcher, self._waves = trials, dispatcher, Waves(job, trials, grid)
-        self._rungs, self._has_model = pruning.rungs(job.spec.sweep), False
+        self._trials, self._dispatcher, self._waves = trials, dispatcher, Waves(job, trials, surveyed.grid)
+        shares = job.spec.rungs(surveyed.example.data.folds, surveyed.example.data.rows["train"])
+        self._rungs, self._has_model = [Rung(*each) for each in enumerate(shares)], False
         self._open: dict[int, _Open] = {}  # by each of its trials
         self._settings: list[Setting] = []
         self._pruned_at: dict[int, int] = {}  # the rung, by each setting's first trial
@@ -101,6 +103,8 @@ class Scheduler:
             self._open |= dict.fromkeys(setting.trials, each)
             if self._limits.keys().isdisjoint(setting.trials):
                 self._waves.proposer.add(setting, self._trials.key(setting))
+            if not each.bracket or self._trials.folds(setting.trials.start) == 1:  # early epochs would mislead
+                self._waves.proposer.glimpse(Standing(setting, []))
             if (rung := self._pruned_at.get(setting.trials.start)) is not None:
                 self._prune(each, rung)
             else:
@@ -147,8 +151,10 @@ class Scheduler:
         self._has_model |= all(result and result.status == Status.FINISHED for result in results)
         if each.bracket and each.rung < len(self._rungs):
             standing = self._standing(setting, each.rung)
-            if self._spec.lag.to_first_rung and self._trials.folds(number) > 1:
-                self._tell_proposer(each, standing)
+            if each.rung == 0 and self._trials.folds(number) > 1:
+                self._waves.proposer.glimpse(standing)
+                if self._spec.lag.to_first_rung:
+                    self._tell_proposer(each, standing)
             for verdict in each.bracket.arrive(each.rung, standing):
                 self._obey(verdict)
             return

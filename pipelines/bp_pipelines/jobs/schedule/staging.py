@@ -14,7 +14,6 @@ from bp_pipelines.config.overrides import escaped
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.exporting.weights import model_files
 from bp_pipelines.inference.decision import Decision
-from bp_pipelines.jobs.plan import starting
 from bp_pipelines.jobs.plan.planner import Trial
 from bp_pipelines.jobs.plan.trials import Trials
 from bp_pipelines.jobs.schedule import judging
@@ -22,17 +21,16 @@ from bp_pipelines.records import events
 from bp_pipelines.records.checkpoints import Checkpoint
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.results import RunResult, Status
-from bp_pipelines.records.stored import RunRecord
+from bp_pipelines.records.stored import STARTING_WEIGHTS, VALIDATION, RunRecord
 from bp_pipelines.serial import to_json
 from bp_pipelines.storage import Json, document
 
 _YAML_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-_VALIDATION = "validation.safetensors"
 
 
 def valid_z(job: Job, number: int) -> HostArray:
     """The last layer's z for each validation row, or out of fold for each row that is in a fold."""
-    return load(job.staged(f"trials/{number}").read(_VALIDATION))["z"].astype(np.float64)
+    return load(job.staged(f"trials/{number}").read(VALIDATION))["z"].astype(np.float64)
 
 
 def _effort(done: list[Checkpoint]) -> Json:
@@ -76,13 +74,13 @@ def end_trial(
     facts["diagnosis"] = diagnosis.diagnose(
         trial.config, trial.formulas, readings, learning, has_diverged=status == Status.DIVERGED
     )
-    facts["parameters"] = trial.plan.network.size
+    facts |= {"parameters": trial.plan.network.size, "auto_keys": trials.auto_keys(number)}
     if status == Status.FINISHED:
         facts["stopped_by"] = max((each.state.progress for each in done), key=lambda each: each.epoch).stopped_by
     if status == Status.FINISHED and (validation := judging.out_of_fold(done, data)):
-        files[_VALIDATION] = save({"z": np.ascontiguousarray(validation.z, trial.plan.dtype)})
+        files[VALIDATION] = save({"z": np.ascontiguousarray(validation.z, trial.plan.dtype)})
     if start := model.init_from or model.init_weights:
-        files[starting.FILE_NAME] = trials.planner.starting_weights(start).read_bytes()
+        files[STARTING_WEIGHTS] = trials.planner.starting_weights(start).read_bytes()
     varied = trials.varied(number, trial)
     result = RunResult(status, trial=number, params=trial.config.settled_params(), varied=varied, error=error, **facts)
     inputs, formulas = trial.data.inputs, tuple(trial.formulas.values())
