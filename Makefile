@@ -30,7 +30,7 @@ lint: $(READY)
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra cluster --extra s3 --extra dev pyproject.toml -o requirements.txt
+		--extra cluster --extra onnx --extra s3 --extra dev pyproject.toml -o requirements.txt
 
 # Secrets and the user for docker-compose.yml. An existing .env is left alone. The user is the owner of data/, and is
 # never root.

@@ -44,7 +44,7 @@ def file_of(folder: Path, part: str) -> Path:
     return next(folder.glob(f"{part}.csv*"))
 
 
-def _for_catboost(column: pd.Series, training_rows: int) -> pd.DataFrame:
+def for_catboost(column: pd.Series, training_rows: int) -> pd.DataFrame:
     from skrub import DatetimeEncoder, StringEncoder
 
     if pd.api.types.is_numeric_dtype(column):
@@ -63,7 +63,7 @@ def catboost(folder: Path, target: str, task: str) -> Outcome:
     train, test = (pd.read_csv(file_of(folder, part)) for part in ("train", "test"))
     started, columns = time.process_time(), pd.concat([train, test], ignore_index=True).drop(columns=target)
     with threadpool_limits(1):
-        x = pd.concat([_for_catboost(column, len(train)) for _, column in columns.items()], axis=1)
+        x = pd.concat([for_catboost(column, len(train)) for _, column in columns.items()], axis=1)
     categories, classes = list(x.select_dtypes("category")), np.unique(train[target])
     is_slow = len(categories) > _MANY_CATEGORIES or (task == "classification" and len(classes) > _MANY_CLASSES)
     options = {"cat_features": categories, "thread_count": 1} | ({"one_hot_max_size": 255} if is_slow else {})

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 from bp import prediction, weights
 from bp.arrays import HostArray
 from bp.formulas import Formula
+from bp.losses import FOR_NUMBERS
 from bp.network import Network, for_each_layer, is_like_relu
 from bp.objectives import Objective, Scores
-from bp.problem import Dataset, Plan, Rows
+from bp.problem import Dataset, Plan, Rows, mean_rates
 from bp.shards import default_shards
 from bp.targets import Target
 from bp.training import Progress, Trainer, divergence_message, initial_state
@@ -121,6 +122,8 @@ def fit(
     activation: str | Formula | Sequence[str | Formula] = "relu",
     output: str = "auto",
     loss: str | Formula = "auto",
+    power: float | None = None,
+    quantiles: Sequence[float] | None = None,
     dropout: float | Sequence[float] = 0.0,
     norm: str | None = None,
     residual: bool = False,
@@ -139,14 +142,19 @@ def fit(
     """
     columns = list(x.columns) if hasattr(x, "columns") else None
     x, y = _inputs(x), np.asarray(y)
-    labels = _labels(y)
+    labels = None if loss in FOR_NUMBERS else _labels(y)
     train = _rows(labels, x, y, sample_weight)
     held_out = train[:0]
     if valid:
         held_out = _rows(labels, _inputs(_in_order(valid[0], columns), x.shape[1]), np.asarray(valid[1]), *valid[2:])
 
     target = Target.numbers(train.y.shape[1]) if labels is None else Target.classes(len(labels))
-    objective = Objective.of(target, loss, output)
+    objective = Objective.of(target, loss, output, power=power, quantiles=quantiles)
+    if labels is None:
+        is_unsuitable, wanted = objective.unsuitable(np.concatenate([train.y, held_out.y]))
+        if is_unsuitable.any():
+            raise ValueError(f"the {loss} loss needs a y {wanted}")
+        objective = objective.starting_at(mean_rates(train.y, train.weights, None))
     network = Network.of(
         (x.shape[1], *hidden, objective.units), activation, dropout, norm, residual, linear_path, column_scale
     )

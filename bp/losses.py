@@ -11,9 +11,11 @@ from functools import partial
 
 from bp.activations import ACTIVATIONS, OUTPUTS, Activation, sigmoid, softmax
 from bp.arrays import Array, ArrayModule
+from bp.formulas import OPERATIONS
 
 LossFormula = Callable[..., tuple[Array, Array]]
 SMALLEST_PROBABILITY = 1e-300
+_exp = OPERATIONS["exp"]
 
 
 def squared(f: Activation, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
@@ -26,6 +28,40 @@ def huber(xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
     error = z - y
     clipped = xp.where(error > 1.0, 1.0, xp.maximum(error, -1.0))
     return clipped * (error - 0.5 * clipped), clipped
+
+
+def pinball(xp: ArrayModule, z: Array, y: Array, level: Array) -> tuple[Array, Array]:
+    slope = xp.where(z < y, -level, 1.0 - level)
+    return slope * (z - y), slope
+
+
+# The next three are half of a deviance, where the mean is exp(z).
+
+
+def poisson(xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
+    error = _exp(xp, z) - y
+    return y * (_log_of_an_amount(xp, y) - z) + error, error
+
+
+def gamma(xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
+    log_of_ratio = _log_of_an_amount(xp, y) - z
+    excess = _exp(xp, log_of_ratio) - 1.0
+    return excess - log_of_ratio, -excess
+
+
+def tweedie(xp: ArrayModule, z: Array, y: Array, *parameters: Array) -> tuple[Array, Array]:
+    one, two, over_one, over_two = parameters  # 1 and 2, each less the power, and their inverses
+    of_target = xp.where(y > 0.0, _exp(xp, two * _log_of_an_amount(xp, y)), 0.0)
+    mixed, of_mean = y * _exp(xp, one * z), _exp(xp, two * z)
+    return (of_target * over_two - mixed) * over_one + of_mean * over_two, of_mean - mixed
+
+
+def _log_of_an_amount(xp: ArrayModule, amount: Array) -> Array:
+    return xp.log(xp.maximum(amount, 1e-30))
+
+
+def _of_the_mean(formula: LossFormula, xp: ArrayModule, mean: Array, *others: Array) -> tuple[Array, Array]:
+    return formula(xp, _log_of_an_amount(xp, mean), *others)
 
 
 def sigmoid_cross_entropy(xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
@@ -66,6 +102,7 @@ class Loss:
     is_elementwise: bool = True  # otherwise it sums across a row, and the cpu and gpu engines need code for it
     takes_shares: bool = False  # its targets are from 0 to 1
     takes_signs: bool = False  # they are ±1. It is 0 for weights of 0 too, so it is judged by its mistakes
+    is_for_numbers: bool = False  # alone. It has an objective of its own, under which the baselines are fitted too
     nearest_score: str = "rmse"  # by which a regression is set beside the baselines
 
     @property
@@ -82,5 +119,12 @@ LOSSES = {
     ("cross_entropy", "softmax"): Loss(softmax_cross_entropy, _surprise, is_elementwise=False, takes_shares=True),
     ("perceptron", "identity"): Loss(perceptron, _PLAIN_SQUARED, takes_signs=True),
     ("huber", "identity"): Loss(huber, nearest_score="mae"),
+    ("quantile", "identity"): Loss(pinball, is_for_numbers=True, nearest_score="pinball"),
+    **{
+        (each.__name__, "exp"): Loss(each, partial(_of_the_mean, each), is_for_numbers=True, nearest_score="deviance")
+        for each in (poisson, gamma, tweedie)
+    },
 }
 NAMES = sorted({name for name, _ in LOSSES})
+FOR_NUMBERS = [name for (name, _), each in LOSSES.items() if each.is_for_numbers]
+DEVIANCES = [name for name, output in LOSSES if output == "exp"]

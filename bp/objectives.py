@@ -5,7 +5,7 @@ probabilities, or numbers in the target's own units. Members of a model are comb
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import ClassVar
@@ -17,7 +17,7 @@ from bp.activations import OUTPUTS
 from bp.arrays import HostArray
 from bp.formula_losses import FormulaLoss, short_of_certain
 from bp.formulas import LOSS, Formula, FormulaError
-from bp.losses import LOSSES, NAMES, SMALLEST_PROBABILITY, Loss, through_softmax
+from bp.losses import DEVIANCES, LOSSES, NAMES, SMALLEST_PROBABILITY, Loss, through_softmax
 from bp.targets import Target
 
 Scores = dict[str, float]
@@ -52,6 +52,8 @@ def choose_loss(loss: str | Formula, output: str, classes: int) -> tuple[str, st
         raise ValueError(f"loss {loss} needs output {' or '.join(fitting)}, not {output}")
     if LOSSES[loss, output].takes_signs and not has_classes:
         raise ValueError(f"the {loss} loss needs classes, and the target is a number")
+    if LOSSES[loss, output].is_for_numbers and has_classes:
+        raise ValueError(f"the {loss} loss needs a number, and the target has classes")
     return loss, output
 
 
@@ -72,6 +74,9 @@ class Objective(ABC):
     units: int  # of the last layer
     formula: Formula | None = None  # if the loss is one of the user's
     positive: int = 1  # of two classes, the one that such a formula is about
+    power: float | None = None  # of the tweedie loss
+    quantiles: tuple[float, ...] = ()
+    start: tuple[float, ...] = ()  # the last layer's biases, if they do not start at 0
 
     usual_loss: ClassVar[str]  # which is also that of the baselines
     ranking_scores: ClassVar[tuple[str, ...]]  # beside the loss. The first is for trials whose losses differ in kind
@@ -79,10 +84,27 @@ class Objective(ABC):
 
     @staticmethod
     def of(
-        target: Target, loss: str | Formula = "auto", output: str = "auto", units: int | None = None, positive: int = 1
+        target: Target,
+        loss: str | Formula = "auto",
+        output: str = "auto",
+        units: int | None = None,
+        positive: int = 1,
+        power: float | None = None,
+        quantiles: Sequence[float] | None = None,
     ) -> "Objective":
+        from bp.regressions import USUAL_QUANTILES, Deviance, Quantiles, with_the_median
+
         formula, classes = loss if isinstance(loss, Formula) else None, len(target.labels)
         name, output = choose_loss(loss, output, classes)
+        if output == "exp":
+            if power is not None and not 1 < power < 2:
+                raise ValueError(f"the tweedie loss needs a power between 1 and 2, not {power}")
+            return Deviance(target, name, output, len(target.scale), power=power)
+        if name == "quantile" and not formula:
+            levels = tuple(sorted(set(quantiles or USUAL_QUANTILES)))
+            if len(target.scale) > 1 or not all(0 < level < 1 for level in levels):
+                raise ValueError("the quantile loss needs one target, and levels between 0 and 1")
+            return Quantiles(target, name, output, len(with_the_median(levels)), quantiles=levels)
         if not classes:
             return Regression(target, name, output, len(target.scale), formula)
         one_unit_will_do = classes == 2 and output != "softmax" and (formula or LOSSES[name, output].is_for_classes)
@@ -114,6 +136,26 @@ class Objective(ABC):
         if self.formula:  # it is in the target's own units
             return self.formula.steps, self.positive
         return self.loss_name, self.output, self.units, tuple(self.target.scale), self.target.log_shift
+
+    @property
+    def further_outputs(self) -> dict[str, int]:
+        """Those of a regression's answers that go beside its prediction, by their names."""
+        return {}
+
+    def unsuitable(self, y: HostArray) -> tuple[HostArray, str]:
+        """Whether each target is one that the loss cannot take, and in words which it can."""
+        return np.zeros(y.shape, bool), ""
+
+    def starting_at(self, means: HostArray) -> "Objective":
+        """For training rows whose targets have these means."""
+        return self
+
+    def weights_of_exposure(self, exposure: HostArray) -> HostArray:
+        raise ValueError(f"an exposure needs the loss {', '.join(DEVIANCES)}")
+
+    def in_own_units(self, answers: HostArray, y: HostArray) -> tuple[str, HostArray] | None:
+        """The name and each row's value of a score that compares two models of this objective better than RMSE does."""
+        return None
 
     def loss_and_delta(self, z: HostArray, wanted: HostArray) -> tuple[HostArray, HostArray]:
         """Each row's loss, and δL."""

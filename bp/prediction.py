@@ -31,63 +31,84 @@ def _from_the_inputs(network: Network, weights: HostArray) -> HostArray:
 class Forward:
     """The forward pass of several networks of one shape, made ready for any number of calls.
 
-    The first layer's ramps and levels are looked up in one table. It holds the running sums of a number's weights,
-    between two of which a position is interpolated, and the weights of a category's levels.
+    The networks' first layers lie side by side as one wide layer, and their later tensors are stacked. The first
+    layer's ramps and levels are looked up in one table. It holds the running sums of a number's weights, between two
+    of which a position is interpolated, and the weights of a category's levels.
     """
 
     def __init__(self, network: Network, weights: Sequence[HostArray], expansion: Expansion) -> None:
         first, *later = zip(*map(network.by_block, weights), strict=True)
-        # The networks' first layers lie side by side as one wide layer, and their later tensors are stacked.
         w = np.concatenate(
             [_from_the_inputs(network, each) for each in weights],
             dtype=weights[0].dtype if expansion.bags else np.float64,
         )
-        self._later = [[_stacked(each) for each in zip(*block, strict=True)] for block in later]
-        self._network, self._count, self._numbers = network, len(weights), len(expansion.ramps)
-        self._w, zeros = w[:, expansion.plain].astype(np.float64), np.zeros((1, len(w)))
-        self._vectors = [_stacked(each) for each in list(zip(*first, strict=True))[1:]]
-        self._constant = -(w[:, expansion.looked_up] @ expansion.centres[expansion.looked_up])
-        self._of_words = w.T[expansion.in_bags]
+        self.network, self.count, self.width, self._expansion = network, len(weights), len(w), expansion
+        self.later = [[_stacked(each) for each in zip(*block, strict=True)] for block in later]
+        self.vectors = [_stacked(each) for each in list(zip(*first, strict=True))[1:]]  # the first layer's
+        self.of_plain_cells, self.of_words = w[:, expansion.plain].astype(np.float64).T, w.T[expansion.in_bags]
+        self.constant = -(w[:, expansion.looked_up] @ expansion.centres[expansion.looked_up])
+        zeros = np.zeros((1, len(w)))
         tables = [np.cumsum(np.vstack([zeros, w.T[inputs], zeros]), axis=0) for inputs in expansion.ramps]
         tables += [np.vstack([w.T[inputs], zeros]) for inputs in expansion.levels]
-        self._table = np.vstack([*tables, zeros])
-        self._starts = np.cumsum([0, *map(len, tables)])[:-1]
+        self.table, self.starts = np.vstack([*tables, zeros]), np.cumsum([0, *map(len, tables)])[:-1]
 
-    def _add_looked_up(self, cells: HostArray, z: HostArray) -> None:
-        whole = cells.astype(np.int64)
-        places, fractions = whole + self._starts, cells - whole
-        places = np.concatenate([places, places[:, : self._numbers] + 1], axis=1)
-        shares = np.concatenate([1 - fractions, fractions[:, : self._numbers]], axis=1)[:, None]
-        for start in range(0, len(z), step := _GATHERED // (places.shape[1] * z.shape[1]) + 1):
-            rows = slice(start, start + step)
-            z[rows] += (shares[rows] @ self._table.take(places[rows], axis=0))[:, 0]
+    def _places_and_shares(self, cells: HostArray) -> tuple[HostArray, HostArray]:
+        """In the table: one for each cell that is looked up, and then a second for each number."""
+        whole, numbers = cells.astype(np.int64), len(self._expansion.ramps)
+        places, fractions = whole + self.starts, cells - whole
+        places = np.concatenate([places, places[:, :numbers] + 1], axis=1)
+        return places, np.concatenate([1 - fractions, fractions[:, :numbers]], axis=1)
 
-    def _of_bags(self, bags: Bags) -> HostArray:
+    def _of_bags(self, bags: Bags, values: HostArray) -> HostArray:
         from scipy.sparse import csr_array  # which is slow to load
 
-        values = bags.values.astype(self._of_words.dtype)
+        shape = len(bags), len(self.of_words)
         return np.asarray(
-            csr_array((values, bags.words, bags.starts), (len(bags), len(self._of_words))) @ self._of_words
+            csr_array((values.astype(self.of_words.dtype), bags.words, bags.starts), shape) @ self.of_words
         )
 
-    def __call__(self, x: Inputs) -> HostArray:
-        """Shaped (networks, rows, units)."""
-        every_cell, plain = x.cells if isinstance(x, CompactRows) else x, self._w.shape[1]
-        first, *later = self._network.blocks
+    def product(self, x: Inputs) -> HostArray:
+        """The wide layer's, without its biases."""
+        cells, plain = (x.cells if isinstance(x, CompactRows) else x).astype(np.float64), len(self.of_plain_cells)
+        product: HostArray = cells[:, :plain] @ self.of_plain_cells
+        if len(self.starts):
+            product += self.constant
+            places, shares = self._places_and_shares(cells[:, plain:])
+            for start in range(0, len(x), step := _GATHERED // (places.shape[1] * self.width) + 1):
+                rows = slice(start, start + step)
+                product[rows] += (shares[rows, None] @ self.table.take(places[rows], axis=0))[:, 0]
+        if isinstance(x, CompactRows) and x.bags:
+            product += self._of_bags(x.bags, x.bags.values)
+        return product
+
+    def add_by_column(self, x: Inputs, columns: HostArray, parts: HostArray) -> None:
+        """Adds each column's share of the product to `parts`: (columns, rows, width). `columns` has each input's."""
+        rows, expansion = as_compact(x), self._expansion
+        cells, plain = rows.cells.astype(np.float64), len(self.of_plain_cells)
+        parts[0] += self.constant
+        for cell, column in enumerate(columns[expansion.plain]):
+            parts[column] += cells[:, cell, None] * self.of_plain_cells[cell]
+        places, shares = self._places_and_shares(cells[:, plain:])
+        for at, inputs in enumerate((*expansion.ramps, *expansion.levels, *expansion.ramps)):
+            parts[columns[inputs.start]] += shares[:, at, None] * self.table.take(places[:, at], axis=0)
+        for number, inputs in enumerate(expansion.bags):
+            assert rows.bags
+            own_values = rows.bags.values * (expansion.bag_of_word[rows.bags.words] == number)
+            parts[columns[inputs.start]] += self._of_bags(rows.bags, own_values)
+
+    def from_product(self, product: HostArray) -> HostArray:
+        """The last layer's z, shaped (networks, rows, units)."""
+        first, *later = self.network.blocks
         assert isinstance(first, Dense)
-        last = np.empty((self._count, len(x), self._network.outputs))
-        for start in range(0, len(x), step := max(64, _BLOCK // self._count)):
-            cells = every_cell[start : start + step].astype(np.float64)
-            product = cells[:, :plain] @ self._w.T
-            if len(self._starts):
-                product += self._constant
-                self._add_looked_up(cells[:, plain:], product)
-            if isinstance(x, CompactRows) and x.bags:
-                product += self._of_bags(x.bags[start : start + step])
-            products = product.reshape(len(cells), self._count, -1).swapaxes(0, 1)
-            stacked, _ = first.from_product(products[:, :, : first.units], self._vectors, None)
-            z, _ = forward(later, self._later, stacked)
-            last[:, start : start + step] = z + products[:, :, first.units :] if self._network.has_linear_path else z
+        products = product.reshape(len(product), self.count, self.width // self.count).swapaxes(0, 1)
+        stacked, _ = first.from_product(products[:, :, : first.units], self.vectors, None)
+        z, _ = forward(later, self.later, stacked)
+        return np.asarray(z + products[:, :, first.units :] if self.network.has_linear_path else z)
+
+    def __call__(self, x: Inputs) -> HostArray:
+        last = np.empty((self.count, len(x), self.network.outputs))
+        for start in range(0, len(x), step := max(64, _BLOCK // self.count)):
+            last[:, start : start + step] = self.from_product(self.product(x[start : start + step]))
         return last
 
 

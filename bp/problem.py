@@ -22,13 +22,30 @@ class Rows:
     y: HostArray  # class numbers (rows,), or numbers (rows, outputs) in their own units
     weights: HostArray | None = None  # how much each row counts, beside the others
     halves: HostArray | None = None  # 0 or 1. As validation rows, each half chooses the epoch that scores the other
+    exposure: HostArray | None = None  # which multiplies each row's predicted mean
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: slice | HostArray) -> "Rows":
-        weights, halves = (None if each is None else each[rows] for each in (self.weights, self.halves))
-        return Rows(self.x[rows], self.y[rows], weights, halves)
+        others = (None if each is None else each[rows] for each in (self.weights, self.halves, self.exposure))
+        return Rows(self.x[rows], self.y[rows], *others)
+
+    def as_rates(self, objective: Objective) -> "Rows":
+        """Without an exposure, and with the same losses up to one factor. So no engine need know of exposures."""
+        if self.exposure is None:
+            return self
+        weights = objective.weights_of_exposure(self.exposure) * (1 if self.weights is None else self.weights)
+        return Rows(self.x, self.y / self.exposure[:, None], weights, self.halves)
+
+
+def with_exposure(z: HostArray, exposure: HostArray | None) -> HostArray:
+    """The last layer's z for each row, such that exp(z) is the row's own mean and not its rate."""
+    return z if exposure is None else np.asarray(z + exact.log(np, np.maximum(exposure, 1e-305))[:, None], z.dtype)
+
+
+def mean_rates(y: HostArray, weights: HostArray | None, exposure: HostArray | None) -> HostArray:
+    return np.asarray(exact.column_means(y, weights) / (1 if exposure is None else exact.mean(exposure, weights)))
 
 
 def learnt_in_fold(folds: HostArray, number: int, rolls: bool) -> HostArray:

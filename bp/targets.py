@@ -7,7 +7,7 @@ import numpy as np
 from bp import exact
 from bp.arrays import HostArray
 
-_LARGEST_EXPONENT = 300.0  # so that no square of a wild prediction overflows
+LARGEST_EXPONENT = 300.0  # so that no square of a wild prediction overflows
 
 
 @dataclass(frozen=True)
@@ -44,5 +44,5 @@ class Target:
             return encoded
         values = encoded * np.array(self.scale) + np.array(self.offset)
         if self.log_shift is not None:
-            values = exact.exp(np, np.minimum(values, _LARGEST_EXPONENT)) - self.log_shift
+            values = exact.exp(np, np.minimum(values, LARGEST_EXPONENT)) - self.log_shift
         return np.asarray(values)

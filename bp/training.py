@@ -13,7 +13,7 @@ from bp.arrays import HostArray
 from bp.engines import make_engine
 from bp.engines.interface import AllReduce, Engine, Epoch, Tally
 from bp.objectives import Scores
-from bp.problem import Dataset, Plan, held_out_class_weights, loss_weights
+from bp.problem import Dataset, Plan, held_out_class_weights, loss_weights, with_exposure
 from bp.readings import Readings
 
 _STEPS_AHEAD = 4096  # updates whose rates are worked out together, since a short epoch costs less than the sums do
@@ -39,11 +39,6 @@ class Validation:
     z: HostArray  # the last layer's, for each row
     losses: HostArray
 
-    @staticmethod
-    def of(tallies: Sequence[Tally]) -> "Validation":
-        z, losses = [each.valid_z for each in tallies], [each.valid_losses for each in tallies]
-        return Validation(np.concatenate(z), np.concatenate(losses))
-
     def with_rows_of(self, other: "Validation", rows: HostArray) -> "Validation":
         """`rows` is true where the other's results are taken."""
         return Validation(np.where(rows[:, None], other.z, self.z), np.where(rows, other.losses, self.losses))
@@ -61,6 +56,8 @@ class State:
 def initial_state(plan: Plan, weights: HostArray | None = None) -> State:
     if weights is None:
         weights = plan.network.initial_weights(plan.init, plan.seed)
+        if plan.objective.start:
+            plan.network.by_block(weights)[-1][1][...] = plan.objective.start
     weights = weights.astype(plan.dtype)
     moments = np.zeros((optimizers.RULES[plan.optimizer.rule].moments, weights.size), plan.dtype)
     return State(Progress(), weights, moments, weights)
@@ -105,7 +102,10 @@ class Trainer:
         self, plan: Plan, data: Dataset, state: State, all_reduce: AllReduce | None = None, threads: int = 1
     ) -> None:
         self.plan, self.data, self.all_reduce, self.progress = plan, data, all_reduce, state.progress
-        self.engine = make_engine(plan, data, all_reduce, threads)
+        rates = replace(data, train=data.train.as_rates(plan.objective), valid=data.valid.as_rates(plan.objective))
+        self.engine, self._train_loss_factor = make_engine(plan, rates, all_reduce, threads), 1.0
+        if (exposure := data.train.exposure) is not None:  # an engine's row weights average 1
+            self._train_loss_factor = exact.mean(plan.objective.weights_of_exposure(exposure), data.train.weights)
         self.engine.load(state.weights, state.moments, state.kept)
         of_classes = held_out_class_weights(plan, data.train.y, data.train.weights)
         self._valid_loss_weights = loss_weights(data.valid.y, data.valid.weights, of_classes)
@@ -143,7 +143,17 @@ class Trainer:
         self.engine.load(state.kept, state.moments, state.kept)
         tally = self.engine.run(_NO_UPDATES)
         self.engine.load(state.weights, state.moments, state.kept)
-        return Validation.of(self.all_reduce.share(tally) if self.all_reduce else [tally])
+        return self._validation_of(self.all_reduce.share(tally) if self.all_reduce else [tally])
+
+    def _validation_of(self, tallies: Sequence[Tally]) -> Validation:
+        z = np.concatenate([each.valid_z for each in tallies])
+        losses, exposure = np.concatenate([each.valid_losses for each in tallies]), self.data.valid.exposure
+        return Validation(with_exposure(z, exposure), losses if exposure is None else losses * self._exposure_weights)
+
+    @cached_property
+    def _exposure_weights(self) -> HostArray:
+        assert self.data.valid.exposure is not None
+        return self.plan.objective.weights_of_exposure(self.data.valid.exposure)
 
     def _train_and_score(self, epoch: Epoch) -> tuple[Scores, Validation | None]:
         """No scores means that the run diverged."""
@@ -156,9 +166,9 @@ class Trainer:
         with np.errstate(all="ignore"):
             # Each shard's loss is zero for all but one worker, so adding the workers' tables rounds nothing.
             losses = reduce(np.add, [each.train_losses for each in tallies])
-            scores = {"train_loss": exact.total(losses) / len(self.data.train)}
+            scores = {"train_loss": exact.total(losses) / len(self.data.train) * self._train_loss_factor}
             if len(valid := self.data.valid):
-                validation = Validation.of(tallies)
+                validation = self._validation_of(tallies)
                 others = self.plan.objective.scores(valid.y, *self._predicted(validation), valid.weights)
                 scores["valid_loss"] = exact.mean(validation.losses, self._valid_loss_weights)
                 scores |= {f"valid_{name}": value for name, value in others.items()}

@@ -21,8 +21,9 @@ EVERY_OPERATION = (
 
 def sources(dtype: str) -> Iterator[str]:
     yield library.common_source(dtype)
-    for loss, output in LOSSES:
-        yield library.own_source(dtype, stages.Score.of(Objective.of(Target.classes(3), loss, output)), ())
+    for (loss, output), each in LOSSES.items():
+        target = Target.numbers(1) if each.is_for_numbers else Target.classes(3)
+        yield library.own_source(dtype, stages.Score.of(Objective.of(target, loss, output)), ())
     activation, kinds = bp.formula(EVERY_OPERATION), list(product((None, *NORMS), (False, True)))
     forward = [stages.Finish(activation, norm, is_residual, drops=True, trains=True) for norm, is_residual in kinds]
     backward = [stages.PassBack(norm, is_residual, is_below_a_residual=True) for norm, is_residual in kinds]

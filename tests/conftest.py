@@ -12,6 +12,7 @@ settings.load_profile("quick")
 # Idle threads of BLAS and OpenMP sleep at once, where they would spin in each of the many processes that tests start.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("RAY_worker_niceness", "0")  # else other tests starve the workers that a test waits for
 gc.set_threshold(200_000)  # as the bp command does
 

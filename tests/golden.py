@@ -17,10 +17,12 @@ from bp.problem import Dataset, Rows
 from bp.training import Trainer, initial_state
 from tests import compact
 
+FOR_CLASSES = [pair for pair, each in LOSSES.items() if not each.is_for_numbers]
 PINNED_FILE = Path(__file__).parent / "fixtures" / "golden.json"
 X = randomness.uniform(0, "x", 120 * 37).reshape(120, 37) * 6 - 3
 CLASSES = X[:, :21].argmax(axis=1)
 TARGETS = {"classes": CLASSES, "two classes": CLASSES % 2, "numbers": X[:, :3] * X[:, 3:6] / 9}
+TARGETS |= {"counts": np.floor(X[:, :2] ** 2), "amounts": 0.1 + X[:, 0] ** 2}
 USUAL = {
     "hidden": (70, 19),
     "dropout": 0.2,
@@ -65,7 +67,7 @@ LOPSIDED = bp.formula("where(a < y, 4 * (y - a), a - y)")
 def cases():
     """Each case's name, its target, and how it differs from the usual settings."""
     for activation in ACTIVATIONS:
-        for loss, output in LOSSES:
+        for loss, output in FOR_CLASSES:
             formulas = {"activation": activation, "loss": loss, "output": output, "counts_mistakes": False}
             yield f"{activation}, {loss} on {output}", "classes", formulas
     for name, optimizer in OPTIMIZERS.items():
@@ -84,6 +86,8 @@ def cases():
     yield "one perceptron", "two classes", {"loss": "perceptron", "counts_mistakes": False}
     yield "one perceptron, judged by its mistakes", "two classes", {"loss": "perceptron"}
     yield "regression", "numbers", {}
+    for loss, target in {"poisson": "counts", "tweedie": "counts", "gamma": "amounts", "quantile": "amounts"}.items():
+        yield f"{loss} on {target}", target, {"loss": loss}
     yield "wide enough to skip zeros", "classes", {"hidden": (150, 140), "batch_size": 90, "shards": 1}
     yield "row weights", "classes", {"sample_weight": WEIGHTS, "valid": (X[:40], CLASSES[:40], WEIGHTS[:40])}
     both = {"sample_weight": WEIGHTS, "class_weight": "balanced", "weighs_valid_classes": False}

@@ -4,6 +4,7 @@ path: null
 target: null
 positive: null
 weight: null
+exposure: null
 task: auto
 folds: auto
 valid_fraction: auto

@@ -8,6 +8,8 @@ linear_path: auto
 column_scale: auto
 output: auto
 loss: auto
+power: null
+quantiles: null
 label_smoothing: 0
 dropout: auto
 init: auto

@@ -23,7 +23,7 @@ _COMMANDS = {
     "reproduce": "run it again from what MLflow holds, and compare hashes",
     "runs": "list recent runs and sweeps, show one, or compare several",
     "report": "set each setting beside the best, with intervals, as HTML, CSV or LaTeX",
-    "export": "write a run's weights as .safetensors, or a bundle as .zip",
+    "export": "write a model as .onnx, its weights as .safetensors, or a bundle as .zip",
     "ui": "open MLflow's UI on a run or a sweep",
 }
 
@@ -76,7 +76,8 @@ def _parser(command: str) -> _Parser:
     if command == "reproduce":
         add("--data", metavar="FILE", help="where the data is now, if it has moved")
     if command == "export":
-        add("-o", "--output", metavar="FILE", required=True, help=".safetensors or .zip")
+        add("-o", "--output", metavar="FILE", required=True, help=".onnx, .safetensors or .zip")
+        add("--interval", metavar="LEVEL", type=float, help="give an ONNX model lower and upper, such as for 0.9")
         add("--with-data", action="store_true", help="put the data files in the bundle, so that it can be reproduced")
     if command == "report":
         add("-o", "--output", metavar="FILE", help=".html, .csv or .tex")
@@ -94,6 +95,7 @@ def _parser(command: str) -> _Parser:
     if command == "predict":
         add("file", metavar="FILE", help="a table, or an .npz file with x")
         add("-o", "--output", metavar="OUT", help=".csv, .tsv, .parquet or .xlsx; by default CSV on standard output")
+        add("--reasons", metavar="N", type=int, help="add the N columns with the largest effects on each row")
         add("--id", metavar="COLUMN", action="append", default=[], help="carry this column along; may be repeated")
     elif command != "ui":
         add("--json", action="store_true", help="print one JSON value")

@@ -132,7 +132,8 @@ def predict(arguments: Namespace) -> int:
     predictor, job, config = open_model(arguments.run, arguments.overrides, allowed)
     if output:
         writers.check_not_training_data(output, job.trained().stored.run.inputs)
-    writers.write(predicting.predictions(predictor, path, arguments.id, config.data, say, arguments.interval), output)
+    more = arguments.interval, arguments.reasons
+    writers.write(predicting.predictions(predictor, path, arguments.id, config.data, say, *more), output)
     return 0
 
 
@@ -158,7 +159,8 @@ def explain(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> int:
-    written = bp_pipelines.export(arguments.run, arguments.output, arguments.overrides, with_data=arguments.with_data)
+    more = {"with_data": arguments.with_data, "interval": arguments.interval}
+    written = bp_pipelines.export(arguments.run, arguments.output, arguments.overrides, **more)
     _answer(arguments, written.to_json(), written.blocks())
     return 0
 

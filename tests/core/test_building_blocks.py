@@ -78,16 +78,18 @@ def test_no_score_goes_through_numpys_own_exp_log_or_tanh(loss, output, monkeypa
     """They round differently on different processors, which could turn a near-tie between two trials."""
     z, logs = np.random.default_rng(0).normal(size=(50, 3)), Target("y", [], [0.5] * 3, [1.0] * 3, [], 1.0)
     tasks = [(Target.classes(3), np.arange(50) % 3, {"accuracy", "auc"}), (logs, z[::-1] ** 2, {"rmse", "mae", "r2"})]
+    if LOSSES[loss, output].is_for_numbers:
+        tasks = [(Target.numbers(1), z[:, :1] ** 2, tasks[1][2])]
     for name in ("exp", "log", "tanh"):
         monkeypatch.delattr(np, name)
     for target, y, names in tasks[: 1 if loss == "perceptron" else 2]:
         objective = Objective.of(target, loss, output)
-        answers = objective.answers(z)
+        answers = objective.answers(z[:, : objective.units])
         assert objective.scores(y, objective.predictions(answers, z), answers, None).keys() == names
         assert np.isfinite(objective.losses_of_answers(answers, y)).all()
 
 
-@pytest.mark.parametrize(("loss", "output"), [pair for pair in LOSSES if pair[0] != "perceptron"])
+@pytest.mark.parametrize(("loss", "output"), [pair for pair in LOSSES if pair[0] not in ("perceptron", "quantile")])
 def test_a_mean_of_one_network_has_that_networks_loss(loss, output):
     z, y = np.random.default_rng(0).uniform(size=(2, 50, 3))
     objective = Objective.of(Target.numbers(3), loss, output)

@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 import bp
 from bp.activations import ACTIVATIONS
 from bp.engines.compiled.host import host
-from bp.losses import LOSSES
 from bp.problem import Dataset, Rows
 from bp.training import Trainer, initial_state
 from tests import compact, golden
@@ -35,7 +34,7 @@ OPTIMIZERS = [
 
 @st.composite
 def plans(draw):
-    loss, output = draw(st.sampled_from(list(LOSSES)))
+    loss, output = draw(st.sampled_from(golden.FOR_CLASSES))
     widths = (*draw(st.lists(WIDTHS, min_size=1, max_size=4)), draw(WIDTHS.filter(lambda width: width > 1)))
     if draw(st.booleans()):  # so that residuals have somewhere to go
         widths = (*widths[:-1], *[widths[-2]] * 2, widths[-1])

@@ -12,10 +12,9 @@ import bp
 from bp import prediction
 from bp.activations import ACTIVATIONS
 from bp.engines import ENGINES
-from bp.losses import LOSSES
 from bp.problem import Dataset, Rows
 from bp.training import Trainer, initial_state
-from tests import compact
+from tests import compact, golden
 
 pytestmark = pytest.mark.parametrize("engine", [name for name in ENGINES if name != "gpu"])
 CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
@@ -46,7 +45,7 @@ def test_mazurs_step(engine):
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-@pytest.mark.parametrize(("loss", "output"), LOSSES)
+@pytest.mark.parametrize(("loss", "output"), golden.FOR_CLASSES)
 def test_gradient_matches_central_differences(engine, activation, loss, output):
     x, y, _ = table(rows=7)
     how = {"optimizer": sgd(1.0), "engine": engine, "epochs": 1, "shards": 3, "dtype": "float64", "reduction": "sum"}

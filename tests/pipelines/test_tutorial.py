@@ -36,4 +36,5 @@ def test_the_tutorials_commands_give_what_it_says(project):
     assert abs(columns.importance["branch"]) < 0.005
     review = pd.read_csv("to_review.csv")
     assert ((review.prediction == "default") == (review.probability_default >= 0.05)).all()
+    assert set(review.reason_1[review.probability_default > 0.5]) <= {"amount", "income", "late_payments"}
     assert json.loads(Path("answer.json").read_text())["predictions"][0]["prediction"] == "default"

@@ -14,7 +14,7 @@ from bp_pipelines.assessment import baselines, importance, paired, remarks, scor
 from bp_pipelines.assessment.baselines import Baselines
 from bp_pipelines.assessment.scoring import Outcomes
 from bp_pipelines.config.schema import Data
-from bp_pipelines.data import learnt
+from bp_pipelines.data import amounts, learnt
 from bp_pipelines.data.inherited import Inherited
 from bp_pipelines.data.learnt import LearntRows
 from bp_pipelines.data.prepared import Prepared
@@ -31,7 +31,7 @@ from bp_pipelines.serial import from_json
 
 
 def _interval_scores(model: Predictor, rows: Part, outcomes: Outcomes, level: float) -> dict[str, float]:
-    lower, upper = model.interval(rows.x, outcomes.answers, level)
+    lower, upper = model.interval(rows.x, outcomes.predicted, level)
     is_inside = (lower <= outcomes.actual) & (outcomes.actual <= upper)
     return {
         "coverage": exact.mean(is_inside, outcomes.weights),
@@ -64,7 +64,10 @@ class Assessor:
         rows = rows.take(own[is_new])
         found = self._evaluation(origin.name, rows, learnt_rows, notes, interval)
         outcomes = scoring.of_model(other._model, replace(their_rows.take(theirs[is_new]), weights=rows.weights))
-        (score, first), (_, second) = found.outcomes.common_score(), outcomes.common_score()
+        (score, first), (_, second) = (
+            found.outcomes.common_score(outcomes.objective),
+            outcomes.common_score(found.outcomes.objective),
+        )
         against = Against(
             **vars(paired.of_rows(first, second)), run_id=other._run_id, metrics=outcomes.scores(), score=score
         )
@@ -110,6 +113,8 @@ class Assessor:
         config = config.model_copy(update={"rename_labels": (*trained.rename_labels, *config.rename_labels)})
         inherited = Inherited.of(Encoder(self._model.inputs, self._model.target), self._reading)
         rows, notices = inherited.read_labelled(origin, config), self._model.new_notices()
+        if not self._model.target.labels:
+            amounts.check_suits(self._model.objective, rows, self._model.inputs.exposure)
         notices.look_at(rows.x)
         notes = [f"note: {note}" for note in (*rows.notes, *notices.lines())]
         return rows, self._were_learnt(rows, origin), notes
@@ -149,14 +154,14 @@ class Assessor:
 
     def _baselines_on(self, rows: Part, notes: list[str]) -> dict[str, Outcomes]:
         """Only a winner stores them. For any other trial they are fitted again."""
-        fitted = None
+        fitted, model = None, self._stored.run.config.model
         with suppress(InputError):
-            fitted = Baselines.load(self._encoder, self._stored.read(baselines.FILE_NAME))
+            fitted = Baselines.beside(self._encoder, model).loaded(self._stored.read(baselines.FILE_NAME))
         try:
             if not fitted:
                 data = self._own_data
                 data = data.for_a_refit(keeps_encoder=False) if self._stored.run.result.refitted else data
-                fitted = baselines.fit(data, self._model.decision)
+                fitted = baselines.fit(data, model, self._model.decision)
         except InputError as error:
             notes.append(f"note: there are no baselines, since they need the training rows ({error})")
             return {}

@@ -42,6 +42,8 @@ _KEYS = {
     **{name: f"train.{name}" for name in ("epochs", "batch_size", "class_weight")},
     **{name: f"data.{name}" for name in ("bins", "folds", "categorical", "text", "scale_target")},
     "positive": "data.positive",
+    "power": "model.power",
+    "quantiles": "model.quantiles",
     "random_state": "seed",
 }
 _FROM_Y = ("data.target", "data.task", "data.rename_labels")
@@ -209,6 +211,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 raise InputError("sample_weight is zero in every row")
             values["data.weight"] = f"{prefix}y weight"
             added[values["data.weight"]] = sample_weight
+        if (exposure := getattr(self, "exposure", None)) is not None:
+            values["data.exposure"] = _named("exposure", exposure, frame)[0]
         for parameter in ("categorical", "text"):
             if (columns := getattr(self, parameter)) is not None:
                 values[f"data.{parameter}"] = _named(parameter, columns, frame)
@@ -296,6 +300,9 @@ class BPRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """A multilayer perceptron for one or several numeric targets. Its parameters are like `BPClassifier`'s."""
 
     scale_target: bool | str | None = None
+    power: float | None = None
+    quantiles: Sequence[float] | None = None
+    exposure: str | int | None = None  # a column of X
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -307,7 +314,13 @@ class BPRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return y.reshape(len(y), -1), {"data.task": "regression"}
 
     def predict(self, X: Any) -> HostArray:
-        return _squeezed(self._predicted(X))
+        return _squeezed(self._predicted(X).filter(regex="^prediction"))
+
+    def predict_quantiles(self, X: Any) -> HostArray:
+        """A column for each of the `quantiles`, from the lowest."""
+        if not (found := self._predicted(X).filter(regex="^quantile_")).shape[1]:
+            raise InputError("this was not fitted with loss='quantile'")
+        return np.array(found)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[HostArray, HostArray]:
         """Lower and upper bounds, from the out-of-fold residuals."""

@@ -1,6 +1,8 @@
 """The calls that take a trained model."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from os import PathLike, fspath
 
 from bp_pipelines.api.arguments import FileOrFrame, Named, Overrides, in_its_store
@@ -37,7 +39,12 @@ def load_model(run: Named = "last", *overrides: Overrides) -> Predictor:
 
     `overrides` are `tracking.*` and `model.threshold`.
     """
-    return open_model(*in_its_store(run, overrides))[0]
+    model, job, _ = open_model(*in_its_store(run, overrides))
+    if job.label.has_ensemble:
+        with suppress(InputError):  # its winner may have been deleted, and then no weights can be exported
+            winner = job.trained().stored
+            return replace(model, exported=Predictor.load(winner.document, winner.read).members[0])
+    return model
 
 
 def _assessor(run: Named, overrides: Sequence[Overrides]) -> tuple[Assessor, Config]:

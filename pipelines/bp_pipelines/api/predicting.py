@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ from bp_pipelines.inference.predictor import Predictor
 _ARRAY_ROWS = 50_000
 
 
-def _of_arrays(predictor: Predictor, path: Path, ids: Sequence[str], interval: float | None) -> Iterator[pd.DataFrame]:
+def _of_arrays(predictor: Predictor, path: Path, ids: Sequence[str], **more: Any) -> Iterator[pd.DataFrame]:
     if ids:
         raise InputError(f"{path.name} holds arrays, which have no column {ids[0]} for --id")
     if not isinstance(predictor.inputs, ArrayInputs):
@@ -34,7 +35,7 @@ def _of_arrays(predictor: Predictor, path: Path, ids: Sequence[str], interval: f
     predictor.places(None, x.shape[1], path.name)
     for start in range(0, len(x), _ARRAY_ROWS):
         labels = np.array(predictor.target.labels, object)
-        yield predictor.predict_parsed(x[start : start + _ARRAY_ROWS], labels, interval=interval)
+        yield predictor.predict_parsed(x[start : start + _ARRAY_ROWS], labels, **more)
 
 
 def _carried(cells: Cells) -> pd.Series:
@@ -84,15 +85,16 @@ def predictions(
     config: Data,
     say: Callable[[str], None],
     interval: float | None = None,
+    reasons: int | None = None,
 ) -> Iterator[pd.DataFrame]:
     if path.suffix.lower() == ".npz":
-        yield from _of_arrays(predictor, path, ids, interval)
+        yield from _of_arrays(predictor, path, ids, interval=interval, reasons=reasons)
         return
     file, notices = _TableToPredict(predictor, path, ids, config), predictor.new_notices()
     meanings, notes = dialect.adapt(file.meanings, lambda: map(file.inputs, file.chunks()), config, path.name)
     for chunk in file.chunks():
         notices.look_at(rows := predictor.inputs.read(file.inputs(chunk), meanings))
-        predicted = predictor.predict_parsed(rows, np.array(predictor.target.labels, object), interval=interval)
+        predicted = predictor.predict_parsed(rows, np.array(predictor.target.labels, object), None, interval, reasons)
         if clashing := file.ids.keys() & set(predicted.columns):
             raise InputError(f"--id {min(clashing)} has the name of an output column: rename it in {path.name}")
         carried = {name: _carried(file.table.cells(chunk, at)) for name, at in file.ids.items()}

@@ -9,13 +9,15 @@ import bp
 from bp import prediction
 from bp.arrays import HostArray
 from bp.engines.compiled import library
+from bp.losses import FOR_NUMBERS
 from bp.objectives import Objective, Scores
-from bp.problem import Dataset, Rows, learnt_in_fold
+from bp.problem import Dataset, Rows, learnt_in_fold, with_exposure
 from bp.tables import Densifier, as_compact
 from bp.targets import Target
 from bp.training import Trainer, initial_state
 from bp_pipelines.assessment import scoring
 from bp_pipelines.assessment.scoring import Outcomes
+from bp_pipelines.config.schema import Architecture
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.data.source import Part
 from bp_pipelines.inference.decision import Decision
@@ -63,38 +65,41 @@ class Baselines:
     """Each is a network without hidden layers, on numbers that are standardised and categories that are one-hot."""
 
     encoder: Encoder
+    objective: Objective
     parameters: dict[str, HostArray]
 
     @staticmethod
-    def load(encoder: Encoder, content: bytes) -> "Baselines":
-        """`encoder` is that of the run that stored them."""
-        return Baselines(replace(encoder, inputs=encoder.inputs.linear()), dict(sorted(load(content).items())))
+    def beside(encoder: Encoder, model: Architecture) -> "Baselines":
+        """As yet without parameters, for a run with this encoder and this settled config."""
+        loss = model.loss if model.loss in FOR_NUMBERS else "auto"
+        objective = Objective.of(encoder.target, loss, power=model.power, quantiles=model.quantiles)
+        return Baselines(replace(encoder, inputs=encoder.inputs.linear()), objective, {})
+
+    def loaded(self, content: bytes) -> "Baselines":
+        return replace(self, parameters=dict(sorted(load(content).items())))
 
     def save(self) -> bytes:
         return save(self.parameters)
-
-    @property
-    def objective(self) -> Objective:
-        return Objective.of(self.encoder.target)
 
     @property
     def network(self) -> bp.Network:
         return bp.Network.of((self.encoder.inputs.width, self.objective.units))
 
     def last_z(self, rows: Part) -> dict[str, HostArray]:
-        x = self.encoder.inputs.encode(rows.x, "float64")
-        return {name: prediction.last_z(self.network, each, x) for name, each in self.parameters.items()}
+        x, exposure = self.encoder.inputs.encode(rows.x, "float64"), self.encoder.inputs.exposure_of(rows.x)
+        z = {name: prediction.last_z(self.network, each, x) for name, each in self.parameters.items()}
+        return {name: with_exposure(each, exposure) for name, each in z.items()}
 
     def outcomes(self, z: dict[str, HostArray], rows: Part, decision: Decision) -> dict[str, Outcomes]:
         return {name: scoring.of_z(self.objective, each, rows, decision) for name, each in z.items()}
 
 
-def _fit(data: Prepared, rows: Part, decision: Decision) -> Baselines:
-    empty = Baselines(replace(data.encoder, inputs=data.encoder.inputs.linear()), {})
+def _fit(empty: Baselines, data: Prepared, rows: Part, decision: Decision) -> Baselines:
     inputs, objective, network = empty.encoder.inputs, empty.objective, empty.network
     is_solved = objective.loss_name == "squared" and inputs.width <= _WIDEST_SOLVED
     most_rows = max(2000, min(_MOST_ROWS, _MOST_CELLS // (inputs.width if is_solved else data.cells)))
-    whole = Rows(rows.y, rows.y, decision.loss_weights(rows.y, rows.weights))
+    whole = Rows(rows.y, rows.y, decision.loss_weights(rows.y, rows.weights), exposure=inputs.exposure_of(rows.x))
+    whole = whole.as_rates(objective)
     sample = np.arange(len(whole))[:: len(whole) // most_rows + 1]
     table = as_compact(inputs.encode(rows.x, "float64", sample))
     plain = table.expansion.plain
@@ -114,9 +119,9 @@ def _fit(data: Prepared, rows: Part, decision: Decision) -> Baselines:
     return replace(empty, parameters={name: each for name, each in found.items() if np.isfinite(each).all()})
 
 
-def fit(data: Prepared, decision: Decision) -> Baselines:
+def fit(data: Prepared, model: Architecture, decision: Decision) -> Baselines:
     with np.errstate(all="ignore"):  # a linear model that diverges is left out
-        return _fit(data, data.sample("train", 2 * _MOST_ROWS), decision)
+        return _fit(Baselines.beside(data.encoder, model), data, data.sample("train", 2 * _MOST_ROWS), decision)
 
 
 def _out_of_fold(fitted: Baselines, data: Prepared, decision: Decision) -> dict[str, HostArray]:
@@ -126,7 +131,7 @@ def _out_of_fold(fitted: Baselines, data: Prepared, decision: Decision) -> dict[
         z[name] = np.full((data.count("folds"), fitted.network.outputs), np.nan)
     for fold in range(int(data.config.folds)):
         learnt = rows.take(np.flatnonzero(learnt_in_fold(data.folds, fold, data.rolls)))
-        found = _fit(data, learnt, decision).last_z(rows.take(np.flatnonzero(data.folds == fold)))
+        found = _fit(fitted, data, learnt, decision).last_z(rows.take(np.flatnonzero(data.folds == fold)))
         for name in found.keys() & z.keys():
             z[name][data.validated_folds == fold] = found[name]
     return {name: each for name, each in z.items() if np.isfinite(each).all()}

@@ -11,7 +11,9 @@ import numpy as np
 from bp import exact
 from bp.arrays import HostArray
 from bp.formulas import ACTIVATION
+from bp.losses import DEVIANCES
 from bp.objectives import Objective
+from bp.problem import mean_rates
 from bp.readings import Readings
 from bp_pipelines.config.formulas import Formulas
 from bp_pipelines.config.schema import RunConfig
@@ -34,13 +36,17 @@ class Yardstick:
     perfect: float
 
     @staticmethod
-    def of(objective: Objective, wanted: HostArray, weights: HostArray | None) -> "Yardstick":
+    def of(
+        objective: Objective, wanted: HostArray, weights: HostArray | None, exposure: HostArray | None
+    ) -> "Yardstick":
         def loss(outputs: HostArray) -> float:
             return exact.mean(objective.losses_of_outputs(np.broadcast_to(outputs, wanted.shape), wanted), weights)
 
-        constants = [exact.column_means(wanted, weights)]
+        constants = [mean_rates(wanted, weights, exposure) * (1 if exposure is None else exposure[:, None])]
         # Under some losses the mean is not the best constant.
-        if not objective.target.labels and objective.loss_name != objective.usual_loss:
+        if objective.quantiles:
+            constants.append(objective.constant(wanted, weights))
+        elif not objective.target.labels and objective.loss_name not in (objective.usual_loss, *DEVIANCES):
             constants += list(np.quantile(wanted, _LEVELS, axis=0))
         elif objective.formula and len(objective.target.labels) == 2:
             constants += list(_LEVELS)

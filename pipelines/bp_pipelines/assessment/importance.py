@@ -63,7 +63,7 @@ def measure(model: Predictor, rows: Part) -> Importances:
         raise InputError("a column cannot be shuffled among fewer than two rows")
     count, target = _rows_wanted(model, len(rows.y)), model.target
     rows = rows.take(np.sort(randomness.permutation(0, "explain", len(rows.y))[:count]))
-    is_rmse = len(target.scale) == 1 and target.log_shift is None
+    is_rmse = len(target.scale) == 1 and target.log_shift is None and not model.objective.loss.is_for_numbers
 
     def scores(outcomes: scoring.Outcomes) -> list[float]:
         """Of each copy of the rows."""
@@ -77,7 +77,7 @@ def measure(model: Predictor, rows: Part) -> Importances:
         raise InputError("the model's loss is undefined on these rows, since a target has no logarithm")
     own = np.tile(np.arange(count), _SHUFFLES)
     others = np.concatenate([randomness.permutation(0, f"explain/{turn}", count) for turn in range(_SHUFFLES)])
-    for place, name in enumerate(model.inputs.names):
+    for place, name in enumerate(model.inputs.input_names):
         shuffled = scores(scoring.of_model(model, _with_shuffled(rows, place, name, own, others)))
         rises = [each - unshuffled for each in shuffled]
         columns.append(Importance(name, statistics.fmean(rises), statistics.stdev(rises)))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from bp.losses import LOSSES
+from bp.losses import FOR_NUMBERS, LOSSES
 from bp.objectives import Classification, Objective, Regression, Scores, cost
 from bp_pipelines.records.results import RunResult, SweepResult
 
@@ -19,7 +19,7 @@ def _kind(scores: Scores) -> type[Objective]:
 
 def has_baselines_loss(run: RunResult, own: Scores) -> bool:
     """A loss of another kind cannot be compared with theirs."""
-    return bool(run.params.get("model.loss") == _kind(own).usual_loss)
+    return bool(run.params.get("model.loss") in (_kind(own).usual_loss, *FOR_NUMBERS))
 
 
 def _score_beside_baselines(own: Scores, run: RunResult, prefix: str) -> str:
@@ -43,7 +43,8 @@ def baseline_that_wins(own: Scores, baselines: dict[str, Scores], run: RunResult
     if best is None or name not in own or cost(score, theirs[best]) >= cost(score, own[name]):
         return
     digits = next((each for each in range(3, 9) if f"{theirs[best]:.{each}g}" != f"{own[name]:.{each}g}"), 9)
-    who = "A constant" if best == "constant" else _kind(own).linear_model
+    linear_model = "A linear model" if run.params.get("model.loss") in FOR_NUMBERS else _kind(own).linear_model
+    who = "A constant" if best == "constant" else linear_model
     advice = "The columns may say little about the target" if best == "constant" else "A linear model may be enough"
     if best == "linear" and run.params.get("data.split_by_time") and run.params.get("data.scale") == "quantile":
         advice += ", or bp sweep may follow a trend further"

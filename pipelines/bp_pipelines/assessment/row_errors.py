@@ -35,7 +35,7 @@ def _of_a_mean(outcomes: Outcomes, score: str) -> RowScore | None:
     if score == "accuracy":
         return RowScore.mean(outcomes.predicted == outcomes.actual, outcomes.weights)
     if score == "mae":
-        return RowScore.mean(np.abs(outcomes.answers - outcomes.actual).mean(axis=1), outcomes.weights)
+        return RowScore.mean(np.abs(outcomes.predicted - outcomes.actual).mean(axis=1), outcomes.weights)
     return outcomes.common_score()[1] if score == "rmse" else None
 
 

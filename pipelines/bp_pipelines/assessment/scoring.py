@@ -8,6 +8,7 @@ import numpy as np
 from bp import blas, detection, exact, prediction
 from bp.arrays import HostArray
 from bp.objectives import Objective, Scores
+from bp.problem import with_exposure
 from bp.targets import Target
 from bp_pipelines.assessment.paired import RowScore
 from bp_pipelines.data.source import Part
@@ -61,12 +62,19 @@ class Outcomes:
                 scores[formula.name] = exact.mean(self.objective.by_formula(formula, *rows), self.weights)
         return _finite(scores, prefix)
 
-    def common_score(self) -> tuple[str, RowScore]:
-        """Log-loss or RMSE, which mean the same for any model of this target, whatever it was trained on."""
+    def common_score(self, other: Objective | None = None) -> tuple[str, RowScore]:
+        """Log-loss or RMSE, which suit any model of this target, or else a score that the `other` has too."""
+        is_alike = other and (other.loss_name, other.power, other.quantiles) == (
+            self.objective.loss_name,
+            self.objective.power,
+            self.objective.quantiles,
+        )
+        if is_alike and (own := self.objective.in_own_units(self.answers, self.actual)):
+            return own[0], RowScore.mean(own[1], self.weights)
         if self.target.labels:
             losses = Objective.of(self.target).losses_of_answers(self.answers, self.actual)
             return "loss", RowScore.mean(losses, self.weights)
-        return "rmse", RowScore.mean(np.square(self.answers - self.actual).mean(axis=1), self.weights).root()
+        return "rmse", RowScore.mean(np.square(self.predicted - self.actual).mean(axis=1), self.weights).root()
 
     def thresholds(self, label: int) -> detection.Thresholds:
         return detection.Thresholds.of(self.answers[:, label], self.actual == label, self.weights)
@@ -90,8 +98,11 @@ class Outcomes:
         classes = [each.classes(self.answers, self.likeliest) for each in (by_second, by_first)]
         return replace(chosen, called=np.where(halves == 0, *classes))
 
-    def residuals(self) -> Residuals:
-        return Residuals() if self.target.labels else Residuals.of(self.target, self.actual, self.answers, self.weights)
+    def residuals(self, every_target: HostArray) -> Residuals:
+        if self.target.labels:
+            return Residuals()
+        found = Residuals.of(self.target, self.actual, self.predicted, self.weights)
+        return replace(found, never_negative=(every_target.min(axis=0) >= 0).tolist())
 
 
 def of_z(
@@ -119,4 +130,4 @@ def of_model(model: Predictor, rows: Part) -> Outcomes:
         if len(model.members) > 1:
             return of_answers(model.objective, model.answers(rows.x)[0], rows, model.decision)
         z = prediction.last_z(first.network, first.parameters, first.encoder.inputs.encode(rows.x, first.dtype))
-    return of_z(model.objective, z, rows, model.decision)
+    return of_z(model.objective, with_exposure(z, first.encoder.inputs.exposure_of(rows.x)), rows, model.decision)

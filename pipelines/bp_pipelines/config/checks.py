@@ -1,8 +1,10 @@
 """What a config's keys must satisfy together."""
 
+from bp.losses import DEVIANCES, FOR_NUMBERS
 from bp.objectives import choose_loss
 from bp_pipelines.config import formulas
-from bp_pipelines.config.schema import RunConfig
+from bp_pipelines.config.schema import RunConfig, holds_arrays
+from bp_pipelines.config.settling import asked_loss
 from bp_pipelines.errors import InputError
 
 
@@ -24,9 +26,14 @@ def check_combinations(config: RunConfig) -> None:
     held_out = 0 if data.valid_path or data.valid_fraction == "auto" else data.valid_fraction
     if (held_out := held_out + (0 if data.test_path else data.test_fraction)) >= 1:
         raise InputError(f"data.valid_fraction and data.test_fraction add up to {held_out:g}: keep them below 1")
-    if config.model.loss in formulas.parse(config):  # which outputs suit it depends on the data
+    loss = asked_loss(config)
+    if data.exposure and (loss not in DEVIANCES or holds_arrays(data)):
+        raise InputError(f"data.exposure needs a table, and a model.loss of {', '.join(DEVIANCES)}")
+    if loss in DEVIANCES and data.scale_target not in ("auto", False):
+        raise InputError(f"model.loss={loss} already learns the logarithm of the mean, so leave data.scale_target out")
+    if loss in formulas.parse(config):  # which outputs suit it depends on the data
         return
     try:
-        choose_loss(config.model.loss, config.model.output, classes=2)
+        choose_loss(loss, config.model.output, classes=0 if loss in FOR_NUMBERS else 2)
     except ValueError as error:
         raise InputError(f"model.loss and model.output do not fit: {error}") from None

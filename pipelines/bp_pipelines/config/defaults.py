@@ -64,6 +64,7 @@ class Defaults(Section):
     scores_by_halves: bool = True  # so that no row is scored on an epoch, threshold or ensemble that it chose
     scores_unseen_ids: bool = True
     asks_about_counts: bool = True
+    intervals_follow_noise: bool = True
     # (fewest training rows, batch size)
     batch_sizes: tuple[tuple[int, int], ...] = ((0, 32), (1000, 64), (2000, 128), (8000, 256))
     shards: tuple[tuple[int, int], ...] = SHARDS_BY_BATCH_SIZE  # (smallest batch size, shards)

@@ -11,12 +11,12 @@ from bp_pipelines.storage import Json
 
 # The earlier weights and encoder mean nothing with other values of these.
 _FIXED = (
-    *(f"data.{name}" for name in ("scale", "scale_target", "bins", "trend", "lookup", "max_categories")),
+    *(f"data.{name}" for name in ("scale", "scale_target", "bins", "trend", "lookup", "max_categories", "exposure")),
     *(
         f"model.{name}"
         for name in ("hidden", "depth", "width", "activation", "norm", "residual", "output", "loss", "init")
     ),
-    *("model.linear_path", "model.column_scale"),
+    *("model.linear_path", "model.column_scale", "model.power", "model.quantiles"),
 )
 _SPLIT = ("seed", "folds", "valid_fraction", "test_fraction", "split_by_time", "split_by_group", "refit")
 _UNLESS_SET = (

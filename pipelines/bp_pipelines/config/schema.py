@@ -97,6 +97,11 @@ NonNegative = Annotated[float, Field(strict=True, ge=0)]
 Fraction = Annotated[float, Field(strict=True, ge=0, lt=1)]
 Text = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[tuple[Text, ...], BeforeValidator(lambda one: [one] if isinstance(one, str | int | float) else one)]
+Levels = Annotated[
+    tuple[Annotated[Fraction, Field(gt=0)], ...],
+    BeforeValidator(lambda one: [one] if isinstance(one, float) else one),
+    AfterValidator(_rising),
+]
 DateFormat = Annotated[str, AfterValidator(_date_format)]
 FilePath = Annotated[Text, AfterValidator(lambda path: refuse_undecodable(str(with_home(path).absolute())))]
 
@@ -111,6 +116,7 @@ class Data(Section):
     target: Annotated[Text | tuple[Text, ...] | None, AfterValidator(_one_or_several)] = None
     positive: Text | None = None
     weight: Text | None = None
+    exposure: Text | None = None
     task: Annotated[str, one_of("auto", "classification", "regression")] = "auto"
     folds: Annotated[Count, Field(le=100)] | Auto = "auto"
     valid_fraction: Fraction | Auto = "auto"
@@ -172,8 +178,10 @@ class Architecture(Section):
     residual: Flag = False
     linear_path: Flag | Auto = "auto"
     column_scale: Flag | Auto = "auto"
-    output: Annotated[str, AfterValidator(_can_be_an_output), one_of("auto", "softmax", *OUTPUTS)] = "auto"
+    output: Annotated[str, AfterValidator(_can_be_an_output), one_of("auto", "softmax", "exp", *OUTPUTS)] = "auto"
     loss: str = "auto"
+    power: Annotated[float, Field(strict=True, gt=1, lt=2)] | None = None
+    quantiles: Annotated[Levels, Field(min_length=1, max_length=200)] | None = None
     label_smoothing: Fraction = 0.0
     dropout: Fraction | Auto | tuple[Fraction, ...] = "auto"
     init: Annotated[str, one_of("auto", *INITS)] = "auto"

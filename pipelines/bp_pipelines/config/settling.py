@@ -6,10 +6,11 @@ from typing import Any
 
 from bp.columns import BY_COLUMN
 from bp.formulas import FormulaError
-from bp.losses import LOSSES
+from bp.losses import FOR_NUMBERS, LOSSES
 from bp.network import for_each_layer, is_like_relu
 from bp.objectives import choose_loss
 from bp.optimizers import unused_settings
+from bp.regressions import USUAL_POWER, USUAL_QUANTILES
 from bp.shards import default_shards
 from bp_pipelines.config.defaults import Defaults, Regularisation
 from bp_pipelines.config.formulas import Formulas, with_effect
@@ -35,12 +36,24 @@ def _or(value: Any, automatic: Any) -> Any:
     return automatic if value == "auto" else value
 
 
-def settle_target_scaling(config: RunConfig) -> Data:
+def asked_loss(config: RunConfig) -> str:
+    """A key that only one kind of loss has asks for that loss."""
+    model = config.model
+    implied = {
+        "quantile": model.quantiles,
+        "tweedie": model.power,
+        "poisson": config.data.exposure or model.output == "exp",
+    }
+    return next((name for name, key in implied.items() if key), "auto") if model.loss == "auto" else model.loss
+
+
+def settle_target(config: RunConfig) -> Data:
     """An output that squashes its values cannot reach a standardised target."""
-    output, loss = config.model.output, config.model.loss
+    output, loss, task = config.model.output, asked_loss(config), config.data.task
     takes_any_number = loss == "auto" or loss in config.formulas or (loss, "identity") in LOSSES
     is_unbounded = output in ("auto", "identity") and takes_any_number
-    return config.data.model_copy(update={"scale_target": _or(config.data.scale_target, is_unbounded)})
+    task = _or(task, "regression") if loss in FOR_NUMBERS else task
+    return config.data.model_copy(update={"scale_target": _or(config.data.scale_target, is_unbounded), "task": task})
 
 
 def _hidden(model: Architecture) -> tuple[int, ...]:
@@ -78,6 +91,8 @@ def _model(
     except ValueError as error:
         raise InputError(f"model.loss and model.output do not fit the data: {error}") from None
     settled = {"hidden": hidden, "depth": None, "width": None, "output": output, "loss": loss, "activation": activation}
+    settled |= {"power": model.power or USUAL_POWER if loss == "tweedie" else None}
+    settled |= {"quantiles": model.quantiles or USUAL_QUANTILES if loss == "quantile" else None}
     settled |= {"dropout": _or(dropout, regularisation.dropout), "init": _or(model.init, init)}
     settled |= {key: _or(getattr(model, key), by_column and bool(hidden)) for key in ("linear_path", "column_scale")}
     return settled if hidden else settled | _WITHOUT_HIDDEN_LAYERS
@@ -130,7 +145,11 @@ def settle(
     batch_size = _or(train.batch_size, max(batch for fewest, batch in defaults.batch_sizes if rows >= fewest))
     sections = {
         "model": _model(
-            config.model, formulas, regularisation, size.classes, size.is_table and defaults.goes_by_column
+            config.model.model_copy(update={"loss": asked_loss(config)}),
+            formulas,
+            regularisation,
+            size.classes,
+            size.is_table and defaults.goes_by_column,
         ),
         "optimizer": {
             **{name: _or(getattr(optimizer, name), getattr(regularisation, name)) for name in ("lr", "beta2")},

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bp.arrays import HostArray
+from bp.objectives import Objective
 from bp_pipelines.data.source import Part, Source
 from bp_pipelines.errors import InputError
 
@@ -34,6 +35,21 @@ def check_logarithms(source: Source, shift: float, is_inherited: bool) -> None:
     for part, name, values in _columns(source):
         if len(places := np.flatnonzero((values < 0) | (values + shift == 0))):
             raise InputError(f"{_named(part, name, values, places)} has no logarithm, which {who} needs")
+
+
+def check_suits(objective: Objective, part: Part, exposure: str | None) -> None:
+    """Of labelled rows, as they were read from their file."""
+    for name, values in zip(objective.target.names * part.y.shape[-1], part.y.T, strict=False):
+        is_unsuitable, wanted = objective.unsuitable(values)
+        if len(places := np.flatnonzero(is_unsuitable)):
+            advice = ". For amounts that may be 0, use model.loss=tweedie" if not values[places].any() else ""
+            raise InputError(
+                f"{_named(part, name, values, places)} does not suit model.loss={objective.loss_name}, "
+                f"which needs a target {wanted}{advice}"
+            )
+    if exposure and len(places := np.flatnonzero(part.x.by_name[exposure] == 0)):
+        named = _named(part, exposure, part.x.by_name[exposure], places)
+        raise InputError(f"{named} is no exposure at all, so that row can be neither learnt nor scored: leave it out")
 
 
 def _furthest_first(values: HostArray) -> tuple[HostArray, HostArray]:

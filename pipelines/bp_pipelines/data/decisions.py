@@ -20,7 +20,7 @@ OF_A_TRIAL: tuple[Kind, ...] = ("reading", "split", "encoder")
 
 _FILES = ("name", "path", "valid_path", "test_path")
 _COLUMNS = ("target", "task", "rename_labels", "ignore", "categorical", "text", "numeric", "split_by_group")
-_READING = (*_FILES, *_COLUMNS, "weight", *READING_KEYS)
+_READING = (*_FILES, *_COLUMNS, "weight", "exposure", *READING_KEYS)
 _SPLIT = (*_READING, "split_by_time", "valid_fraction", "test_fraction", "seed")
 _ENCODER = (*_SPLIT, "scale", "scale_target", "bins", "trend", "max_categories")
 _DEPENDS_ON = {"reading": _READING, "split": _SPLIT, "encoder": _ENCODER, "refit": _ENCODER}

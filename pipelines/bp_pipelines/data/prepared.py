@@ -10,7 +10,7 @@ from safetensors.numpy import save
 
 from bp.arrays import HostArray
 from bp.columns import InputColumns
-from bp.problem import ALWAYS_LEARNT, Dataset, Rows
+from bp.problem import ALWAYS_LEARNT, Dataset, Rows, mean_rates
 from bp.targets import Target
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data import learnt
@@ -45,6 +45,7 @@ class DataFacts:
     has_words: bool
     target: Target
     target_range: tuple[float, float]  # of the training rows, as the network sees it
+    mean_rates: tuple[float, ...]  # of the training rows' numeric targets, for each unit of any exposure
     target_examples: list[list[float]]  # for each numeric target: some quantiles, and the value that is nearest to 0
     validation_set: str  # the same for data whose validation rows, targets and weights are the same
     scored_rows: dict[str, str]  # a digest of the valid and the test rows, which other columns do not change
@@ -147,13 +148,17 @@ class Prepared:
         file, rows = self.locate(part)
         return None if file.weights is None else file.weights[rows]
 
+    def exposure(self, part: str) -> HostArray | None:
+        file, rows = self.locate(part)
+        return None if (each := self.encoder.inputs.exposure_of(file.x)) is None else each[rows]
+
     def count(self, part: str) -> int:
         return len(self.locate(part)[1])
 
     def rows(self, part: str) -> Rows:
         file, rows = self.locate(part)
         x = self.encoder.inputs.encode(file.x, self.dtype, rows)
-        return Rows(x, file.y[rows], self.weights(part))
+        return Rows(x, file.y[rows], self.weights(part), exposure=self.exposure(part))
 
     def dataset(self) -> Dataset:
         train, valid = self.rows("train"), self.rows("valid")
@@ -227,6 +232,10 @@ class Prepared:
         words = sum(int(each.of_names(values).counts[values.codes].mean()) for each, values in texts)
         return expansion.cells + 2 * (len(expansion.bags) + words)
 
+    def _mean_rates(self) -> tuple[float, ...]:
+        with np.errstate(all="ignore"):
+            return tuple(mean_rates(self.targets("train"), self.weights("train"), self.exposure("train")).tolist())
+
     def facts(self) -> DataFacts:
         source, target, rows = self.source, self.encoder.target, {part: self.count(part) for part in PARTS}
         _, file_hash = self.files.get("valid_path") or next(iter(self.files.values()), ("", self.name))
@@ -246,13 +255,14 @@ class Prepared:
             files=self.files,
             rows=rows,
             rows_for_a_network=rows["train"] - self._rows_of_a_fold(),
-            columns=len(self.encoder.inputs.names),
+            columns=len(self.encoder.inputs.input_names),
             width=self.encoder.inputs.width,
             input_columns=self.encoder.inputs.input_columns,
             cells=self.cells,
             has_words=any(column.words for column in self._columns),
             target=target,
             target_range=(float(y.min()), float(y.max())),
+            mean_rates=() if target.labels else self._mean_rates(),
             target_examples=[] if target.labels else list(map(_examples, source.main.y.T)),
             validation_set=self._digest(self.validated, file_hash, source.target, source.labels),
             scored_rows=scored_rows,

@@ -4,6 +4,7 @@ Weights mean something only for the inputs that they were trained on, so their f
 """
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from safetensors.numpy import save
@@ -11,6 +12,7 @@ from safetensors.numpy import save
 from bp import weights
 from bp.arrays import HostArray
 from bp.network import Network
+from bp_pipelines.inference.members import Member
 from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.storage import Json, document
 
@@ -37,27 +39,36 @@ def weights_file(model: Predictor, **facts: object) -> bytes:
     )
 
 
+def _listed(members: Sequence[Member], encoders: dict[bytes, str], weights_name: str) -> list[Json]:
+    return [
+        {
+            "weight": each.weight,
+            "network": each.network.to_json(),
+            "loss": each.objective.loss_name,
+            "formula": each.objective.formula and asdict(each.objective.formula),
+            **{name: getattr(each.objective, name) for name in ("output", "positive", "power", "quantiles")},
+            "dtype": each.dtype,
+            "encoder_file": encoders[each.encoder.document],
+            "weights_file": weights_name,
+            "sha256": weights.sha256(each.parameters),
+        }
+        for each in members
+    ]
+
+
 def model_files(model: Predictor) -> dict[str, bytes]:
     """What `Predictor.load` reads. Members with the same encoder share its file."""
     encoders = dict.fromkeys((each.encoder.document for each in model.members), "encoder.json")
     if len(encoders) > 1:
         encoders = {content: f"encoder-{hashlib.sha256(content).hexdigest()[:8]}.json" for content in encoders}
-    members = [
-        {
-            "weight": each.weight,
-            "network": each.network.to_json(),
-            "loss": each.objective.loss_name,
-            "output": each.objective.output,
-            "formula": each.objective.formula and asdict(each.objective.formula),
-            "positive": each.objective.positive,
-            "dtype": each.dtype,
-            "encoder_file": encoders[each.encoder.document],
-            "weights_file": "weights.safetensors",
-            "sha256": weights.sha256(each.parameters),
-        }
-        for each in model.members
-    ]
+    files, noise = {"weights.safetensors": weights_file(model)}, None
+    if model.noise:
+        of_noise = {each.encoder.document: "encoder-of-noise.json" for each in model.noise.members}
+        noise = {name: getattr(model.noise, name) for name in ("power", "floor", "limits")}
+        noise["members"] = _listed(model.noise.members, of_noise, "noise.safetensors")
+        files |= {name: content for content, name in of_noise.items()}
+        files |= {"noise.safetensors": weights_file(Predictor(model.noise.members))} if of_noise else {}
     parts: Json = {"decision": model.decision, "residuals": model.residuals, "unseen_ids": model.unseen_ids}
-    described = {"members": members} | {name: each and asdict(each) for name, each in parts.items()}
-    files = {name: content for content, name in encoders.items()}
-    return files | {"model.json": document(described), "weights.safetensors": weights_file(model)}
+    described = {"members": _listed(model.members, encoders, "weights.safetensors"), "noise": noise}
+    described |= {name: each and asdict(each) for name, each in parts.items()}
+    return files | {name: content for content, name in encoders.items()} | {"model.json": document(described)}

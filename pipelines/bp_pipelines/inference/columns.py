@@ -111,12 +111,12 @@ def _parse(cells: Cells, meaning: Meaning) -> HostArray:
     return np.asarray(dates.hours(cells.distinct.text, meaning)[cells.distinct.codes])
 
 
-def _with_gaps(values: HostArray, meaning: Meaning) -> HostArray:
-    """NaN in place of each number that stands for a gap. So -200 also covers -200.0 and -200,0."""
+def numbers_for_gaps(meaning: Meaning) -> list[float]:
+    """So -200 also covers -200.0 and -200,0."""
     if meaning.kind != "number" or not meaning.also_missing:
-        return values
+        return []
     words = Cells(pa.array([word.replace(",", ".") for word in meaning.also_missing]), "", "", None)
-    return np.where(np.isin(values, numerals.both_ways(words.distinct, Meaning("number"))["."]), np.nan, values)
+    return [float(each) for each in numerals.both_ways(words.distinct, Meaning("number"))["."] if not np.isnan(each)]
 
 
 def checked(values: HostArray, cells: Cells, meaning: Meaning) -> HostArray:
@@ -134,7 +134,11 @@ def checked(values: HostArray, cells: Cells, meaning: Meaning) -> HostArray:
         values = np.where(unread, np.nan, values)
     if meaning.also_missing and meaning.kind != "number":
         values = np.where(cells.distinct.among(meaning.also_missing)[cells.distinct.codes], np.nan, values)
-    return _with_gaps(values, meaning)
+    if stand_ins := numbers_for_gaps(meaning):
+        values = np.where(np.isin(values, stand_ins), np.nan, values)
+    if meaning.is_exposure and (is_wrong := ~(values >= 0)).any():
+        raise cells.error(is_wrong, "is a gap or negative, which an exposure cannot be")
+    return values
 
 
 def read_floats(cells: Cells, meaning: Meaning) -> HostArray:

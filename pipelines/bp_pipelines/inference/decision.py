@@ -1,6 +1,7 @@
 """What a model's answers are turned into: a class by a threshold, or an interval around a number."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -39,17 +40,28 @@ class Residuals:
 
     levels: list[float] = field(default_factory=list)  # as far up as those rows can tell
     sizes: list[list[float]] = field(default_factory=list)  # for each output, the error that each level stays within
+    never_negative: list[bool] = field(default_factory=list)  # for each output, whether no target was
 
     @staticmethod
-    def of(target: Target, actual: HostArray, predicted: HostArray, weights: HostArray | None) -> "Residuals":
-        """As in split conformal prediction, a new row is counted as one more, with an error beyond all the others."""
+    def of(
+        target: Target, actual: HostArray, predicted: HostArray, weights: HostArray | None, factors: Any = 1.0
+    ) -> "Residuals":
+        """As in split conformal prediction, a new row is counted as one more, with an error beyond all the others.
+
+        Each error is first divided by its row's factor.
+        """
         weights = np.ones(len(actual)) if weights is None else weights / weights.mean()
         levels, sizes = [level for level in _LEVELS if level <= len(actual) / (len(actual) + 1)], []
-        for errors in np.abs(target.encode(actual) - target.encode(predicted)).T:
+        for errors in (np.abs(target.encode(actual) - target.encode(predicted)) / factors).T:
             order = np.argsort(errors, kind="stable")
             places = np.cumsum(weights[order]).searchsorted(np.array(levels) * (len(actual) + 1) - 1e-9)
             sizes.append([float(f"{size:.6g}") for size in errors[order].take(places, mode="clip")])
         return Residuals(levels, sizes) if np.isfinite(sizes).all() else Residuals()
+
+    @property
+    def floors(self) -> HostArray:
+        """Below which no bound goes."""
+        return np.where(self.never_negative or False, 0.0, -np.inf)
 
     def check(self, level: float) -> None:
         if not 0 < level < 1:
@@ -64,7 +76,7 @@ class Residuals:
 
     def scaled(self, factors: HostArray) -> "Residuals":
         """There is a factor for each output."""
-        return Residuals(self.levels, [(np.array(each) * factors[at]).tolist() for at, each in enumerate(self.sizes)])
+        return replace(self, sizes=[(np.array(each) * factors[at]).tolist() for at, each in enumerate(self.sizes)])
 
     def size(self, level: float) -> HostArray:
         """For each output."""

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -39,6 +39,18 @@ class TableInputs:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def input_names(self) -> list[str]:
+        """Without an exposure's."""
+        return [column.name for column in self.columns if column.features]
+
+    @cached_property
+    def exposure(self) -> str | None:
+        return next((column.name for column in self.columns if column.meaning.is_exposure), None)
+
+    def exposure_of(self, rows: Columns) -> HostArray | None:
+        return rows.by_name[self.exposure] if self.exposure else None
+
     @cached_property
     def width(self) -> int:
         return sum(feature.width for column in self.columns for feature in column.features)
@@ -51,7 +63,8 @@ class TableInputs:
             if isinstance(feature, Number) and feature.centres:
                 steps.append((start + feature.plain_width, start + feature.width))
             start += feature.width
-        return InputColumns(tuple(sum(each.width for each in c.features) for c in self.columns), tuple(steps))
+        widths = (sum(each.width for each in column.features) for column in self.columns if column.features)
+        return InputColumns(tuple(widths), tuple(steps))
 
     def read(self, cells: Mapping[str, Cells], meanings: Mapping[str, Meaning] | None = None) -> Columns:
         by_name = {c.name: c.read(cells[c.name], meanings[c.name] if meanings else None) for c in self.columns}
@@ -87,10 +100,18 @@ class TableInputs:
 class ArrayInputs:
     offset: list[float]
     scale: list[float]
+    exposure: ClassVar[None] = None
 
     @property
     def names(self) -> list[str]:
         return [f"x{number}" for number in range(self.width)]
+
+    @property
+    def input_names(self) -> list[str]:
+        return self.names
+
+    def exposure_of(self, rows: HostArray) -> None:
+        return None
 
     @property
     def width(self) -> int:

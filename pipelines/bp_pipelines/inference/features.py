@@ -8,7 +8,8 @@ import numpy as np
 
 from bp.arrays import HostArray
 from bp_pipelines.inference.cells import Cells
-from bp_pipelines.inference.columns import Values, read
+from bp_pipelines.inference.columns import Levels, Values, read
+from bp_pipelines.inference.drift import Usual
 from bp_pipelines.inference.known_levels import KnownLevels
 from bp_pipelines.inference.meaning import Meaning
 from bp_pipelines.inference.words import Words
@@ -59,15 +60,16 @@ Feature = Number | Category | Words
 class Column:
     name: str
     meaning: Meaning
-    features: list[Feature]  # numbers; or a category, its words, or both in that order
+    features: list[Feature]  # numbers; or a category, its words, or both in that order. An exposure has none
+    usual: Usual | None = field(default=None, compare=False)
 
     @property
     def category(self) -> Category | None:
-        return first if isinstance(first := self.features[0], Category) else None
+        return next((each for each in self.features if isinstance(each, Category)), None)
 
     @property
     def words(self) -> Words | None:
-        return last if isinstance(last := self.features[-1], Words) else None
+        return next((each for each in self.features if isinstance(each, Words)), None)
 
     @cached_property
     def known_levels(self) -> KnownLevels:
@@ -78,6 +80,13 @@ class Column:
         assert self.category
         rest = len(self.category.levels)
         return np.array([rest if code < 0 else code for code in self.known_levels.places(levels)], np.int64)
+
+    def with_gaps(self, values: Values) -> tuple[HostArray, HostArray]:
+        """Each row's number or code, and whether it is a gap."""
+        if not isinstance(values, Levels):
+            return values, np.isnan(values)
+        codes = self.codes_of(values.names)[values.codes] if self.category else values.codes
+        return codes, np.array([not name for name in values.names], bool)[values.codes]
 
     def read(self, cells: Cells, meaning: Meaning | None = None) -> Values:
         """`meaning` is for a file in another dialect than the training file's."""

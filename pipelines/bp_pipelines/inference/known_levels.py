@@ -36,6 +36,10 @@ def hidden(level: str, meaning: Meaning) -> str:
     return f"<hidden {_digest(meaning.level_key(level))}{of_value}>"
 
 
+def is_hidden(level: str) -> bool:
+    return bool(_HIDDEN.fullmatch(level))
+
+
 class KnownLevels:
     def __init__(self, levels: Sequence[str], meaning: Meaning) -> None:
         self._levels, self._meaning = levels, meaning

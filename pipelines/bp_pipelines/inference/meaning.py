@@ -40,6 +40,7 @@ class Meaning:
     currency: str = ""
     has_multipliers: bool = False  # K for thousands and M for millions
     counts_ticks: bool = False  # whether a column of time spans is a count of their smallest unit
+    is_exposure: bool = False  # then it is no input, and multiplies the prediction
 
     # A date.
     order: str | None = None  # dmy, mdy or ymd; None if training had no date that needed one

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from bp.tables import Inputs
 from bp_pipelines.inference.encoder import Encoder
 
 T = TypeVar("T")
+_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,14 @@ class Member:
         return str(self.parameters.dtype)
 
 
-class _Alike:
+class Alike:
     """Members that differ only in their parameters."""
 
     def __init__(self, members: Sequence[Member]) -> None:
         self.encoder, self.objective, self.dtype = members[0].encoder, members[0].objective, members[0].dtype
         self.weights = np.array([member.weight for member in members])[:, None, None]
-        parameters = [member.parameters for member in members]
-        self.forward = prediction.Forward(members[0].network, parameters, self.encoder.inputs.expansion)
+        self.parameters = [member.parameters for member in members]
+        self.forward = prediction.Forward(members[0].network, self.parameters, self.encoder.inputs.expansion)
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -55,23 +57,60 @@ class Mean:
     """Members go through each stage together where they can, since a call costs more than a few rows do."""
 
     def __init__(self, members: Sequence[Member]) -> None:
-        alike = _grouped(members, _likeness)
-        self._by_objective = _grouped(map(_Alike, alike), lambda each: repr(each.objective))
-        self._is_of_one = len(members) == 1
+        self.groups = list(map(Alike, _grouped(members, _likeness)))
+        self._by_objective = _grouped(range(len(self.groups)), lambda place: repr(self.groups[place].objective))
+        self._is_of_one, self._inputs = len(members) == 1, members[0].encoder.inputs
+        self._ends = np.cumsum([0, *(group.forward.width for group in self.groups)])
+
+    def _encoded(self, parsed: Any) -> list[Inputs]:
+        """For each group. Those with one encoder share it."""
+        keys = {(id(group.encoder), group.dtype): group for group in self.groups}
+        encoded = {key: group.encoder.inputs.encode(parsed, group.dtype) for key, group in keys.items()}
+        return [encoded[id(group.encoder), group.dtype] for group in self.groups]
+
+    def _of_z(self, each_z: Sequence[HostArray], exposure: HostArray | None) -> tuple[HostArray, HostArray]:
+        mean = np.zeros(1)
+        for places in self._by_objective:
+            objective, z = self.groups[places[0]].objective, np.concatenate([each_z[place] for place in places])
+            answers = objective.answers(z.reshape(-1, z.shape[2]))
+            weights = np.concatenate([self.groups[place].weights for place in places])
+            mean = mean + (weights * answers.reshape(*z.shape[:2], answers.shape[1])).sum(axis=0)
+        mean = mean if exposure is None else mean * exposure[:, None]
+        return mean, objective.predictions(mean, z[0] if self._is_of_one else None)
 
     def __call__(self, parsed: Any) -> tuple[HostArray, HostArray]:
         """The mean of the members' answers for each row, and the prediction that follows from it."""
-        encoded: dict[tuple[int, str], Inputs] = {}
 
-        def last_z(group: _Alike) -> HostArray:
-            if (key := (id(group.encoder), group.dtype)) not in encoded:
-                encoded[key] = group.encoder.inputs.encode(parsed, group.dtype)
-            return group.forward(encoded[key])
+        def of_block(rows: Any) -> tuple[HostArray, HostArray]:
+            each_z = [group.forward(x) for group, x in zip(self.groups, self._encoded(rows), strict=True)]
+            return self._of_z(each_z, self._inputs.exposure_of(rows))
 
-        mean = np.zeros(1)
-        for groups in self._by_objective:
-            objective, z = groups[0].objective, np.concatenate(list(map(last_z, groups)))
-            answers = objective.answers(z.reshape(-1, z.shape[2]))
-            weights = np.concatenate([group.weights for group in groups])
-            mean = mean + (weights * answers.reshape(*z.shape[:2], answers.shape[1])).sum(axis=0)
-        return mean, objective.predictions(mean, z[0] if self._is_of_one else None)
+        blocks = [of_block(parsed[start : start + _BLOCK]) for start in range(0, len(parsed) or 1, _BLOCK)]
+        mean, predicted = map(np.concatenate, zip(*blocks, strict=True))
+        return mean, predicted
+
+    # The next three take the same way in stages, between which the columns of different rows can be mixed.
+
+    def parts(self, parsed: Any, names: Sequence[str]) -> HostArray:
+        """What each of these columns gives the groups' products, which lie side by side. Last comes the exposure."""
+        parts, places = np.zeros((len(names), len(parsed), self._ends[-1] + 1)), {n: at for at, n in enumerate(names)}
+        for group, x, ends in zip(self.groups, self._encoded(parsed), pairwise(self._ends), strict=True):
+            inputs = group.encoder.inputs
+            columns = np.array([places[name] for name in inputs.input_names])[inputs.input_columns.of_inputs]
+            group.forward.add_by_column(x, columns, parts[:, :, slice(*ends)])
+        if name := self._inputs.exposure:
+            parts[places[name], :, -1] = self._inputs.exposure_of(parsed)
+        return parts
+
+    def outputs(self, product: HostArray) -> list[HostArray]:
+        """From a sum of parts, each group's z and then the exposure."""
+        each = zip(self.groups, pairwise(self._ends), strict=True)
+        return [
+            *(group.forward.from_product(product[:, slice(*ends)]) for group, ends in each),
+            product[None, :, -1].copy(),
+        ]
+
+    def of_outputs(self, outputs: Sequence[list[HostArray]]) -> tuple[HostArray, HostArray]:
+        """For the rows of them all, end to end."""
+        *each_z, exposure = (np.concatenate(each, axis=1) for each in zip(*outputs, strict=True))
+        return self._of_z(each_z, exposure[0] if self._inputs.exposure else None)

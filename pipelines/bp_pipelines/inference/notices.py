@@ -1,4 +1,4 @@
-"""What a person should hear about rows to predict: columns that are empty, out of range, or hold new levels."""
+"""What a person should hear about rows to predict: columns that are empty, out of range, or have changed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ import numpy as np
 
 from bp.arrays import HostArray
 from bp_pipelines.inference.columns import Levels
+from bp_pipelines.inference.drift import FEWEST_ROWS, Drift
 from bp_pipelines.inference.features import Category, Column
 from bp_pipelines.inference.meaning import Meaning
 
@@ -117,11 +118,24 @@ class Notices:
     def __init__(self, columns: Sequence[Column]) -> None:
         self._rows = 0
         self._by_name = {each.name: _watcher(each) for each in columns}
+        self._columns, self._drifts = columns, dict[str, Drift]()
 
     def look_at(self, rows: Any) -> None:
         self._rows += len(rows)
         for name, column in self._by_name.items():
             column.look_at(rows.by_name[name])
+        for each in self._columns if self._rows >= FEWEST_ROWS else ():
+            if each.usual:
+                self._drifts.setdefault(each.name, Drift(each.usual)).look_at(*each.with_gaps(rows.by_name[each.name]))
+
+    def _moved(self) -> list[str]:
+        lines = []
+        for each in (each for each in self._columns if each.name in self._drifts):
+            if changes := self._drifts[each.name].changes(
+                each.category.levels if each.category else [], len(self._drifts)
+            ):
+                lines.append(f"{each.name} has moved from training: {', and '.join(changes)}")
+        return lines
 
     def lines(self, from_a_frame: bool = False) -> list[str]:
         lines = []
@@ -129,4 +143,4 @@ class Notices:
             if column.gaps == self._rows > 0:
                 lines.append(f"{name} is empty in every row")
             lines += column.lines(self._rows, from_a_frame)
-        return lines
+        return lines + self._moved()

@@ -1,52 +1,34 @@
 """A trained model, from raw rows to predictions. It is a weighted list of members, each a network with its encoder."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from safetensors import SafetensorError
-from safetensors.numpy import load
 
 from bp.arrays import HostArray
-from bp.formulas import Formula
-from bp.network import Network
 from bp.objectives import Objective
+from bp.tables import Densifier, as_compact
 from bp.targets import Target
-from bp.weights import by_member, flatten, sha256
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.cells import Cells
 from bp_pipelines.inference.columns import find_columns
 from bp_pipelines.inference.decision import Decision, Residuals, UnseenIds
-from bp_pipelines.inference.encoder import ArrayInputs, Encoder, TableInputs
+from bp_pipelines.inference.encoder import ArrayInputs, TableInputs
 from bp_pipelines.inference.frames import as_pandas, values_of
 from bp_pipelines.inference.meaning import loosely
 from bp_pipelines.inference.members import Mean, Member
+from bp_pipelines.inference.noise import Noise
 from bp_pipelines.inference.notices import Notices
+from bp_pipelines.inference.reasons import effects
+from bp_pipelines.inference.stored_members import load_members
+from bp_pipelines.inference.typical import typical_row
 from bp_pipelines.serial import from_json
 from bp_pipelines.storage import Json
-
-_BLOCK = 4096
-
-
-def _tensors(content: bytes) -> list[dict[str, HostArray]]:
-    with suppress(SafetensorError):
-        return by_member(load(content))
-    return []
-
-
-def _checked_weights(network: Network, tensors: list[dict[str, HostArray]], number: int, member: Json) -> HostArray:
-    with suppress(IndexError, ValueError):
-        parameters = flatten(network, tensors[number]).astype(member["dtype"])
-        if sha256(parameters) == member["sha256"]:
-            return parameters
-    raise InputError(
-        f"the stored {member['weights_file']} is damaged: it does not have the hash that it was stored with"
-    )
 
 
 @dataclass(frozen=True)
@@ -55,6 +37,10 @@ class Predictor:
     decision: Decision = field(default_factory=Decision)
     residuals: Residuals = field(default_factory=Residuals)
     unseen_ids: UnseenIds | None = None
+    noise: Noise | None = None
+    exported: Member | None = (
+        None  # for an ensemble, one of its sweep's winner, since those are the weights that are exported
+    )
 
     def __repr__(self) -> str:
         positive, threshold = self.decision.positive, self.decision.threshold
@@ -64,23 +50,22 @@ class Predictor:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self.members, self.decision, self.residuals, self.unseen_ids)  # without what it has cached
+        return Predictor, tuple(getattr(self, each.name) for each in fields(self))  # without what it has cached
 
     @staticmethod
     def load(document: Callable[[str], Json], read: Callable[[str], bytes]) -> "Predictor":
         """model.json lists the members and names their files. The two arguments fetch a JSON file and any other."""
-        encoder = cache(lambda name: from_json(Encoder, document(name)))
-        tensors, members = cache(lambda name: _tensors(read(name))), []
         model = document("model.json")
-        for number, stored in enumerate(model["members"]):
-            network = Network.from_json(stored["network"])
-            parameters = _checked_weights(network, tensors(stored["weights_file"]), number, stored)
-            own = encoder(stored["encoder_file"])
-            loss = Formula.from_json(stored["formula"]) if stored["formula"] else stored["loss"]
-            objective = Objective.of(own.target, loss, stored["output"], network.outputs, stored["positive"])
-            members.append(Member(stored["weight"], own, network, objective, parameters))
-        unseen_ids = model["unseen_ids"] and from_json(UnseenIds, model["unseen_ids"])
-        return Predictor(members, from_json(Decision, model["decision"]), Residuals(**model["residuals"]), unseen_ids)
+        noise = model["noise"] and Noise(
+            **model["noise"] | {"members": load_members(model["noise"]["members"], document, read)}
+        )
+        return Predictor(
+            load_members(model["members"], document, read),
+            from_json(Decision, model["decision"]),
+            Residuals(**model["residuals"]),
+            model["unseen_ids"] and from_json(UnseenIds, model["unseen_ids"]),
+            noise,
+        )
 
     @property
     def objective(self) -> Objective:
@@ -98,26 +83,43 @@ class Predictor:
         if isinstance(first, ArrayInputs):
             return first
         tables = [each.encoder.inputs for each in self.members if isinstance(each.encoder.inputs, TableInputs)]
-        return replace(first, columns=list({c.name: c for table in tables for c in table.columns}.values()))
+        columns = {c.name: c for table in tables for c in table.columns}
+        for each in self.noise.members if self.noise else ():
+            columns |= {c.name: c for c in getattr(each.encoder.inputs, "columns", ()) if c.name not in columns}
+        return replace(first, columns=list(columns.values()))
 
-    def predict(self, rows: Any, interval: float | None = None) -> pd.DataFrame:
-        """A `prediction` for each row, and for classes a `probability_<label>` for each.
-
-        `rows` is a data frame of raw values, from pandas, Polars or Arrow, whose columns are matched by name. For a
-        model of arrays it may be an array.
-        An `interval` such as 0.9 adds `lower` and `upper` to a regression.
-        """
+    def _parsed(self, rows: Any, inputs: ArrayInputs | TableInputs) -> tuple[Any, pd.Index]:
         if (frame := as_pandas(rows)) is None:
             is_images = isinstance(rows, np.ndarray) and rows.ndim > 2
             frame = pd.DataFrame(rows.reshape(len(rows), -1) if is_images else rows)
         header, source = None if isinstance(frame.columns, pd.RangeIndex) else frame.columns.tolist(), "the input"
-        places, columns = self.places(header, frame.shape[1], source), [column for _, column in frame.items()]
+        places, columns = self.places(header, frame.shape[1], source, inputs), [column for _, column in frame.items()]
         cells = {name: Cells(values_of(columns[at]), name, source, frame.index) for name, at in places.items()}
-        parsed, notices = self.inputs.read(cells), self.new_notices()
+        return inputs.read(cells), frame.index
+
+    def predict(self, rows: Any, interval: float | None = None, reasons: int | None = None) -> pd.DataFrame:
+        """A `prediction` for each row, and for classes a `probability_<label>` for each.
+
+        `rows` is a data frame of raw values, from pandas, Polars or Arrow, whose columns are matched by name. For a
+        model of arrays it may be an array. An `interval` such as 0.9 adds `lower` and `upper` to a regression, and
+        `reasons` adds so many of the columns that had the largest effects.
+        """
+        (parsed, index), notices = self._parsed(rows, self.inputs), self.new_notices()
         notices.look_at(parsed)
         for line in notices.lines(from_a_frame=True):
             warnings.warn(line, stacklevel=2)
-        return self.predict_parsed(parsed, self._typed_labels, frame.index, interval)
+        return self.predict_parsed(parsed, self._typed_labels, index, interval, reasons)
+
+    def encode(self, rows: Any) -> HostArray:
+        """The inputs that the weights from `bp export` take, as a matrix."""
+        member = self.exported or self.members[0]
+        inputs = member.encoder.inputs
+        table = as_compact(inputs.encode(self._parsed(rows, inputs)[0], member.dtype))
+        return Densifier(table.expansion, member.dtype)(table)
+
+    def typical_row(self) -> pd.DataFrame:
+        """The one that a row's reasons set it beside."""
+        return typical_row(self.inputs)
 
     def with_threshold(self, threshold: float | None) -> "Predictor":
         """It then predicts its positive class from this probability, or with None whichever is likelier."""
@@ -133,23 +135,31 @@ class Predictor:
         unseen = self.unseen_ids and replace(self.unseen_ids, residuals=self.unseen_ids.residuals.scaled(factors))
         return replace(self, members=members, residuals=self.residuals.scaled(factors), unseen_ids=unseen)
 
-    def interval(self, parsed: Any, predicted: HostArray, level: float) -> tuple[HostArray, HostArray]:
-        """The lower and upper bounds of these rows' predictions. A row with an unseen id gets the wider ones."""
+    def check_interval(self, level: float) -> None:
         if self.target.labels:
             raise InputError("an interval is for a regression, and this model predicts classes")
         self.residuals.check(level)
+
+    def interval(self, parsed: Any, predicted: HostArray, level: float) -> tuple[HostArray, HostArray]:
+        """The lower and upper bounds of these rows' predictions. A row with an unseen id gets the wider ones."""
+        self.check_interval(level)
         size, centre, unseen = self.residuals.size(level), self.target.encode(predicted), self.unseen_ids
+        size = size * self.noise.factors(parsed, predicted) if self.noise else size
         if unseen and unseen.residuals.levels and isinstance(self.inputs, TableInputs):
             wider = np.maximum(size, unseen.residuals.size(level))
             size = np.where(unseen.among(parsed, self.inputs)[:, None], wider, size)
-        return self.target.decode(centre - size), self.target.decode(centre + size)
+        floors = self.residuals.floors
+        lower, upper = (np.maximum(self.target.decode(each), floors) for each in (centre - size, centre + size))
+        return lower, upper
 
     def new_notices(self) -> Notices:
         return Notices(self.inputs.columns if isinstance(self.inputs, TableInputs) else [])
 
-    def places(self, header: list[Any] | None, width: int, source: str) -> dict[str, int]:
+    def places(
+        self, header: list[Any] | None, width: int, source: str, inputs: ArrayInputs | TableInputs | None = None
+    ) -> dict[str, int]:
         """Where each of the model's columns is in a table. They go by name, unless training had no names."""
-        inputs, names = self.inputs, self.inputs.names
+        names = (inputs := inputs or self.inputs).names
         is_named = header is not None and loosely(names[0]) in map(loosely, header)
         if isinstance(inputs, ArrayInputs) and not is_named:
             if width != inputs.width:
@@ -164,7 +174,7 @@ class Predictor:
         return find_columns(names, range(width) if header is None else header, source, twins)
 
     @cached_property
-    def _mean(self) -> Mean:
+    def mean(self) -> Mean:
         return Mean(self.members)
 
     @cached_property
@@ -179,26 +189,48 @@ class Predictor:
 
     @cached_property
     def _output_names(self) -> pd.Index:
-        return pd.Index(self._for_each_output("prediction") + [f"probability_{label}" for label in self.target.labels])
+        probabilities = [f"probability_{label}" for label in self.target.labels]
+        return pd.Index([*self._for_each_output("prediction"), *probabilities, *self.objective.further_outputs])
 
     def _for_each_output(self, word: str) -> list[str]:
         outputs = len(self.target.scale)
         return [f"{word}_{name}" for name in self.target.several or range(outputs)] if outputs > 1 else [word]
 
     def answers(self, parsed: Any) -> tuple[HostArray, HostArray]:
-        """Each row's class probabilities and its class number, or for a regression its numbers twice."""
-        blocks = [self._mean(parsed[start : start + _BLOCK]) for start in range(0, len(parsed) or 1, _BLOCK)]
-        mean, chosen = map(np.concatenate, zip(*blocks, strict=True))
+        """Each row's class probabilities and its class number, or for a regression its answers and its prediction."""
+        mean, chosen = self.mean(parsed)
         return mean, self.decision.classes(mean, chosen)
 
+    @cached_property
+    def _typical(self) -> Any:
+        return self._parsed(self.typical_row(), self.inputs)[0]
+
+    def _reasons(self, parsed: Any, chosen: HostArray, count: int) -> Iterator[tuple[str, Any]]:
+        if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1:
+            raise InputError(f"reasons is how many columns to name, such as 3, and not {count}")
+        if len(self.target.scale) > 1:
+            raise InputError("reasons are for one target, and this model predicts several")
+        classes, names = chosen if self.target.labels else None, self.inputs.names
+        if len(self.target.labels) == 2:
+            classes = np.full(len(chosen), 1 if self.decision.positive is None else self.decision.positive)
+        found = effects(self.mean, names, parsed, self._typical, classes)
+        for number, places in enumerate(np.argsort(-np.abs(found), axis=1, kind="stable").T[:count], 1):
+            yield f"reason_{number}", pd.array(np.array(names, object)[places], "str")
+            yield f"effect_{number}", found[np.arange(len(found)), places]
+
     def predict_parsed(
-        self, parsed: Any, labels: Any, index: Any = None, interval: float | None = None
+        self, parsed: Any, labels: Any, index: Any = None, interval: float | None = None, reasons: int | None = None
     ) -> pd.DataFrame:
         mean, chosen = self.answers(parsed)
-        columns = [labels.take(chosen), *mean.T] if self.target.labels else list(mean.T)
-        frame = pd.DataFrame(dict(enumerate(columns)), index, copy=False)
-        frame.columns = self._output_names.copy()
+        columns = [labels.take(chosen), *mean.T] if self.target.labels else list(chosen.T)
+        columns += [mean[:, place] for place in self.objective.further_outputs.values()]
+        more: list[tuple[str, Any]] = []
         if interval is not None:
-            for word, bounds in zip(("lower", "upper"), self.interval(parsed, mean, interval), strict=True):
-                frame[self._for_each_output(word)] = bounds
+            for word, bounds in zip(("lower", "upper"), self.interval(parsed, chosen, interval), strict=True):
+                more += zip(self._for_each_output(word), bounds.T, strict=True)
+        more += [] if reasons is None else self._reasons(parsed, chosen, reasons)
+        frame = pd.DataFrame(dict(enumerate([*columns, *(values for _, values in more)])), index, copy=False)
+        frame.columns = (
+            pd.Index([*self._output_names, *(name for name, _ in more)]) if more else self._output_names.copy()
+        )
         return frame

@@ -28,7 +28,7 @@ class Against(Difference):
     score: str  # loss, which here is log-loss, or rmse
 
     def verdict(self) -> str:
-        name, score = f"run {self.run_id[:8]}", "RMSE" if self.score == "rmse" else "log-loss"
+        name, score = f"run {self.run_id[:8]}", {"rmse": "RMSE", "pinball": "pinball loss"}.get(self.score, self.score)
         interval = "" if self.low is None else f" (95% interval: {self.low:+.3g} to {self.high:+.3g})"
         facts = f"its {score} differs by {self.difference:+.3g}{interval}."
         if not self.is_clear:

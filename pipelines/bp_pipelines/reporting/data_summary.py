@@ -58,7 +58,7 @@ def _how_it_is_read(meaning: Meaning) -> list[str]:
 
 
 def _described(column: Column) -> str:
-    first, facts = column.features[0], _how_it_is_read(column.meaning)
+    first, facts = next(iter(column.features), None), _how_it_is_read(column.meaning)
     if column.words:
         facts.insert(0, f"{column.words.width:,} terms")
     if isinstance(first, Category):
@@ -178,8 +178,9 @@ def _dropped_columns(data: Prepared, train: Part, examples: Mapping[str, str]) -
 
 
 def _columns(inputs: TableInputs, dropped: dict[str, str]) -> Iterator[tuple[str, str]]:
-    for kind in dict.fromkeys(column.meaning.kind for column in inputs.columns):
-        yield kind, _listed([_described(each) for each in inputs.columns if each.meaning.kind == kind], 60)
+    kinds = [("exposure" if each.meaning.is_exposure else each.meaning.kind, each) for each in inputs.columns]
+    for kind in dict(kinds):
+        yield kind, _listed([_described(each) for own, each in kinds if own == kind], 60)
     if texts := [column.name for column in inputs.columns if column.words]:
         common = f"the words of {_listed(texts)} that {FEWEST_ROWS} or more rows have are stored in the model"
         yield "stored", f"{common}, but for addresses and long numbers; data.ignore leaves a column out"

@@ -114,7 +114,7 @@ def _for_each_target(outcomes: Outcomes, title: str) -> tuple[Figure, list[tuple
     names = outcomes.target.several or ([f"{name}[{at}]" for at in range(count)] if count > 1 else [name])
     figure, each_axes = panels(count, 4, 4, left=0.9)
     each_axes[0].set_title(title)
-    columns = outcomes.actual[::step].T, outcomes.answers[::step].T
+    columns = outcomes.actual[::step].T, outcomes.predicted[::step].T
     return figure, list(zip(each_axes, (name[:40] for name in names), *columns, strict=False))
 
 

@@ -32,6 +32,7 @@ class Proposer:
         self._ranked: list[Standing] = []  # those that have been seen, best first
         self._latest: deque[Standing] = deque(maxlen=_LATEST_KEPT)
         self._glimpses: dict[int, Standing] = {}  # by each setting's first trial
+        self._glimpsed_whole: set[int] = set()
         self._untried_first = deque(spec.space.first_points)
         self._blind, self._drawn = proposals.sobol(spec.space.axes, spec.sweep.seed, 0), 0
 
@@ -42,9 +43,13 @@ class Proposer:
     def score(self, standing: Standing) -> None:
         self._scored[standing.setting.trials.start] = standing
 
-    def glimpse(self, standing: Standing) -> None:
-        """It has no scores if the setting has no such rung."""
+    def glimpse(self, standing: Standing, is_whole: bool = False) -> None:
+        """A setting that meets no rung trains all its folds at once, so its whole score comes as soon.
+
+        A setting without folds has no scores here, since its early epochs would mislead.
+        """
         self._glimpses[standing.setting.trials.start] = standing
+        self._glimpsed_whole.update([standing.setting.trials.start] * is_whole)
 
     def next_wave(self) -> list[Point] | None:
         """None while it waits for scores, and empty once the search is over. Its settings must then be added.
@@ -88,10 +93,15 @@ class Proposer:
         return None if None in found else best_first(each for each in found if each and each.scores)
 
     def _parents(self, glimpsed: list[Standing]) -> list[Setting]:
-        """The best that were seen, in turns with glimpsed ones that began better than one of those did."""
-        seen = self._ranked[: proposals.PARENTS]
-        began = [each for own in seen if (each := self._glimpses.get(own.setting.trials.start)) and each.scores]
-        promising = [each for each in glimpsed if not began or order(each) < max(map(order, began))]
+        """The best by their whole scores, in turns with any that have begun better than one of those did."""
+
+        def is_partial(glimpse: Standing) -> bool:
+            return bool(glimpse.scores) and glimpse.setting.trials.start not in self._glimpsed_whole
+
+        whole = itertools.chain(self._ranked[: proposals.PARENTS], itertools.filterfalse(is_partial, glimpsed))
+        seen = best_first(whole)[: proposals.PARENTS]
+        began = [each for own in seen if (each := self._glimpses.get(own.setting.trials.start)) and is_partial(each)]
+        promising = [each for each in filter(is_partial, glimpsed) if not began or order(each) < max(map(order, began))]
         in_turns = itertools.chain.from_iterable(itertools.zip_longest(seen, promising))
         return [each.setting for each in in_turns if each][: proposals.PARENTS]
 

@@ -1,6 +1,5 @@
 """Packaging a trained run as an MLflow model that works where bp is not installed, with nothing pickled."""
 
-import datetime
 import hashlib
 import shutil
 import sys
@@ -12,7 +11,6 @@ from typing import Any
 
 import mlflow.pyfunc
 import numpy as np
-import pandas as pd
 from mlflow.entities import LoggedModel
 from mlflow.models import Model as MlflowModel
 from mlflow.models import ModelSignature
@@ -24,9 +22,8 @@ from bp_pipelines.environment import environment
 from bp_pipelines.exporting.weights import model_files
 from bp_pipelines.inference import isolation
 from bp_pipelines.inference.encoder import ArrayInputs
-from bp_pipelines.inference.features import Category, Column
+from bp_pipelines.inference.features import Column
 from bp_pipelines.inference.predictor import Predictor
-from bp_pipelines.inference.words import Words
 from bp_pipelines.records.stored import Stored
 from bp_pipelines.reporting import markdown
 from bp_pipelines.reporting.blocks import Block, Grid
@@ -64,7 +61,8 @@ class BpModel(PythonModel):
 
     def predict(self, context, model_input: pd.DataFrame, params=None):
         try:
-            table = self.predictor.predict(model_input, (params or {{}}).get("interval") or None)
+            asked = {{name: (params or {{}}).get(name) or None for name in ("interval", "reasons")}}
+            table = self.predictor.predict(model_input, **asked)
         except InputError as error:
             raise BadInput(str(error), INVALID_PARAMETER_VALUE) from None
         if self.output == "table":
@@ -109,24 +107,10 @@ def _importable(folder: Path) -> Iterator[None]:
         sys.path[:] = before
 
 
-def _typical(column: Column) -> Any:
-    feature = column.features[0]
-    if isinstance(feature, Category):
-        return next(filter(None, feature.levels), "")
-    if isinstance(feature, Words):
-        return next(filter(str.isalpha, feature.terms), "text")
-    if column.meaning.kind == "date":
-        day = np.datetime64(int(feature.fill) if feature.part == "value" else 0, "D")
-        return f"{day}T00:00:00Z" if column.meaning.has_zone else str(day)
-    if column.meaning.kind in ("time", "duration"):
-        return str(datetime.timedelta(seconds=round(3600 * feature.fill)))
-    return bool(feature.fill) if column.meaning.kind == "boolean" else feature.fill
-
-
 def _values(column: Column) -> str:
     """A few common levels, or the range."""
-    if isinstance(feature := column.features[0], Category):
-        levels = [level[:16] for level in feature.levels if level]
+    if column.category:
+        levels = [level[:16] for level in column.category.levels if level]
         return ", ".join(levels[:3]) + (f" and {len(levels) - 3:,} more" if len(levels) > 3 else "")
     if column.words:
         return f"{column.words.width:,} terms"
@@ -134,16 +118,8 @@ def _values(column: Column) -> str:
     return " to ".join(str(np.datetime64(int(e), "D")) if column.meaning.kind == "date" else f"{e:,.6g}" for e in ends)
 
 
-def _example(predictor: Predictor) -> pd.DataFrame:
-    """A typical row, and nobody's real one."""
-    inputs = predictor.inputs
-    if isinstance(inputs, ArrayInputs):
-        return pd.DataFrame([inputs.offset], columns=inputs.names)
-    return pd.DataFrame([{column.name: _typical(column) for column in inputs.columns}])
-
-
 def _signature_and_example(predictor: Predictor, padded: list[str]) -> tuple[ModelSignature, Any]:
-    example = _example(predictor)
+    example = predictor.typical_row()
     kinds = {"b": "boolean", "i": "long", "f": "double"}
     outputs: list[Any] = [
         ColSpec(kinds.get(dtype.kind, "string"), name) for name, dtype in predictor.predict(example).dtypes.items()
@@ -155,8 +131,10 @@ def _signature_and_example(predictor: Predictor, padded: list[str]) -> tuple[Mod
     ]
     if isinstance(predictor.inputs, ArrayInputs):  # without names, so that a bare array is taken too
         inputs, example = [ColSpec(AnyType()) for _ in inputs], example.to_numpy()
-    params: Any = None if predictor.target.labels else ParamSchema([ParamSpec("interval", "double", 0.0)])  # 0 is none
-    return ModelSignature(Schema(inputs), Schema(outputs), params), example
+    params = [] if predictor.target.labels else [ParamSpec("interval", "double", 0.0)]  # 0 is none
+    return ModelSignature(
+        Schema(inputs), Schema(outputs), ParamSchema([*params, ParamSpec("reasons", "long", 0)])
+    ), example
 
 
 class Packager:

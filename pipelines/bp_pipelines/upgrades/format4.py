@@ -9,7 +9,7 @@ from bp_pipelines.upgrades.parts import CONFIGS, DEFAULTS, add, fill, parts
 _DEFAULTS = {
     **dict.fromkeys(["refits", "keeps_copies_together", "scores_by_halves", "scores_unseen_ids"], False),
     **dict.fromkeys(["asks_about_counts", "ensembles_whole_settings", "ensembles_by_own_loss"], False),
-    **dict.fromkeys(["reads_text", "hides_private_levels", "goes_by_column"], False),
+    **dict.fromkeys(["reads_text", "hides_private_levels", "goes_by_column", "intervals_follow_noise"], False),
     **dict.fromkeys(["most_looked_up", "strong_for_numbers", "table_updates_for_classes"]),
     **dict.fromkeys(["most_lr_for_classes_by_words", "coarser_bins_for_classes"]),
     **{name: {"l1_for_width": 0, "most_l1_for_width": 0} for name in ("strong", "mild")},
@@ -25,8 +25,9 @@ _OF_A_TRIALS_START: Json = {
     "formulas": [],
 }
 _CONFIG = {
-    "data": {"refit": False, "text": [], "trend": []},
-    "model": {"norm": None, "residual": False, "linear_path": False, "column_scale": False, "label_smoothing": 0.0},
+    "data": {"refit": False, "text": [], "trend": [], "exposure": None},
+    "model": {"norm": None, "residual": False, "linear_path": False, "column_scale": False, "label_smoothing": 0.0}
+    | {"power": None, "quantiles": None},
     "optimizer": {"warmup": 0.0, "clip": None},
     "formulas": {},
 }
@@ -52,6 +53,7 @@ def _as_blocks(member: Json) -> None:
     blocks = [{"kind": "Dense", "fields": layer} for layer in layers]
     member["network"] = {"blocks": blocks, "has_linear_path": False, "scaled_columns": None}
     member |= {"loss": network["loss"], "output": network["output"], "formula": None, "positive": 1}
+    member |= {"power": None, "quantiles": []}
 
 
 def _upgrade_events(events: list[Json], spec: Json) -> list[Json]:
@@ -148,7 +150,7 @@ def upgrade(kind: str, document: Json) -> Json:
     if kind == "run":
         return document | {"lacks": [*document.get("lacks", []), "learnt.safetensors"], "formulas": [], "readings": {}}
     added: Json = {
-        "model": {"unseen_ids": None},
+        "model": {"unseen_ids": None, "noise": None},
         "data": {"decisions": {}},
         "start": {"hashes_rare_levels": True},
         "checkpoint": {"curve": [], "hosts": [], "platform": None},

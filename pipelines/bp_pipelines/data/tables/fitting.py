@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,16 @@ from bp_pipelines.config.defaults import Defaults
 from bp_pipelines.config.schema import Data
 from bp_pipelines.data.scaling import fit_scaling
 from bp_pipelines.data.tables import vocabulary
-from bp_pipelines.inference.columns import Columns, Levels
+from bp_pipelines.inference.columns import Columns, Levels, Values
 from bp_pipelines.inference.dates import part_of
+from bp_pipelines.inference.drift import Usual
 from bp_pipelines.inference.features import Category, Column, Feature, Number
 from bp_pipelines.inference.intervals import Intervals
 from bp_pipelines.inference.known_levels import hidden
 from bp_pipelines.inference.meaning import Meaning
 from bp_pipelines.inference.terms import looks_private
 
+_MOST_USUAL_ROWS = 20_000
 _BLOCK = 1 << 16  # rows that stay in cache, and enough for threads not to wait for each other
 
 
@@ -107,7 +110,7 @@ def _automatic_bins(rows: int, has_classes: bool, defaults: Defaults) -> int:
 
 def _parts(meaning: Meaning) -> tuple[str, ...]:
     """The numbers that a column is turned into."""
-    if meaning.kind in ("category", "text", "dropped"):
+    if meaning.kind in ("category", "text", "dropped") or meaning.is_exposure:
         return ()
     return ("value", "weekday", "month", "hour") if meaning.kind == "date" else ("value",)
 
@@ -137,6 +140,16 @@ def settle_bins(
     return bins if bins > 1 else 0
 
 
+def _with_usual(column: Column, values: Values) -> Column:
+    """Later dates are no surprise, so only their gaps are watched."""
+    plain, is_gap = column.with_gaps(values)
+    if column.meaning.has_levels:
+        return replace(
+            column, usual=Usual.of_levels(plain, is_gap, len(column.category.levels) if column.category else 0)
+        )
+    return replace(column, usual=Usual.of_numbers(plain, column.meaning.kind != "date" and not is_gap.all()))
+
+
 def fit_columns(
     table: Columns, rows: HostArray, earliest: HostArray, meanings: dict[str, Meaning], config: Data, defaults: Defaults
 ) -> list[Column]:
@@ -164,5 +177,13 @@ def fit_columns(
         ]
         return Column(name, meaning, [each for each in fitted if each])
 
+    def fit_if_used(name: str) -> Column | None:
+        column = fit(name)
+        return (
+            _with_usual(column, table.by_name[name][sample]) if column.features or column.meaning.is_exposure else None
+        )
+
+    sample = rows[:: len(rows) // _MOST_USUAL_ROWS + 1]
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1) if len(rows) > _BLOCK else 1) as threads:
-        return [column for column in threads.map(fit, table.by_name) if column.features]
+        columns = list(filter(None, threads.map(fit_if_used, table.by_name)))
+    return columns if any(each.features for each in columns) else []

@@ -8,6 +8,7 @@ from bp_pipelines.inference.meaning import Meaning, loosely
 
 IGNORED = Meaning("dropped", reason="in data.ignore")
 WEIGHT = Meaning("dropped", reason="weighs the rows")
+_EXPOSURE = Meaning("number", is_exposure=True)
 _GROUPS = Meaning("dropped", reason="groups the split")
 
 
@@ -31,6 +32,8 @@ def is_given(dropped: Meaning) -> bool:
 
 
 def key_that_gives(meaning: Meaning) -> str:
+    if meaning.is_exposure:
+        return "data.exposure"
     by_kind = {"category": "categorical", "number": "numeric", "date": "dates", "text": "text"}
     return "data." + (
         by_kind.get(meaning.kind) or {IGNORED: "ignore", WEIGHT: "weight", _GROUPS: "split_by_group"}[meaning]
@@ -47,16 +50,17 @@ def given_meanings(config: Data, names: list[str], targets: list[str], source: s
         *(("split_by_group", name, _GROUPS) for name in groups),
         *(("ignore", name, IGNORED) for name in config.ignore),
         *(("weight", name, WEIGHT) for name in [config.weight] if name),
+        *(("exposure", name, _EXPOSURE) for name in [config.exposure] if name),
     ]
     meanings: dict[str, Meaning] = {}
     for key, name, meaning in asked:
         if (column := named_column(name, names, f"data.{key}", source)) in targets:
             raise InputError(
                 f"data.{key} names the target, {column}: "
-                + ("name another column" if key == "weight" else "data.task says what kind it is")
+                + ("name another column" if key in ("weight", "exposure") else "data.task says what kind it is")
             )
         kinds = {meaning.kind, meanings.get(column, meaning).kind} - {"dropped"}
-        if "text" in kinds and len(kinds) > 1:
+        if ("text" in kinds and len(kinds) > 1) or (key == "exposure" and meanings.get(column) in (WEIGHT, _GROUPS)):
             raise InputError(f"{key_that_gives(meanings[column])} and data.{key} both name {column}: leave one out")
         meanings[column] = meaning
     return meanings

@@ -1,4 +1,7 @@
-"""What is done for a winner and an ensemble's trials alone, since it takes more networks: a refit, and unseen ids."""
+"""What is done for a winner and an ensemble's trials alone, since it takes more networks.
+
+That is a refit, the scores for unseen ids, and intervals that follow the noise.
+"""
 
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
@@ -10,12 +13,13 @@ from safetensors.numpy import load, save
 from bp import weights
 from bp.arrays import HostArray
 from bp.training import divergence_message
+from bp_pipelines.assessment import scoring
 from bp_pipelines.data import learnt
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.errors import JobError
 from bp_pipelines.exporting.weights import model_files
 from bp_pipelines.inference.predictor import Predictor
-from bp_pipelines.jobs.conclude import unseen_ids
+from bp_pipelines.jobs.conclude import noise_fitting, unseen_ids
 from bp_pipelines.jobs.conclude.refit import Refit
 from bp_pipelines.jobs.plan.trials import Trials
 from bp_pipelines.jobs.schedule import staging
@@ -67,7 +71,13 @@ class _Completion:
         job, number = self._job, self._result.trial
         stored = job.stored_trial(number)
         files = {name: stored.read(name) for name in job.history.files[number]}
-        model = Predictor.load(stored.document, stored.read)
+        model = first_model = Predictor.load(stored.document, stored.read)
+        if noise_fitting.applies(data := self._data):
+            z, objective = staging.valid_z(job, number), self._trial.plan.objective
+            validated = scoring.of_z(objective, z, data.truth(data.validated), model.decision)
+            model = noise_fitting.with_noise(model, validated, data, self._trial.config.engine)
+        if model is first_model and not is_needed(data):
+            return
         if self._unseen and self._unseen.diverged_in is None:
             self._answers["unseen"] = self._check.answers(self._trial, self._unseen, staging.valid_z(job, number))
             model = self._with_unseen_ids(model)
@@ -78,7 +88,8 @@ class _Completion:
             model, everything = self._refitted(model, self._refit), self._refit.data
             files |= {FOLDS_ENCODER: files["encoder.json"], learnt.FILE_NAME: everything.documents[learnt.FILE_NAME]}
             files["data.json"] = document(stored.document("data.json") | {"refit_split": everything.split.to_json()})
-        files[HELD_OUT] = save({part: np.ascontiguousarray(each) for part, each in self._answers.items()})
+        if self._answers:
+            files[HELD_OUT] = save({part: np.ascontiguousarray(each) for part, each in self._answers.items()})
         files["run.json"] = document(to_json(replace(stored.run, result=self._result)))
         job.log_with_files(events.TrialCompleted(number, self._result), files | model_files(model))
         job.drop_checkpoints(number)
@@ -103,13 +114,23 @@ class _Completion:
         return model.with_members(refit.members())
 
 
-def complete(job: Job, trials: Trials, chosen: Collection[int], open_dispatcher: OpenDispatcher) -> None:
-    """A reproduction completes the trials that its original did, and no others."""
+def complete(job: Job, trials: Trials, winner: int, others: Collection[int], open_dispatcher: OpenDispatcher) -> None:
+    """A reproduction completes its winner and the trials that its original did, and no others."""
     if job.header.reproduces:
-        chosen = [number for number, result in job.past.results.items() if result.is_completed]
-    results = [job.history.results[number] for number in sorted(chosen) if number in job.history.results]
+        others = [number for number, result in job.past.results.items() if result.is_completed]
+    results = [job.history.results[number] for number in sorted({winner, *others} & job.history.results.keys())]
     numbers = [each.trial for each in results if each.status.has_weights and not each.is_completed]
-    completions = [_Completion(job, trials, each) for each in numbers if is_needed(trials.data_of(trials[each]))]
+
+    def has_work(number: int) -> bool:
+        data = trials.data_of(trials[number])
+        was_left_so = job.header.reproduces and number not in others
+        return (is_needed(data) and not was_left_so) or (
+            number == winner and not is_needed(data) and noise_fitting.applies(data)
+        )
+
+    completions = [
+        _Completion(job, trials, each) for each in numbers if each not in job.history.completed and has_work(each)
+    ]
     if count := sum(len(each.networks) for completion in completions for each in completion.side_networks):
         with open_dispatcher(count) as dispatcher:
             for completion in completions:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from bp.objectives import Scores
 from bp_pipelines.assessment import baselines, importance, scoring
 from bp_pipelines.assessment.baselines import Baselines
+from bp_pipelines.config.schema import Architecture
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.inference.decision import Decision
 from bp_pipelines.inference.predictor import Predictor
@@ -24,11 +25,11 @@ from bp_pipelines.storage import Json, document
 
 
 def _baselines(
-    data: Prepared, everything: Prepared | None, decision: Decision, is_sweep: bool
+    data: Prepared, everything: Prepared | None, model: Architecture, decision: Decision, is_sweep: bool
 ) -> tuple[Baselines, Json]:
     """Those that go with the model, and their scores. `everything` is what it was refitted on, if it was."""
-    held_out = baselines.fit(data, decision)
-    kept, found = baselines.fit(everything, decision) if everything else held_out, dict[str, Scores]()
+    held_out = baselines.fit(data, model, decision)
+    kept, found = baselines.fit(everything, model, decision) if everything else held_out, dict[str, Scores]()
     # A sweep's other trials have only validation scores to set beside them.
     parts = [data.validated, "test"] if is_sweep or not data.count("test") else ["test"]
     for part in filter(data.count, parts):
@@ -36,7 +37,7 @@ def _baselines(
         if part == "test" and everything and not data.holds_out_test_rows:
             fitted = kept
         elif part == "test" and everything and data.config.time_column:  # as the network for the test rows was
-            fitted = baselines.fit(data.for_a_refit(keeps_encoder=True, with_test_rows=False), decision)
+            fitted = baselines.fit(data.for_a_refit(keeps_encoder=True, with_test_rows=False), model, decision)
         for name, scores in baselines.scores(fitted, data, part, decision).items():
             found[name] = found.get(name, {}) | scores
     return kept, found
@@ -67,7 +68,7 @@ def _score_winner(job: Job, trials: Trials, number: int, draws: bool) -> None:
         job.log(events.WinnerScored(number, scores, {}))
         return
     everything = refit.data_of(trial, data) if result.refitted else None
-    fitted, their_scores = _baselines(data, everything, model.decision, job.spec.is_sweep)
+    fitted, their_scores = _baselines(data, everything, trial.config.model, model.decision, job.spec.is_sweep)
     if objective.formula:  # their own loss is of another kind
         their_scores = {name: _with_loss(each, objective.loss_name) for name, each in their_scores.items()}
     files = {"baselines.json": document(their_scores), baselines.FILE_NAME: fitted.save()}
@@ -127,7 +128,7 @@ def conclude(
     if wants_ensemble and best is not None and trials[best].data.is_validated and not history.ensemble:
         choice = ensembling.choose(job, trials, end.rankings[0])
     if best is not None and (choice or not history.winner):
-        completion.complete(job, trials, {best, *(choice.shares if choice else ())}, open_dispatcher)
+        completion.complete(job, trials, best, choice.shares if choice else (), open_dispatcher)
     if choice:
         ensembling.build(job, trials, choice)
     if best is not None and not history.winner:

@@ -11,7 +11,7 @@ from bp_pipelines.assessment import scoring
 from bp_pipelines.assessment.scoring import Outcomes
 from bp_pipelines.exporting.weights import model_files
 from bp_pipelines.inference.predictor import Predictor
-from bp_pipelines.jobs.conclude import unseen_ids
+from bp_pipelines.jobs.conclude import noise_fitting, unseen_ids
 from bp_pipelines.jobs.conclude.completion import held_out_answers
 from bp_pipelines.jobs.plan.trials import Trials
 from bp_pipelines.jobs.schedule import judging, staging
@@ -28,10 +28,18 @@ class Choice:
 
 
 def _candidates(job: Job, trials: Trials, ranking: Ranking) -> dict[int, list[int]]:
-    """The best finished trials that read and split the data as the winner did. A setting's repeats count as one."""
+    """The best finished trials that read and split the data as the winner did, and have its outputs.
+
+    A setting's repeats count as one.
+    """
     defaults, split = job.spec.defaults, trials.split(ranking.places[0].trial)
     finished = [ranking.trials_at(place) for place in ranking.places if not place.pruned]
-    settings = [[number for number in repeats if trials.split(number) == split] for repeats in finished]
+    results, quantiles = job.history.results, job.history.results[ranking.places[0].trial].params.get("model.quantiles")
+
+    def is_alike(number: int) -> bool:
+        return trials.split(number) == split and results[number].params.get("model.quantiles") == quantiles
+
+    settings = [list(filter(is_alike, repeats)) for repeats in finished]
     if not defaults.ensembles_whole_settings:
         settings = [[number] for repeats in settings for number in repeats]
     best = [repeats for repeats in settings if repeats][: defaults.ensemble_candidates]
@@ -99,7 +107,11 @@ def build(job: Job, trials: Trials, choice: Choice) -> None:
         return models[number].answers(data.whole("test").x)[0]
 
     # The residuals are on the scale of the leader's folds, which a refit's encoder need not have.
-    model = Predictor([replace(members[0], encoder=data.encoder)], validated.decision, validated.residuals())
+    model = Predictor(
+        [replace(members[0], encoder=data.encoder)], validated.decision, validated.residuals(data.source.main.y)
+    )
+    if noise_fitting.applies(data):
+        model = noise_fitting.with_noise(model, validated, data, leader.config.engine)
     scores = validated.scores("valid_")
     if all(each.repeated_id for each in results.values()):
         check, answers = unseen_ids.Check(data), _mean(shares, lambda number: held_out_answers(job, number, "unseen"))

@@ -86,7 +86,7 @@ class Check:
             learnt = values if data.config.refit else values[data.locate("train")[1]]
             distinct, counts = np.unique(learnt[~np.isnan(learnt)], return_counts=True)
             known = distinct[counts > 1].tolist()
-        return UnseenIds(str(self.column), outcomes.residuals(), known)
+        return UnseenIds(str(self.column), outcomes.residuals(data.source.main.y), known)
 
 
 def _first_seen(ids: HostArray, training: HostArray, validated: HostArray, data: Prepared) -> HostArray:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
+import numpy as np
+
 from bp import weights
 from bp.arrays import HostArray
 from bp.formulas import Formula, FormulaError
-from bp.losses import LOSSES
+from bp.losses import DEVIANCES, LOSSES
 from bp.network import Network
 from bp.objectives import Objective
 from bp.optimizers import Optimizer
@@ -20,7 +22,8 @@ from bp_pipelines.config import formulas
 from bp_pipelines.config.defaults import Defaults
 from bp_pipelines.config.formulas import Formulas
 from bp_pipelines.config.schema import Architecture, Data, RunConfig
-from bp_pipelines.config.settling import Size, settle, settle_target_scaling
+from bp_pipelines.config.settling import Size, asked_loss, settle, settle_target
+from bp_pipelines.data import amounts
 from bp_pipelines.data.decisions import Decisions, key_of
 from bp_pipelines.data.loader import Loader
 from bp_pipelines.data.prepared import DataFacts, Prepared
@@ -72,7 +75,7 @@ class Planner:
         inherited = self._earlier_run.inherited if self._earlier_run else None
         self.loader = Loader(self._defaults, self.decisions, inherited, held)
         self._notes: set[str] = set()
-        self._trend_of = cache(self._find_trend)
+        self._trend_of, self._check_targets = cache(self._find_trend), cache(self._check_that_targets_suit)
         self.summaries: dict[str, DataSummary | None] = {}  # by each way in which a file has been read
 
     def starting_weights(self, name: str) -> Path:
@@ -88,12 +91,15 @@ class Planner:
     def trial(self, config: RunConfig, stored: Sequence[Formula] = ()) -> Trial:
         """Formulas that were stored with the config keep their steps, however this bp would differentiate them."""
         own = {each.name: each for each in stored or self._job.spec.formulas} or formulas.parse(config)
-        asked, dtype = with_moved_paths(settle_target_scaling(config), self._moved), config.train.dtype
+        asked, dtype = with_moved_paths(settle_target(config), self._moved), config.train.dtype
         data = self.loader.facts(asked, dtype)
         if data.may_be_counts and asked.task == "auto" and self._defaults.asks_about_counts and not self._earlier_run:
             data = self.loader.facts(asked := asked.model_copy(update={"task": _task_for_counts(config, data)}), dtype)
+        if asked_loss(config) in DEVIANCES and not data.target.labels:
+            self._check_targets(asked, dtype, asked_loss(config))
         if self._may_follow_a_trend(config, data):
-            trend = self._trend_of(asked.model_copy(update={"bins": "auto"}), config.engine)
+            loss = asked_loss(config) if asked_loss(config) in DEVIANCES else "auto"  # whose target is not scaled
+            trend = self._trend_of(asked.model_copy(update={"bins": "auto"}), config.engine, loss)
             data = self.loader.facts(asked := asked.model_copy(update={"trend": trend}), dtype)
         if (bins := self._bins_for_rare_classes(config, data)) is not None:
             data = self.loader.facts(asked := asked.model_copy(update={"bins": bins}), dtype)
@@ -134,16 +140,21 @@ class Planner:
     def data_of(self, trial: Trial) -> Prepared:
         return self.loader.prepare(trial.config.data, trial.plan.dtype)
 
+    def _check_that_targets_suit(self, asked: Data, dtype: str, loss: str) -> None:
+        data = self.loader.prepare(asked, dtype)
+        for part in (data.source.main, *data.source.others.values()):
+            amounts.check_suits(Objective.of(data.encoder.target, loss), part, data.encoder.inputs.exposure)
+
     def _may_follow_a_trend(self, config: RunConfig, data: DataFacts) -> bool:
         if not self._defaults.trend_share or self._earlier_run or config.model.init_weights:
             return False
         is_open = config.data.trend == "auto" and data.config.scale == "quantile"
         return is_open and bool(data.config.time_column) and data.is_validated
 
-    def _find_trend(self, asked: Data, engine: str) -> tuple[str, ...]:
+    def _find_trend(self, asked: Data, engine: str, loss: str) -> tuple[str, ...]:
         def losses_with(columns: tuple[str, ...]) -> trends.Losses:
             data = self.loader.facts(encoding := asked.model_copy(update={"trend": columns}), "float32")
-            config = trends.short_run(data.config, engine)
+            config = trends.short_run(data.config, engine, loss)
             plan = _plan(settle(config, {}, self._defaults, _size(config, data), True), {}, data, self._defaults, {})
             return trends.losses_on_later_rows(plan, self.loader.prepare(encoding, "float32").dataset(), data.folds)
 
@@ -200,8 +211,8 @@ def _task_for_counts(config: RunConfig, data: DataFacts) -> str:
         return "regression"
     raise InputError(
         f"the target {data.target.name} holds {', '.join(data.target.labels[:4])} and so on, and its larger values are "
-        "rare. They may be counts or classes.\nFor counts, add data.task=regression; for classes, "
-        "data.task=classification"
+        "rare. They may be counts or classes.\nFor counts, add model.loss=poisson, or data.task=regression for "
+        "squared error; for classes, data.task=classification"
     )
 
 
@@ -249,7 +260,12 @@ def _objective(config: RunConfig, own: Formulas, data: DataFacts, given: dict[st
     may_have_either = len(data.target.labels) == 2 and model.output != "softmax"
     units = last_bias.size if may_have_either and last_bias is not None and last_bias.size <= 2 else None
     positive = 1 if data.config.positive is None else data.target.labels.index(data.config.positive)
-    objective = Objective.of(data.target, own.get(model.loss, model.loss), model.output, units, positive)
+    try:
+        loss = own.get(model.loss, model.loss)
+        objective = Objective.of(data.target, loss, model.output, units, positive, model.power, model.quantiles)
+        objective = objective.starting_at(np.array(data.mean_rates))
+    except ValueError as error:
+        raise InputError(str(error)) from None
     lowest, highest = data.target_range
     if not data.target.labels and objective.loss.takes_shares and (lowest < 0 or highest > 1):
         raise InputError(f"model.loss={model.loss} needs targets from 0 to 1: use model.loss=squared")

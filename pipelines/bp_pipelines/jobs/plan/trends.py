@@ -15,7 +15,7 @@ from bp import exact
 from bp.problem import Dataset, Plan
 from bp.tables import as_compact
 from bp.training import Trainer, initial_state
-from bp_pipelines.config.schema import Data, RunConfig, Train
+from bp_pipelines.config.schema import Architecture, Data, RunConfig, Train
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.inference.meaning import Meaning
 
@@ -31,7 +31,7 @@ class Losses(NamedTuple):
 def _drifting(data: Prepared) -> Iterator[tuple[str, Meaning]]:
     earlier, later = data.split.earliest_rows(data.rolls), data.split.validated_rows()
     for name, meaning in data.source.reading.used.items() if data.source.reading else ():
-        if not meaning.has_levels and len(later):
+        if not meaning.has_levels and not meaning.is_exposure and len(later):
             values = data.source.main.x.by_name[name]
             lowest, highest = np.fmin.reduce(values[earlier]), np.fmax.reduce(values[earlier])
             if lowest < highest and np.mean((values[later] < lowest) | (values[later] > highest)) > _SHARE_BEYOND:
@@ -53,9 +53,10 @@ def choose(data: Prepared, losses_with: Callable[[tuple[str, ...]], Losses], sha
     return best if best and gaining[best] < share * losses_with(()).as_they_are else ()
 
 
-def short_run(data: Data, engine: str) -> RunConfig:
+def short_run(data: Data, engine: str, loss: str) -> RunConfig:
     """It is the same for every trial on this data. The driver may have no GPU, and the cpu engine has its bits."""
-    return RunConfig(data=data, engine="numpy" if engine == "numpy" else "cpu", train=Train(updates=_UPDATES))
+    engine, model = "numpy" if engine == "numpy" else "cpu", Architecture(loss=loss)
+    return RunConfig(data=data, engine=engine, model=model, train=Train(updates=_UPDATES))
 
 
 def _thinned(data: Dataset) -> Dataset:

@@ -98,14 +98,16 @@ def model(folds: Sequence[Checkpoint], trial: Trial, data: Prepared, outcomes: O
     members = [Member(1 / len(folds), data.encoder, plan.network, plan.objective, each.state.kept) for each in folds]
     if outcomes is None:
         return Predictor(members, planned_decision(trial, data), Residuals())
-    return Predictor(members, outcomes.decision, outcomes.residuals())
+    return Predictor(members, outcomes.decision, outcomes.residuals(data.source.main.y))
 
 
-def _yardstick(plan: Plan, y: HostArray, row_weights: HostArray | None, is_for_training: bool) -> Yardstick:
+def _yardstick(
+    plan: Plan, y: HostArray, row_weights: HostArray | None, exposure: HostArray | None, is_for_training: bool
+) -> Yardstick:
     if classes := len(plan.objective.target.labels):  # the rows of a class all have the same loss
         y, row_weights = np.arange(classes), np.bincount(y, row_weights, classes).astype(np.float64)
     wanted = plan.training_targets(y) if is_for_training else plan.objective.wanted_outputs(y, "float64")
-    return Yardstick.of(plan.objective, wanted.astype(np.float64), row_weights)
+    return Yardstick.of(plan.objective, wanted.astype(np.float64), row_weights, exposure)
 
 
 def learning(folds: Sequence[Checkpoint], plan: Plan, data: Prepared, outcomes: Outcomes | None) -> Learning | None:
@@ -115,11 +117,13 @@ def learning(folds: Sequence[Checkpoint], plan: Plan, data: Prepared, outcomes: 
         return None
     y, own = data.targets("train"), data.weights("train")
     of_classes = None if plan.class_weight is None else class_weights(plan, y, own)
-    trained = _yardstick(plan, y, loss_weights(y, own, of_classes), is_for_training=True)
+    trained = _yardstick(plan, y, loss_weights(y, own, of_classes), data.exposure("train"), is_for_training=True)
     found = Learning(statistics.fmean(losses), trained, is_shown_in_validation=False)
     if found.has_begun or not outcomes:
         return found
-    validated = _yardstick(plan, outcomes.actual, outcomes.loss_weights, is_for_training=False)
+    exposure = data.exposure(data.validated)
+    exposure = None if exposure is None else exposure[data.validated_folds < len(folds)]
+    validated = _yardstick(plan, outcomes.actual, outcomes.loss_weights, exposure, is_for_training=False)
     return replace(
         found, is_shown_in_validation=validated.is_beaten_by(outcomes.loss(), diagnosis.LEARNT_IN_VALIDATION)
     )

@@ -33,6 +33,7 @@ class _Open:
     rung: int = 0  # the one that it is on its way to; after the last rung comes its end
     awaited: set[int] = field(default_factory=set)  # its trials that are not there yet
     is_told: bool = False  # whether the proposer has its score
+    is_glimpsed: bool = False  # or that of its first rung
 
 
 class Scheduler:
@@ -103,7 +104,7 @@ class Scheduler:
             self._open |= dict.fromkeys(setting.trials, each)
             if self._limits.keys().isdisjoint(setting.trials):
                 self._waves.proposer.add(setting, self._trials.key(setting))
-            if not each.bracket or self._trials.folds(setting.trials.start) == 1:  # early epochs would mislead
+            if self._trials.folds(setting.trials.start) == 1:
                 self._waves.proposer.glimpse(Standing(setting, []))
             if (rung := self._pruned_at.get(setting.trials.start)) is not None:
                 self._prune(each, rung)
@@ -152,6 +153,7 @@ class Scheduler:
         if each.bracket and each.rung < len(self._rungs):
             standing = self._standing(setting, each.rung)
             if each.rung == 0 and self._trials.folds(number) > 1:
+                each.is_glimpsed = True
                 self._waves.proposer.glimpse(standing)
                 if self._spec.lag.to_first_rung:
                     self._tell_proposer(each, standing)
@@ -162,6 +164,8 @@ class Scheduler:
             del self._open[number]
         if self._budget:
             self._budget.note_trials_ended(len(setting.trials))
+        if not each.is_glimpsed and self._trials.folds(setting.trials.start) > 1:
+            self._waves.proposer.glimpse(self._standing(setting), is_whole=True)
         self._tell_proposer(each, self._standing(setting))
 
     def _tell_proposer(self, each: _Open, standing: Standing) -> None:
