@@ -2,6 +2,8 @@
 
 import shutil
 
+import pandas as pd
+
 import bp_pipelines
 
 
@@ -15,6 +17,14 @@ def assert_is_extended(project, fixtures, run_id):
     for path in project.folder.glob("mlruns/**/*.json"):
         path.write_text(path.read_text().replace('"/project', f'"{project.folder}'))
     before = bp_pipelines.resume(run_id, quiet=True).to_json()["trials"]
+    bp_pipelines.export(run_id, "old.zip", with_data=True)
+    report = bp_pipelines.report("old.zip", test=True)
+    assert report.to_json() == bp_pipelines.report(run_id, test=True).to_json()
+    assert len(report.settings) == 6 and report.settings[0].parameters
+    report.save("old.html")
+    rows = pd.read_csv("rows.csv", sep=None, engine="python")
+    assert bp_pipelines.load_model("old.zip").predict(rows).equals(bp_pipelines.load_model(run_id).predict(rows))
+    assert bp_pipelines.reproduce("old.zip", "cluster.parallel_trials=1", quiet=True).identical
     longer = bp_pipelines.resume(run_id, "sweep.trials=8", "cluster.parallel_trials=1", quiet=True)
     after = longer.to_json()["trials"]
     assert (longer.error, fingerprints(after[:6]), len(after)) == (None, fingerprints(before), 8)

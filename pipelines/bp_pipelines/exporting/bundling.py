@@ -29,7 +29,7 @@ def _record_of_a_trial(trial: Kept, measures: Measures | None) -> dict[str, byte
     """All that a report or a reproduction needs of it."""
     stored, run = trial.stored, trial.stored.run
     names = ["run.json", *(() if "encoder.json" in run.lacks else ("data.json", "encoder.json"))]
-    names += [FOLDS_ENCODER] if run.result.refitted else []
+    names += [FOLDS_ENCODER] * run.result.refitted + ["model.json"] * run.result.status.has_weights
     files = {name: document(stored.document(name)) for name in names} | {CURVE: json.dumps(trial.curve()).encode()}
     if run.config.model.init_from or run.config.model.init_weights:
         files[STARTING_WEIGHTS] = stored.read(STARTING_WEIGHTS)
