@@ -103,6 +103,12 @@ def test_numbers_and_their_intervals_agree(settings, y, outputs):
     assert "epochs" not in settings or model.noise.members
 
 
+def test_no_rows_give_no_predictions():
+    model = BPRegressor(**SHORT).fit(X, AMOUNT).model_
+    assert run(onnx_file(model, 0.9, "id"), NEW[:0])["lower"].shape == (0,)
+    assert list(model.predict(NEW[:0], reasons=1)) == ["prediction", "reason_1", "effect_1"]
+
+
 def test_an_unseen_id_has_its_wider_interval():
     rows = visits(60)
     model = BPRegressor(**SHORT | {"epochs": 60, "lr": 0.02}).fit(rows.drop(columns="y"), rows.y).model_

@@ -12,6 +12,7 @@ from bp.arrays import HostArray
 from bp.network import Network
 from bp.objectives import Objective
 from bp.tables import Inputs
+from bp_pipelines.inference.blocks_of_rows import for_each_block
 from bp_pipelines.inference.encoder import Encoder
 
 T = TypeVar("T")
@@ -81,11 +82,12 @@ class Mean:
     def __call__(self, parsed: Any) -> tuple[HostArray, HostArray]:
         """The mean of the members' answers for each row, and the prediction that follows from it."""
 
-        def of_block(rows: Any) -> tuple[HostArray, HostArray]:
+        def of_block(block: slice) -> tuple[HostArray, HostArray]:
+            rows = parsed[block]
             each_z = [group.forward(x) for group, x in zip(self.groups, self._encoded(rows), strict=True)]
             return self._of_z(each_z, self._inputs.exposure_of(rows))
 
-        blocks = [of_block(parsed[start : start + _BLOCK]) for start in range(0, len(parsed) or 1, _BLOCK)]
+        blocks = for_each_block(of_block, len(parsed), _BLOCK)
         mean, predicted = map(np.concatenate, zip(*blocks, strict=True))
         return mean, predicted
 

@@ -13,11 +13,12 @@ import numpy as np
 
 from bp import randomness
 from bp.arrays import HostArray
+from bp_pipelines.inference.blocks_of_rows import for_each_block
 from bp_pipelines.inference.members import Mean
 
 MOST_EXACT = 8  # columns, of which every subset is tried
-_STEPS, _FEWEST_ORDERS = 100, 2
-_NUMBERS_IN_A_BLOCK, _MOST_PARTS = 1 << 16, 1 << 24  # so that a block stays in cache, and its parts in memory
+STEPS, _FEWEST_ORDERS = 100, 2  # for a wider table
+_NUMBERS_IN_A_BLOCK, _MOST_PARTS = 1 << 16, 1 << 23  # so that a block stays in cache, and its parts in memory
 _SMALLEST_PROBABILITY = 1e-15
 
 
@@ -43,9 +44,9 @@ def _through_every_subset(count: int) -> _Walk:
     return _Walk(columns, subsets[1:], np.where(subsets, shares[sizes - 1], -shares[sizes]))
 
 
-def _through_some_orders(count: int) -> _Walk:
+def _through_some_orders(count: int, most_steps: int) -> _Walk:
     """Each order is there and back, which is its reverse. So what two columns do together is shared out exactly."""
-    orders = max(_FEWEST_ORDERS, _STEPS // (2 * count))
+    orders = max(_FEWEST_ORDERS, most_steps // (2 * count))
     columns = [int(c) for number in range(orders) for c in np.tile(randomness.permutation(number, "reasons", count), 2)]
     is_own, steps = _walk(columns, count), np.arange(len(columns))
     weights, signs = np.zeros((len(columns) + 1, count)), np.where(is_own[steps, columns], 1, -1) / (2 * orders)
@@ -55,8 +56,8 @@ def _through_some_orders(count: int) -> _Walk:
 
 
 @cache
-def _walk_for(count: int) -> _Walk:
-    return _through_every_subset(count) if count <= MOST_EXACT else _through_some_orders(count)
+def _walk_for(count: int, most_steps: int) -> _Walk:
+    return _through_every_subset(count) if count <= MOST_EXACT else _through_some_orders(count, most_steps)
 
 
 def log_odds(probabilities: HostArray, classes: HostArray) -> HostArray:
@@ -68,11 +69,9 @@ def log_odds(probabilities: HostArray, classes: HostArray) -> HostArray:
 
 def effects(mean: Mean, names: list[str], parsed: Any, typical: Any, classes: HostArray | None) -> HostArray:
     """Shaped (rows, columns). They are on the log-odds of each row's class, or without those on the prediction."""
-    walk, usual = _walk_for(len(names)), mean.parts(typical, names)
-    found, width = np.empty((len(parsed), len(names))), usual.shape[2]
-    size = max(1, min(max(32, _NUMBERS_IN_A_BLOCK // width), _MOST_PARTS // usual.size))
-    for start in range(0, len(parsed), size):
-        rows = slice(start, start + size)
+    walk, usual = _walk_for(len(names), STEPS), mean.parts(typical, names)
+
+    def of_block(rows: slice) -> HostArray:
         changes = mean.parts(parsed[rows], names)
         changes -= usual
         product = np.repeat(usual.sum(axis=0), changes.shape[1], axis=0)
@@ -80,7 +79,11 @@ def effects(mean: Mean, names: list[str], parsed: Any, typical: Any, classes: Ho
         for step, column in enumerate(walk.columns):
             (np.add if walk.is_own[step, column] else np.subtract)(product, changes[column], out=product)
             on_the_way.append(mean.outputs(product))
-        answers, predicted = (each.reshape(len(on_the_way), len(product), -1) for each in mean.of_outputs(on_the_way))
-        values = predicted[:, :, 0] if classes is None else log_odds(answers, classes[rows])
-        found[rows] = np.where(changes.any(axis=2).T, (values - values[0]).T @ walk.weights, 0)
-    return found
+        answers, predicted = mean.of_outputs(on_the_way)
+        steps = len(on_the_way)
+        values = predicted[:, 0] if classes is None else log_odds(answers, np.tile(classes[rows], steps))
+        values = values.reshape(steps, len(product))
+        return np.where(changes.any(axis=2).T, (values - values[0]).T @ walk.weights, 0)
+
+    size = max(1, min(max(32, _NUMBERS_IN_A_BLOCK // usual.shape[2]), _MOST_PARTS // usual.size))
+    return np.concatenate(for_each_block(of_block, len(parsed), size))

@@ -28,7 +28,17 @@ from bp_pipelines.records.stored import Stored
 from bp_pipelines.reporting import markdown
 from bp_pipelines.reporting.blocks import Block, Grid
 
-_REQUIREMENTS = ("mlflow", "narwhals", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "scipy")
+_REQUIREMENTS = (
+    "mlflow",
+    "narwhals",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "pydantic",
+    "safetensors",
+    "scipy",
+    "threadpoolctl",
+)
 _BASE_MODULES = (errors, serial, storage)  # that inference imports
 _MOST_DESCRIBED = 50  # columns
 _ENTRY = """\

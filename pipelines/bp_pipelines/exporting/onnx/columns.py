@@ -19,6 +19,7 @@ from bp_pipelines.inference.known_levels import is_hidden
 
 _SECONDS = {"date": 86_400.0, "time": 3600.0, "duration": 3600.0}  # in each kind's unit
 _DAYS_IN_400_YEARS, _YEAR_0_TO_1970 = 146_097, 719_468  # the second counts from the first of March
+_BRANCHES = 16
 _MOST_PADDED = 1000  # levels, which are also known with a space on either side
 
 
@@ -55,7 +56,7 @@ class Encoded:
 
     plain: Symbol | None = None
     positions: Symbol | None = None  # of the numbers that have ramps
-    codes: list[Symbol] = field(default_factory=list)  # each shaped (rows, 1), as are the next
+    codes: list[Symbol] = field(default_factory=list)  # each shaped (rows), as are the next
     words: list[Symbol] = field(default_factory=list)  # the codes of large categories
 
 
@@ -67,7 +68,7 @@ class Columns:
         for column in inputs.columns if isinstance(inputs, TableInputs) else ():
             _check(column)
             dtype = TEXT if column.meaning.kind in ("category", "boolean") else REAL
-            self._given[column.name] = graph.with_axis(graph.input(column.name, dtype), 1)
+            self._given[column.name] = graph.input(column.name, dtype)
 
     def code(self, column: Column) -> Symbol:
         assert column.category
@@ -111,34 +112,36 @@ class Columns:
         return remainder(graph.floor((day_of_year * 5.0 + 2.0) / 153.0) + 2.0, 12.0)
 
     def _locate(self, intervals: Intervals, values: Symbol) -> tuple[Symbol, Symbol]:
-        """As `Intervals.locate`, but the values are (rows, columns)."""
-        graph, places, lows = self._graph, self._graph.of(intervals.starts.T, WHOLE), self._graph.of(intervals.lows)
-        if not intervals.steps:
-            places = graph.node("Expand", places, graph.node("Shape", values, gives=WHOLE))
-        for step in intervals.steps:
-            further = graph.node("Add", places, graph.of(step, WHOLE))
-            places = graph.where(values >= graph.take(lows, further), further, places)
+        """As `Intervals.locate`, but the values are (rows, columns). It takes few nodes, each with several halvings."""
+        graph, lows = self._graph, self._graph.of(intervals.lows)
+        places, span = graph.of(intervals.starts.T, WHOLE), intervals.room
+        while True:
+            step = max(1, span // _BRANCHES)
+            tried = graph.with_axis(places, 2) + graph.of(range(step, span, step) or [0], WHOLE)
+            passed = graph.total((graph.with_axis(values, 2) >= graph.take(lows, tried)).astype(WHOLE), 2)
+            places, span = places + graph.node("Mul", passed, graph.of(step * (span > 1), WHOLE)), step
+            if step == 1:
+                break
         along = (values - graph.take(lows, places)) / graph.take(graph.of(intervals.widths), places)
         return places, graph.clip(along, 0, 1)
 
     def _numbers(self, parts: Sequence[tuple[Column, Number]]) -> Encoded:
         graph, numbers = self._graph, [number for _, number in parts]
-        raw = graph.joined([self._part(column, number.part) for column, number in parts])
+        raw = graph.side_by_side([self._part(column, number.part) for column, number in parts])
         is_present = graph.equal(raw, raw)
         values = graph.where(is_present, raw, graph.of([each.fill for each in numbers]))
         scaled = (values - graph.of([each.offset for each in numbers])) / graph.of([each.scale for each in numbers])
         offered, found = [scaled, 1.0 - is_present.astype(REAL)], Encoded()
-        if scored := [at for at, each in enumerate(numbers) if each.knots]:
-            knots, scores = Intervals([numbers[at].knots for at in scored]), [numbers[at].scores for at in scored]
-            places, along = self._locate(knots, graph.take(values, scored, axis=1))
-            lower, upper = (
-                graph.of(knots.side_by_side([each[end] for each in scores])) for end in (slice(-1), slice(1, None))
-            )
-            offered.append(graph.take(lower, places) + along * (graph.take(upper, places) - graph.take(lower, places)))
-        if binned := [at for at, each in enumerate(numbers) if each.edges]:
-            edges = Intervals([numbers[at].edges for at in binned])
-            places, along = self._locate(edges, graph.take(values, binned, axis=1))
-            found.positions = graph.node("Sub", places, graph.of(edges.starts.T, WHOLE)).astype(REAL) + along
+        scored, binned = ([at for at, each in enumerate(numbers) if getattr(each, name)] for name in ("knots", "edges"))
+        if scored or binned:
+            intervals = Intervals([numbers[at].knots for at in scored] + [numbers[at].edges for at in binned])
+            places, along = self._locate(intervals, graph.take(values, scored + binned, axis=1))
+            # A position is interpolated between the bins' numbers, as a normal score is between those of the knots.
+            ends = [numbers[at].scores for at in scored] + [range(len(numbers[at].edges)) for at in binned]
+            lower = graph.take(graph.of(intervals.side_by_side([each[:-1] for each in ends])), places)
+            rises = graph.take(graph.of(intervals.side_by_side([np.diff(each).tolist() for each in ends])), places)
+            offered.append(interpolated := lower + along * rises)
+            found.positions = graph.between(interpolated, len(scored), len(ends), 1) if binned else None
         of_scored = {at: 2 * len(numbers) + place for place, at in enumerate(scored)}
         cells = [[of_scored.get(at, at), *[len(numbers) + at] * each.flags_gaps] for at, each in enumerate(numbers)]
         found.plain = graph.take(graph.joined(offered), np.concatenate(cells), axis=1)

@@ -89,6 +89,10 @@ class Graph(Tracer):
     def joined(self, values: list[Symbol], axis: int = 1) -> Symbol:
         return self.node("Concat", *values, axis=axis) if len(values) > 1 else values[0]
 
+    def side_by_side(self, columns: list[Symbol]) -> Symbol:
+        """Each is shaped (rows). This takes three nodes, however many they are."""
+        return self.node("Transpose", self.reshape(self.joined(columns, 0), len(columns), -1), perm=[1, 0])
+
     def total(self, value: Symbol, axis: int, keepdims: bool = False) -> Symbol:
         return self.node("ReduceSum", value, self.of([axis], WHOLE), keepdims=int(keepdims))
 

@@ -47,7 +47,7 @@ class _Writer:
         graph, model, objective = self.graph, self._model, self._model.objective
         answers, targets = mean_of(graph, self._columns, model.mean), len(model.target.scale)
         if exposure := model.inputs.exposure:
-            answers = answers * self._columns.number(self._by_name[exposure])
+            answers = answers * graph.with_axis(self._columns.number(self._by_name[exposure]), 1)
         predicted = graph.take(answers, objective.predictions(np.arange(objective.units)[None])[0], axis=1)
         self._output("prediction", predicted, targets)
         for name, place in objective.further_outputs.items():
@@ -80,8 +80,11 @@ class _Writer:
     def _is_known(self, column: Column, numbers: list[float]) -> Symbol:
         graph = self.graph
         if column.category:
-            return graph.take(graph.of([*map(bool, column.category.levels), False], bool), self._columns.code(column))
-        matches = graph.equal(self._columns.number(column), graph.of([*numbers, np.nan])).astype(REAL)
+            codes = graph.with_axis(self._columns.code(column), 1)
+            return graph.take(graph.of([*map(bool, column.category.levels), False], bool), codes)
+        matches = graph.equal(graph.with_axis(self._columns.number(column), 1), graph.of([*numbers, np.nan])).astype(
+            REAL
+        )
         return graph.total(matches, 1, keepdims=True) > 0.0
 
 

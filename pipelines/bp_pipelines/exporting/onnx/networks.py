@@ -34,12 +34,15 @@ def _product(graph: Graph, forward: Forward, expansion: Expansion, cells: Encode
     terms = [graph.node("MatMul", plain, graph.of(forward.of_plain_cells))] if plain is not None else []
     numbers, table = len(expansion.ramps), graph.of(forward.table)
 
+    def some(cells: Symbol, start: int, count: int) -> Symbol:
+        return graph.between(cells, start, start + _GATHERED, 1) if count > _GATHERED else cells
+
     def add_looked_up(places: Symbol, starts: HostArray, shares: Symbol | None) -> None:
         places = graph.node("Add", places, graph.of(starts, WHOLE))
         for start in range(0, len(starts), _GATHERED):
-            rows = graph.take(table, graph.between(places, start, start + _GATHERED, 1))
+            rows = graph.take(table, some(places, start, len(starts)))
             if shares is not None:
-                own = graph.with_axis(graph.between(shares, start, start + _GATHERED, 1), 1)
+                own = graph.with_axis(some(shares, start, len(starts)), 1)
                 rows = graph.node("MatMul", own, rows)
             terms.append(graph.total(rows, 1))
 
@@ -48,11 +51,11 @@ def _product(graph: Graph, forward: Forward, expansion: Expansion, cells: Encode
         starts = np.concatenate([forward.starts[:numbers], forward.starts[:numbers] + 1])
         add_looked_up(graph.joined([bins, bins]), starts, graph.joined([1.0 - along, along]))
     if cells.codes:
-        add_looked_up(graph.joined(cells.codes), forward.starts[numbers:], None)
+        add_looked_up(graph.side_by_side(cells.codes), forward.starts[numbers:], None)
     ends = np.cumsum([0, *map(len, expansion.bags)])
     for code, start, stop in zip(cells.words, ends, ends[1:], strict=False):
         rows = np.vstack([forward.of_words[start:stop], np.zeros_like(forward.of_words[:1])])
-        terms.append(graph.total(graph.take(graph.of(rows, rows.dtype), code).astype(REAL), 1))
+        terms.append(graph.take(graph.of(rows, rows.dtype), code).astype(REAL))
     return functools.reduce(operator.add, terms, graph.of(forward.constant))
 
 
