@@ -76,6 +76,7 @@ class Objective(ABC):
     positive: int = 1  # of two classes, the one that such a formula is about
     power: float | None = None  # of the tweedie loss
     quantiles: tuple[float, ...] = ()
+    never_negative: bool = False  # whether no training row's target is, so that no quantile should be
     start: tuple[float, ...] = ()  # the last layer's biases, if they do not start at 0
 
     usual_loss: ClassVar[str]  # which is also that of the baselines
@@ -91,6 +92,7 @@ class Objective(ABC):
         positive: int = 1,
         power: float | None = None,
         quantiles: Sequence[float] | None = None,
+        never_negative: bool = False,
     ) -> "Objective":
         from bp.regressions import USUAL_QUANTILES, Deviance, Quantiles, with_the_median
 
@@ -104,7 +106,9 @@ class Objective(ABC):
             levels = tuple(sorted(set(quantiles or USUAL_QUANTILES)))
             if len(target.scale) > 1 or not all(0 < level < 1 for level in levels):
                 raise ValueError("the quantile loss needs one target, and levels between 0 and 1")
-            return Quantiles(target, name, output, len(with_the_median(levels)), quantiles=levels)
+            return Quantiles(
+                target, name, output, len(with_the_median(levels)), quantiles=levels, never_negative=never_negative
+            )
         if not classes:
             return Regression(target, name, output, len(target.scale), formula)
         one_unit_will_do = classes == 2 and output != "softmax" and (formula or LOSSES[name, output].is_for_classes)

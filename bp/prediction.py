@@ -1,6 +1,6 @@
 """Prediction: equation (1) alone, in float64. Only a first layer with words, which is large, keeps its own dtype."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -81,20 +81,26 @@ class Forward:
             product += self._of_bags(x.bags, x.bags.values)
         return product
 
-    def add_by_column(self, x: Inputs, columns: HostArray, parts: HostArray) -> None:
-        """Adds each column's share of the product to `parts`: (columns, rows, width). `columns` has each input's."""
+    def by_column(self, x: Inputs, columns: HostArray) -> Callable[[int], HostArray]:
+        """From a column's number to its part of the product, less a constant. `columns` has that of each input."""
         rows, expansion = as_compact(x), self._expansion
         cells, plain = rows.cells.astype(np.float64), len(self.of_plain_cells)
-        parts[0] += self.constant
-        for cell, column in enumerate(columns[expansion.plain]):
-            parts[column] += cells[:, cell, None] * self.of_plain_cells[cell]
         places, shares = self._places_and_shares(cells[:, plain:])
-        for at, inputs in enumerate((*expansion.ramps, *expansion.levels, *expansion.ramps)):
-            parts[columns[inputs.start]] += shares[:, at, None] * self.table.take(places[:, at], axis=0)
-        for number, inputs in enumerate(expansion.bags):
-            assert rows.bags
-            own_values = rows.bags.values * (expansion.bag_of_word[rows.bags.words] == number)
-            parts[columns[inputs.start]] += self._of_bags(rows.bags, own_values)
+        looked_up = [inputs.start for inputs in (*expansion.ramps, *expansion.levels, *expansion.ramps)]
+        of_plain, of_looked_up, of_bags = (
+            columns[each] for each in (expansion.plain, looked_up, [b.start for b in expansion.bags])
+        )
+
+        def part(column: int) -> HostArray:
+            own = np.flatnonzero(of_plain == column)
+            found: HostArray = cells[:, own] @ self.of_plain_cells[own]
+            for at in np.flatnonzero(of_looked_up == column):
+                found += shares[:, at, None] * self.table.take(places[:, at], axis=0)
+            if rows.bags and (is_own := of_bags == column).any():
+                found += self._of_bags(rows.bags, rows.bags.values * is_own[expansion.bag_of_word[rows.bags.words]])
+            return found
+
+        return part
 
     def from_product(self, product: HostArray) -> HostArray:
         """The last layer's z, shaped (networks, rows, units)."""

@@ -54,7 +54,8 @@ class Deviance(Regression):
     def further_scores(
         self, y: HostArray, predicted: HostArray, answers: HostArray, weights: HostArray | None, positive: int | None
     ) -> Scores:
-        return {"deviance": 2 * exact.mean(self.losses_of_answers(answers, y), weights) / self.units}
+        deviance = 2 * exact.mean(self.losses_of_answers(answers, y), weights) / self.units
+        return {"deviance": deviance, "total_ratio": exact.mean(answers, weights) / (exact.mean(y, weights) or np.nan)}
 
 
 def with_the_median(quantiles: tuple[float, ...]) -> tuple[float, ...]:
@@ -85,7 +86,8 @@ class Quantiles(Regression):
 
     def answers(self, z: HostArray) -> HostArray:
         """Sorting never raises the loss, and a mean of sorted answers is sorted."""
-        return super().answers(np.sort(z, axis=1))
+        answers = super().answers(np.sort(z, axis=1))
+        return np.maximum(answers, 0) if self.never_negative else answers
 
     def predictions(self, answers: HostArray, z: HostArray | None = None) -> HostArray:
         return answers[:, [self.levels.index(0.5)]]

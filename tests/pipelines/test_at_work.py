@@ -59,6 +59,15 @@ def test_counts_get_wider_intervals_as_they_grow_and_no_negative_bound(project):
     pd.testing.assert_frame_equal(both, bp_pipelines.load_model(sweep.best).predict(new[:50], 0.9, reasons=1))
 
 
+def test_a_policy_that_seldom_claims_has_a_lower_bound_of_0_and_no_negative_quantile():
+    risk, chance, size = np.random.default_rng(0).random((3, 4000))
+    x, y = pd.DataFrame({"risk": risk}), (chance < 0.3 * risk**4) * (1000 + 100 * size)
+    model = BPRegressor(loss="tweedie", **SHORT).fit(x, y)
+    assert not model.predict_interval(x, 0.8)[0].any()
+    assert model.metrics_["valid_total_ratio"] == pytest.approx(1, abs=0.15)
+    assert BPRegressor(loss="quantile", **SHORT).fit(x, y).predict_quantiles(x).min() == 0
+
+
 def shapley_values(model, row, value_of):
     """By their definition, through `predict` alone."""
     names, typical = model.inputs.names, model.typical_row().iloc[0]
@@ -143,15 +152,16 @@ def moved(model, rows):
 
 
 def test_columns_that_have_moved_are_named_but_not_in_a_few_rows():
-    rows = customers(3000).drop(columns="customer id")
+    rows = customers(3000).drop(columns="customer id").assign(shop=lambda each: "s" + (each.index % 41).astype(str))
     model, new = (
         BPClassifier(**SHORT | {"epochs": 1}).fit(rows[:2000].drop(columns="churn"), rows.churn[:2000]),
         rows[2000:],
     )
     assert not moved(model, new)
     changed = new.assign(income=new.income * 4 / 3, visits=new.visits.mask(new.index % 2 == 0), city="Lima")
+    changed["shop"] = "s" + (new.index % 41 // 2 * 2).astype(str)
     said = moved(model, changed.assign(joined=new.joined + pd.Timedelta(days=900)))
-    assert set(said) == {"income", "visits", "city"}
+    assert set(said) == {"income", "visits", "city", "shop"}
     assert said["visits"].startswith("50% of its cells are empty, against 0%")
     assert said["city"].startswith("100% of its values are 'Lima'")
     assert not moved(model, changed[:30])

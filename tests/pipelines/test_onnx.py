@@ -91,8 +91,8 @@ def test_classes_agree(settings):
     [
         ({"epochs": 30}, AMOUNT, []),
         ({"scale_target": "log"}, AMOUNT, []),
-        ({"exposure": "years", "power": 1.3}, AMOUNT * ROWS.years, []),
-        ({"quantiles": [0.9, 0.1]}, AMOUNT - 3, ["quantile_0.1", "quantile_0.9"]),
+        ({"exposure": "years", "power": 1.3}, AMOUNT * ROWS.years * (ROWS.visits > 2), []),
+        ({"quantiles": [0.9, 0.1]}, np.maximum(AMOUNT - 3, 0), ["quantile_0.1", "quantile_0.9"]),
         ({}, np.c_[AMOUNT, ROWS.balance.fillna(0)], []),
     ],
     ids=["noise", "logarithms", "exposure", "quantiles", "two targets"],

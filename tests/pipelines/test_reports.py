@@ -103,13 +103,28 @@ def test_splits_are_repeats_and_other_rows_are_not_compared(folder):
     sweep = bp_pipelines.sweep(SHORT, swept, "optimizer.lr=0.01", **TABLE)
     best, other = bp_pipelines.report(sweep).settings
     pairs = [scores(sweep, "model.dropout", each.varied["model.dropout"]) for each in (other, best)]
-    assert (other.repeats, other.interval) == (3, "paired")
+    assert (other.repeats, other.interval) == (3, "by_split")
     assert other.against_best.high == pytest.approx(stats.ttest_rel(*pairs).confidence_interval().high)
 
     elsewhere = bp_pipelines.train(SHORT, "data.valid_fraction=0.4", "optimizer.lr=0.01", "model.dropout=0", **TABLE)
     found = bp_pipelines.report([sweep, elsewhere, sweep.trials[0]])
     assert [(each.group, each.repeats) for each in found.settings] == [(1, 3), (1, 3), (2, 1)]
     assert found.settings[2].varied == {"model.dropout": 0, "data.valid_fraction": 0.4}
+
+    on_one_split = bp_pipelines.train(SHORT, "optimizer.lr=0.02", **TABLE)
+    assert [each.group for each in bp_pipelines.report([sweep, on_one_split]).settings] == [1, 1, 2]
+    with pytest.raises(InputError, match="no score in common"):
+        bp_pipelines.report([sweep, bp_pipelines.train(SHORT, **TABLE | {"target": "income"})])
+
+
+def test_a_groups_keys_and_two_versions_of_a_file_are_told_by_one_column(folder):
+    sweep = bp_pipelines.sweep(SHORT, "optimizer=sgd,adam", "cluster.parallel_trials=1", **TABLE)
+    assert [list(each.varied) for each in bp_pipelines.report(sweep.trials).settings] == [["optimizer"]] * 2
+    runs = []
+    for factor in (1, 2):
+        customers(100).eval(f"income = income * {factor}").to_csv("changing.csv", index=False)
+        runs.append(bp_pipelines.train(SHORT, **TABLE | {"data": "changing.csv"}))
+    assert len({each.varied["data.path"] for each in bp_pipelines.report(runs).settings}) == 2
 
 
 def test_settings_that_did_not_finish_come_last_and_refitted_ones_are_tested_like_the_rest(folder):

@@ -29,6 +29,7 @@ from bp_pipelines.data.tables.frames import Held, as_table
 from bp_pipelines.errors import InputError
 from bp_pipelines.inference.columns import find_columns
 from bp_pipelines.inference.frames import as_pandas
+from bp_pipelines.inference.meaning import loosely
 from bp_pipelines.jobs import in_memory
 from bp_pipelines.reporting.data_summary import describe, surprises
 from bp_pipelines.reporting.observer import Observer
@@ -46,6 +47,7 @@ _KEYS = {
     "quantiles": "model.quantiles",
     "random_state": "seed",
 }
+_LIKE_A_TARGET = re.compile(r"_*y(\d*| weight)")
 _FROM_Y = ("data.target", "data.task", "data.rename_labels")
 _BY_LABEL = {"data.positive": "positive", "train.class_weight": "class_weight"}
 # scikit-learn and pandas change the process's warning filters and then put them back, which goes wrong if two threads
@@ -199,7 +201,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(frame, targets)
         if len(frame) < 2:
             raise InputError(f"training needs at least 2 rows, and n_samples={len(frame)}")
-        prefix = "_" * max((len(name) for name in frame.columns if name.lstrip("_").lower().startswith("y")), default=0)
+        prefix = "_" * max((len(name) for name in frame.columns if _LIKE_A_TARGET.fullmatch(loosely(name))), default=0)
         added = {f"{prefix}y{place + 1 if targets.shape[1] > 1 else ''}": y for place, y in enumerate(targets.T)}
         values = values | {"data.target": list(added)}
         if sample_weight is not None:

@@ -118,7 +118,8 @@ def launch(request: Request, kind: Kind, quiet: bool = False, resume: bool = Fal
         job.close()
         return _finish_twin(twin, job.spec, config, quiet)
     if twin:
-        say(f"note: the same command has an unfinished job here. To finish that instead: bp resume {twin.name}", quiet)
+        ways = f"To finish that instead: bp resume {twin.name}, or add --resume"
+        say(f"note: the same command has an unfinished job here. {ways}", quiet)
     return _drive(job, config, quiet)
 
 

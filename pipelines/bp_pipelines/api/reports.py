@@ -21,6 +21,11 @@ from bp_pipelines.records.results import RunResult
 from bp_pipelines.reporting.report import Report
 from bp_pipelines.storage import moved
 
+_WHAT_A_MODEL_HOLDS = (
+    "note: its encoder has each column's quantiles, which in a small table are most of the values, "
+    "and each level that occurs twice or more"
+)
+
 
 def _usual_metric(result: RunResult) -> str:
     if "valid_loss" not in result.metrics:
@@ -48,7 +53,10 @@ def report(runs: Named | Sequence[Named] = "last", *overrides: Overrides, test: 
     listed = runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs]
     named = [in_its_store(each, overrides) for each in listed]
     jobs = {name: find(name, settings_only(texts, ["tracking"])) for name, texts in named}
-    if not (repeats := list({each.run_id: each for job in jobs.values() for each in _repeats(job)}.values())):
+    by_id: dict[str, Repeat] = {}
+    for job in jobs.values():  # a trial that is also named by itself stays its sweep's
+        by_id |= {each.run_id: each for each in _repeats(job) if job.is_sweep or each.run_id not in by_id}
+    if not (repeats := list(by_id.values())):
         raise InputError("there is no trial to report on")
     settings, metric = sorting.sort_into_settings(repeats), sorting.common_metric(repeats)
     groups, keys, notes = sorting.ranked(settings, metric), sorting.varied_keys(settings), []
@@ -65,12 +73,14 @@ def report(runs: Named | Sequence[Named] = "last", *overrides: Overrides, test: 
     if test and not any(each.test for each in measures.values()):
         raise InputError("there are no test scores, since no trial has both weights and test rows")
     comparer, autos = study.Comparer(metric, measures, test), sorting.changed_autos(settings, keys)
+    in_order = [(number, group[0], each) for number, group in enumerate(groups, 1) for each in group]
+    settings = [each for _, _, each in in_order]
+    values = {key: sorting.shown_values(settings, key) for key in keys}
     found = [
-        (comparer.finding(each, group[0], number, keys, list(autos)), each)
-        for number, group in enumerate(groups, 1)
-        for each in group
+        comparer.finding(each, best, number, {key: values[key][place] for key in keys}, list(autos))
+        for place, (number, best, each) in enumerate(in_order)
     ]
-    return Report(metric, [each for each, _ in found], autos, test, notes, jobs, [each for _, each in found])
+    return Report(metric, found, autos, test, notes, jobs, settings)
 
 
 def write_bundle(job: Kept, output: Path, with_data: bool) -> list[str]:
@@ -85,4 +95,8 @@ def write_bundle(job: Kept, output: Path, with_data: bool) -> list[str]:
             check_unchanged({moved(path, places): digest for path, digest in job.record().outline.inputs.items()})
         measures = own_rows.measure(repeats, repeats[0].metric if repeats else "", True, remark)
         bundling.write(job, measures, places, output)
+    if not job.has_a_model:
+        notes.append("note: it holds no model, since this has no single winner. For one, export a trial")
+    if not with_data and job.record().outline.inputs:
+        notes.append(_WHAT_A_MODEL_HOLDS)
     return notes

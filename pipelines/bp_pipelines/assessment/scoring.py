@@ -102,7 +102,7 @@ class Outcomes:
         if self.target.labels:
             return Residuals()
         found = Residuals.of(self.target, self.actual, self.predicted, self.weights)
-        return replace(found, never_negative=(every_target.min(axis=0) >= 0).tolist())
+        return found.with_bounds_at_zero(every_target, self.actual, self.predicted)
 
 
 def of_z(

@@ -9,6 +9,7 @@ from statistics import fmean
 from bp.objectives import cost
 from bp_pipelines.config.overrides import as_text
 from bp_pipelines.config.schema import RunConfig
+from bp_pipelines.errors import InputError
 from bp_pipelines.records.kept import Kept
 from bp_pipelines.records.results import RunResult, Status
 from bp_pipelines.storage import Json
@@ -37,14 +38,10 @@ class Repeat:
     def seeds(self) -> tuple[int, int]:
         return self.result.params["data.seed"], self.result.params["seed"]
 
-    @property
-    def source(self) -> str:
-        """The same for repeats whose rows are drawn from one table in one way."""
-        return repr([self.content(f"data.{key}") for key in (*_OF_THE_FILES, *_OF_THE_SPLIT)])
-
     def rows(self, part: str) -> str:
-        """The same for repeats that were scored on the same rows."""
-        return self.kept.label.scored_rows.get(part) or repr([self.source, self.seeds[0], len(self.result.folds)])
+        """The same for repeats that were scored on the same rows. A run without a digest of those goes by its keys."""
+        keys = (f"data.{key}" for key in (*_OF_THE_FILES, *_OF_THE_SPLIT, "seed", "folds"))
+        return self.kept.label.scored_rows.get(part) or repr(list(map(self.content, keys)))
 
     def value(self, key: str) -> object:
         return self.result.varied[key] if key in self.result.varied else self.result.params.get(key)
@@ -74,11 +71,8 @@ class Setting:
         return self.repeats[0].value(key)
 
     def is_comparable(self, other: "Setting", part: str) -> bool:
-        """On each seed of the split that both have, the rows must be the same. With no such seed, the table must."""
-        ours, theirs = ({each.seeds[0]: each.rows(part) for each in setting.repeats} for setting in (self, other))
-        if shared := ours.keys() & theirs.keys():
-            return all(ours[seed] == theirs[seed] for seed in shared)
-        return self.repeats[0].source == other.repeats[0].source
+        """A split that only one of them has may be easier or harder than the rest."""
+        return {each.rows(part) for each in self.repeats} == {each.rows(part) for each in other.repeats}
 
 
 def _differing(keys: Iterable[str], among: Sequence[Repeat]) -> list[str]:
@@ -117,7 +111,21 @@ def varied_keys(settings: Sequence[Setting]) -> list[str]:
         return len({frozenset(each.content(key) for each in own) for own in of_each_job.values()}) > 1
 
     others = [key for key in _chosen_keys(repeats) if key not in (*swept, *_SHAPE) and differs_between_jobs(key)]
-    return _differing([*swept, *others], [each.repeats[0] for each in settings])
+    firsts = [each.repeats[0] for each in settings]
+    swept = _differing(swept, firsts)
+    if len({repr(list(map(each.content, swept))) for each in firsts}) == len(firsts) and all(
+        key in each.result.varied for key in swept for each in firsts
+    ):
+        return swept  # and the others follow from those, as a config group's keys do
+    return [*swept, *_differing(others, firsts)]
+
+
+def shown_values(settings: Sequence[Setting], key: str) -> list[object]:
+    """Two versions of one file are told apart by their hashes."""
+    firsts = [each.repeats[0] for each in settings]
+    if len({each.content(key) for each in firsts}) > len({as_text(each.value(key)) for each in firsts}):
+        return [f"{each.value(key)} ({each.content(key)[:8]})" for each in firsts]
+    return [each.value(key) for each in firsts]
 
 
 def changed_autos(settings: Sequence[Setting], varied: Sequence[str]) -> dict[str, list[str]]:
@@ -147,7 +155,9 @@ def common_metric(repeats: Sequence[Repeat]) -> str:
         is_one_job or first.metric != "valid_loss" or len(losses) == 1
     ):
         return first.metric
-    return next((neutral for each in scored if (neutral := neutral_metric(each.result))), first.metric)
+    if len(neutral := {neutral_metric(each.result) for each in scored}) > 1 or None in neutral:
+        raise InputError("these runs have no score in common: all must be validated, and all on classes or on numbers")
+    return str(neutral.pop())
 
 
 def neutral_metric(result: RunResult) -> str | None:

@@ -66,7 +66,7 @@ def _kind(setting: Setting, best: Setting) -> Interval:
     seeds, theirs = ([each.seeds for each in own.repeats] for own in (setting, best))
     if seeds != theirs:
         return "unpaired"
-    return "by_split" if 1 < len({split for split, _ in seeds}) < len(seeds) else "paired"
+    return "by_split" if len({split for split, _ in seeds}) > 1 else "paired"
 
 
 class Comparer:
@@ -104,15 +104,13 @@ class Comparer:
         }
         return kinds[_kind(setting, best)]()
 
-    def finding(
-        self, setting: Setting, best: Setting, group: int, keys: Sequence[str], autos: Sequence[str]
-    ) -> Finding:
+    def finding(self, setting: Setting, best: Setting, group: int, varied: Json, autos: Sequence[str]) -> Finding:
         scores, first = list(map(self._scores, setting.repeats)), setting.repeats[0]
         shared = [name for name in scores[0] if all(name in each for each in scores)]
         against = self._difference(setting, best, self._metric)
         test_metric = f"test_{self._metric.partition('_')[2]}"
         return Finding(
-            varied={key: setting.value(key) for key in keys},
+            varied=varied,
             autos={key: setting.value(key) for key in autos},
             group=group,
             status=setting.status,

@@ -27,8 +27,10 @@ def check_combinations(config: RunConfig) -> None:
     if (held_out := held_out + (0 if data.test_path else data.test_fraction)) >= 1:
         raise InputError(f"data.valid_fraction and data.test_fraction add up to {held_out:g}: keep them below 1")
     loss = asked_loss(config)
-    if data.exposure and (loss not in DEVIANCES or holds_arrays(data)):
-        raise InputError(f"data.exposure needs a table, and a model.loss of {', '.join(DEVIANCES)}")
+    if data.exposure and holds_arrays(data):
+        raise InputError("data.exposure needs a table, and this data is arrays")
+    if data.exposure and loss not in DEVIANCES:
+        raise InputError(f"data.exposure needs one of the losses {', '.join(DEVIANCES)}, and model.loss is {loss}")
     if loss in DEVIANCES and data.scale_target not in ("auto", False):
         raise InputError(f"model.loss={loss} already learns the logarithm of the mean, so leave data.scale_target out")
     if loss in formulas.parse(config):  # which outputs suit it depends on the data

@@ -74,7 +74,7 @@ def refuse_outliers(source: Source, gap: float) -> None:
                 )
 
 
-def dominating_rows(source: Source) -> Iterator[str]:
+def dominating_rows(source: Source, is_scaled: bool) -> Iterator[str]:
     for part, name, values in _columns(source):
         order, distances = _furthest_first(values)
         shares = np.cumsum(distances[:_FEW_ROWS] ** 2) / max((distances**2).sum(), 1e-300)
@@ -82,5 +82,5 @@ def dominating_rows(source: Source) -> Iterator[str]:
             count = int((shares > _MOST_OF_THE_VARIANCE).argmax()) + 1
             yield (
                 f"{_named(part, name, values, order[:count])} makes up {shares[count - 1]:.0%} of the target's "
-                "variance, and will rule the scores. See data.scale_target=log and model.loss=huber"
+                "variance, and will rule the scores" + ". See data.scale_target=log and model.loss=huber" * is_scaled
             )

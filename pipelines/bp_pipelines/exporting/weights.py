@@ -46,7 +46,10 @@ def _listed(members: Sequence[Member], encoders: dict[bytes, str], weights_name:
             "network": each.network.to_json(),
             "loss": each.objective.loss_name,
             "formula": each.objective.formula and asdict(each.objective.formula),
-            **{name: getattr(each.objective, name) for name in ("output", "positive", "power", "quantiles")},
+            **{
+                name: getattr(each.objective, name)
+                for name in ("output", "positive", "power", "quantiles", "never_negative")
+            },
             "dtype": each.dtype,
             "encoder_file": encoders[each.encoder.document],
             "weights_file": weights_name,

@@ -130,7 +130,10 @@ def checked(values: HostArray, cells: Cells, meaning: Meaning) -> HostArray:
             unit = f" in {meaning.unit}" if meaning.unit else ""
             if meaning.kind == "date":
                 unit = f" in the format {meaning.format}" if meaning.format else " that bp can read without data.dates"
-            raise gaps.error(stray, f"{'is infinite' if is_infinite else f'is not a {meaning.kind}{unit}'}.\n{_FIXES}")
+            problem = "is infinite" if is_infinite else f"is not a {meaning.kind}{unit}"
+            raise gaps.error(
+                stray, f"{problem}, so it cannot be an exposure" if meaning.is_exposure else f"{problem}.\n{_FIXES}"
+            )
         values = np.where(unread, np.nan, values)
     if meaning.also_missing and meaning.kind != "number":
         values = np.where(cells.distinct.among(meaning.also_missing)[cells.distinct.codes], np.nan, values)

@@ -14,6 +14,7 @@ from bp_pipelines.inference.columns import Columns, Levels
 from bp_pipelines.inference.encoder import TableInputs
 
 _LEVELS = sorted([number / 100 for number in range(1, 100)] + [0.975, 0.995, 0.998, 0.999])
+_OFTEN, _MOST_BANDS, _ANY_PREDICTION = 0.1, 20, 1e300
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class Residuals:
     levels: list[float] = field(default_factory=list)  # as far up as those rows can tell
     sizes: list[list[float]] = field(default_factory=list)  # for each output, the error that each level stays within
     never_negative: list[bool] = field(default_factory=list)  # for each output, whether no target was
+    often_zero_below: list[float] = field(
+        default_factory=list
+    )  # for each output, the predictions whose rows often were 0
 
     @staticmethod
     def of(
@@ -57,6 +61,16 @@ class Residuals:
             places = np.cumsum(weights[order]).searchsorted(np.array(levels) * (len(actual) + 1) - 1e-9)
             sizes.append([float(f"{size:.6g}") for size in errors[order].take(places, mode="clip")])
         return Residuals(levels, sizes) if np.isfinite(sizes).all() else Residuals()
+
+    def with_bounds_at_zero(self, every_target: HostArray, actual: HostArray, predicted: HostArray) -> "Residuals":
+        """A lower bound above 0 would call a claim nearly certain where most such policies have none."""
+        never_negative, below = every_target.min(axis=0) >= 0, []
+        for is_so, zeros, values in zip(never_negative, (actual == 0).T, predicted.T, strict=True):
+            bands = np.array_split(np.argsort(values, kind="stable"), np.clip(len(values) // 50, 1, _MOST_BANDS))
+            ends = [*(float(values[band[-1]]) for band in bands[:-1]), _ANY_PREDICTION]
+            often = [end for band, end in zip(bands, ends, strict=True) if is_so and zeros[band].mean() > _OFTEN]
+            below.append(float(f"{max(often, default=-_ANY_PREDICTION):.6g}"))
+        return replace(self, never_negative=never_negative.tolist(), often_zero_below=below)
 
     @property
     def floors(self) -> HostArray:

@@ -40,11 +40,11 @@ def _rounded(share: float) -> float:
     return round(float(share), 4)
 
 
-def _is_beyond_chance(shift: float, rows: float, training_rows: float, columns: int) -> bool:
-    """By the bound of Kolmogorov and Smirnov, which also holds for any one share."""
+def _is_beyond_chance(shift: float, rows: float, training_rows: float, tries: float) -> bool:
+    """By Hoeffding's bound, for the largest of so many shares' shifts."""
     if min(rows, training_rows) < 1:
         return False
-    return shift > max(_LEAST_SHIFT, math.sqrt(math.log(2 * columns / _CHANCE) / 2 * (1 / rows + 1 / training_rows)))
+    return shift > max(_LEAST_SHIFT, math.sqrt(math.log(2 * tries / _CHANCE) / 2 * (1 / rows + 1 / training_rows)))
 
 
 class Drift:
@@ -73,7 +73,13 @@ class Drift:
         shifts = self._counts / present - usual.shares
         # Of two levels that trade places, the one that has grown says more.
         place = int(np.argmax(np.abs(shifts) + 1e-3 * (shifts > 0)))
-        if _is_beyond_chance(abs(shifts[place]), present, usual.rows * (1 - usual.gaps), columns):
+        counts = present, usual.rows * (1 - usual.gaps)
+        # Many levels may each move a little, so all those that have grown are also taken together.
+        together = 0 if usual.edges else (np.abs(shifts).sum() + abs(shifts.sum())) / 2
+        has_spread_moved = together > 2 * _LEAST_SHIFT and _is_beyond_chance(
+            together, *counts, columns * 2 ** len(shifts)
+        )
+        if has_spread_moved or _is_beyond_chance(abs(shifts[place]), *counts, columns):
             now, then = self._counts[place] / present, usual.shares[place]
             if usual.edges:
                 now, then = 1 - now, 1 - then

@@ -1,6 +1,6 @@
 """A model's members, each a network with its encoder, and the weighted mean of their answers."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -91,21 +91,27 @@ class Mean:
         mean, predicted = map(np.concatenate, zip(*blocks, strict=True))
         return mean, predicted
 
-    # The next three take the same way in stages, between which the columns of different rows can be mixed.
+    # The rest take the same way in stages, between which the columns of different rows can be mixed.
 
-    def parts(self, parsed: Any, names: Sequence[str]) -> HostArray:
-        """What each of these columns gives the groups' products, which lie side by side. Last comes the exposure."""
-        parts, places = np.zeros((len(names), len(parsed), self._ends[-1] + 1)), {n: at for at, n in enumerate(names)}
-        for group, x, ends in zip(self.groups, self._encoded(parsed), pairwise(self._ends), strict=True):
+    def product(self, parsed: Any) -> HostArray:
+        """Those of the groups' first layers, side by side, and last the exposure. It is a sum over the columns."""
+        products = [group.forward.product(x) for group, x in zip(self.groups, self._encoded(parsed), strict=True)]
+        exposure = self._inputs.exposure_of(parsed)
+        return np.column_stack([*products, np.zeros(len(parsed)) if exposure is None else exposure])
+
+    def parts(self, parsed: Any, names: Sequence[str]) -> Iterator[HostArray]:
+        """What each of these columns gives the product, less a constant."""
+        places, each_group = {name: place for place, name in enumerate(names)}, []
+        for group, x in zip(self.groups, self._encoded(parsed), strict=True):
             inputs = group.encoder.inputs
             columns = np.array([places[name] for name in inputs.input_names])[inputs.input_columns.of_inputs]
-            group.forward.add_by_column(x, columns, parts[:, :, slice(*ends)])
-        if name := self._inputs.exposure:
-            parts[places[name], :, -1] = self._inputs.exposure_of(parsed)
-        return parts
+            each_group.append(group.forward.by_column(x, columns))
+        for place, name in enumerate(names):
+            exposure = parsed.by_name[name] if name == self._inputs.exposure else np.zeros(len(parsed))
+            yield np.column_stack([*(part(place) for part in each_group), exposure])
 
     def outputs(self, product: HostArray) -> list[HostArray]:
-        """From a sum of parts, each group's z and then the exposure."""
+        """From a product, each group's z and then the exposure."""
         each = zip(self.groups, pairwise(self._ends), strict=True)
         return [
             *(group.forward.from_product(product[:, slice(*ends)]) for group, ends in each),

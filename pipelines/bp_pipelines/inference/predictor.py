@@ -150,7 +150,7 @@ class Predictor:
             size = np.where(unseen.among(parsed, self.inputs)[:, None], wider, size)
         floors = self.residuals.floors
         lower, upper = (np.maximum(self.target.decode(each), floors) for each in (centre - size, centre + size))
-        return lower, upper
+        return np.where(predicted < (self.residuals.often_zero_below or -np.inf), 0.0, lower), upper
 
     def new_notices(self) -> Notices:
         return Notices(self.inputs.columns if isinstance(self.inputs, TableInputs) else [])

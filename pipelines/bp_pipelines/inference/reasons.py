@@ -69,12 +69,12 @@ def log_odds(probabilities: HostArray, classes: HostArray) -> HostArray:
 
 def effects(mean: Mean, names: list[str], parsed: Any, typical: Any, classes: HostArray | None) -> HostArray:
     """Shaped (rows, columns). They are on the log-odds of each row's class, or without those on the prediction."""
-    walk, usual = _walk_for(len(names), STEPS), mean.parts(typical, names)
+    walk, usual = _walk_for(len(names), STEPS), np.array(list(mean.parts(typical, names)))
+    start = mean.product(typical)
 
     def of_block(rows: slice) -> HostArray:
-        changes = mean.parts(parsed[rows], names)
-        changes -= usual
-        product = np.repeat(usual.sum(axis=0), changes.shape[1], axis=0)
+        changes = [own - other for own, other in zip(mean.parts(parsed[rows], names), usual, strict=True)]
+        product = np.repeat(start, len(changes[0]), axis=0)
         on_the_way = [mean.outputs(product)]
         for step, column in enumerate(walk.columns):
             (np.add if walk.is_own[step, column] else np.subtract)(product, changes[column], out=product)
@@ -83,7 +83,7 @@ def effects(mean: Mean, names: list[str], parsed: Any, typical: Any, classes: Ho
         steps = len(on_the_way)
         values = predicted[:, 0] if classes is None else log_odds(answers, np.tile(classes[rows], steps))
         values = values.reshape(steps, len(product))
-        return np.where(changes.any(axis=2).T, (values - values[0]).T @ walk.weights, 0)
+        return np.where(np.transpose([each.any(axis=1) for each in changes]), (values - values[0]).T @ walk.weights, 0)
 
     size = max(1, min(max(32, _NUMBERS_IN_A_BLOCK // usual.shape[2]), _MOST_PARTS // usual.size))
     return np.concatenate(for_each_block(of_block, len(parsed), size))

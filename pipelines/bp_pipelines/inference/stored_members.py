@@ -42,7 +42,7 @@ def load_members(listed: list[Json], document: Callable[[str], Json], read: Call
         network, own = Network.from_json(stored["network"]), encoder(stored["encoder_file"])
         parameters = _checked_weights(network, tensors(stored["weights_file"]), number, stored)
         loss = Formula.from_json(stored["formula"]) if stored["formula"] else stored["loss"]
-        of_the_loss = {name: stored[name] for name in ("positive", "power", "quantiles")}
+        of_the_loss = {name: stored[name] for name in ("positive", "power", "quantiles", "never_negative")}
         objective = Objective.of(own.target, loss, stored["output"], network.outputs, **of_the_loss)
         members.append(Member(stored["weight"], own, network, objective, parameters))
     return members

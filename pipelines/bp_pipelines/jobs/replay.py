@@ -43,7 +43,8 @@ def _moves(configs: list[RunConfig], given: Data) -> dict[str, str]:
             raise InputError(f"data.{key} can only point at one moved file, and this read {len(old)}")
         for path in old:
             beside = Path(given.path).with_name(Path(path).name) if given.path else Path(path)
-            moves[path] = new or (str(beside) if beside.exists() and not Path(path).exists() else path)
+            is_beside = beside.exists() and str(beside) != given.path and not Path(path).exists()
+            moves[path] = new or (str(beside) if is_beside else path)
     return moves
 
 
@@ -71,7 +72,8 @@ def reproduction(original: Kept, config: Config, say: Callable[[str], None]) -> 
         moves |= _data_of_a_bundle(original, record)
     inputs = {moved(path, moves): digest for path, digest in record.outline.inputs.items()}
     check_unchanged(
-        inputs | _of_frames_given_again(moves), "give its new place with --data, or from Python its data frame"
+        inputs | _of_frames_given_again(moves),
+        "give its new place with --data, data.valid_path or data.test_path, or from Python its data frame",
     )
     if (version := record.spec.provenance["bp"]) != build():
         say(f"bp's version differs: it was {version}, and is now {build()}")

@@ -100,7 +100,9 @@ class Kept(ABC):
         if not self.is_sweep:
             return self
         if winner is None:
-            raise InputError(f"sweep {run_id} has no single winner: pick a trial from bp runs {run_id}")
+            raise InputError(
+                f"sweep {run_id} has no single winner: pick a trial from bp runs {run_id}, where its store is"
+            )
         if not (found := self._trials(winner)):
             raise InputError(f"the winner of sweep {run_id} was deleted")
         return found[winner]

@@ -80,7 +80,10 @@ class Evaluation(Readable):
 
     @property
     def _others(self) -> dict[str, Scores]:
-        return ({"other": self.against.metrics} if self.against else {}) | self.baselines
+        if not self.against:
+            return self.baselines
+        hidden = () if self.against.score == "loss" else ("loss",)  # which may be of another kind or scale
+        return {"other": {name: v for name, v in self.against.metrics.items() if name not in hidden}} | self.baselines
 
     def files(self) -> dict[str, bytes]:
         from bp_pipelines.reporting import model_pictures

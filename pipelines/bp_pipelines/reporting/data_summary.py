@@ -123,7 +123,7 @@ def _warnings(data: Prepared, sample: Part, inputs: TableInputs) -> Iterator[str
     if len(sizes) > 2 and sizes.max() > 0.6 * sizes.sum():
         why = "so many have one time" if data.rolls else "its groups are so large"
         yield f"one fold holds {sizes.max():,} of the {sizes.sum():,} rows in folds, since {why}"
-    yield from dominating_rows(data.source) if data.config.scale_target != "log" else ()
+    yield from dominating_rows(data.source, bool(data.config.scale_target)) if data.config.scale_target != "log" else ()
     yield from _leak_warnings(data, sample, inputs.names)
 
 

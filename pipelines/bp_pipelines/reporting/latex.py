@@ -62,6 +62,10 @@ def _tabular(grid: Grid) -> str:
 
 
 def table(grids: Sequence[Grid], caption: str, comments: Iterable[str]) -> str:
-    lines = [*(f"% {text(each)}" for each in comments), r"\begin{table}", r"  \centering\footnotesize"]
+    lines = [
+        *(f"% {text(each)}" for each in comments),
+        r"\begin{table}",
+        r"  \centering\footnotesize\setlength{\tabcolsep}{3pt}",
+    ]
     lines += [f"  \\caption{{{text(caption)}}}", "\n  \\par\\medskip\n".join(map(_tabular, grids)), r"\end{table}"]
     return "\n".join(lines) + "\n"

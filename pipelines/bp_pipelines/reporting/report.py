@@ -27,7 +27,7 @@ _MOST_SHOWN = 30  # on a terminal
 _MANY_SETTINGS = 5
 _INTERVALS: dict[Interval, str] = {
     "paired": "paired by seed",
-    "by_split": "paired by split, after the mean over each split's seeds",
+    "by_split": "paired by the seed of the split, after the mean over any other seeds",
     "unpaired": "from the repeats, unpaired since their seeds differ",
     "rows": "from the scored rows, since there is one repeat: it leaves out the luck of training",
 }

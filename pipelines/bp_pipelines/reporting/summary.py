@@ -15,7 +15,7 @@ from bp_pipelines.storage import Json
 
 _TOP = 10
 _IN_A_RANKING = ["valid_loss", "valid_accuracy", "valid_rmse"]
-_ALWAYS_SHOWN = ["loss", "accuracy", "auc", "deviance", "pinball", "rmse", "mae", "r2"]
+_ALWAYS_SHOWN = ["loss", "accuracy", "auc", "deviance", "total_ratio", "pinball", "rmse", "mae", "r2"]
 
 
 def _scores(run: RunResult, ensemble: Scores | None = None, ranked_by: str = "") -> Grid:

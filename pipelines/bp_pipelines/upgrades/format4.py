@@ -53,7 +53,7 @@ def _as_blocks(member: Json) -> None:
     blocks = [{"kind": "Dense", "fields": layer} for layer in layers]
     member["network"] = {"blocks": blocks, "has_linear_path": False, "scaled_columns": None}
     member |= {"loss": network["loss"], "output": network["output"], "formula": None, "positive": 1}
-    member |= {"power": None, "quantiles": []}
+    member |= {"power": None, "quantiles": [], "never_negative": False}
 
 
 def _upgrade_events(events: list[Json], spec: Json) -> list[Json]:

@@ -142,6 +142,8 @@ def settle_bins(
 
 def _with_usual(column: Column, values: Values) -> Column:
     """Later dates are no surprise, so only their gaps are watched."""
+    if column.meaning.is_exposure:  # which is set to 1 to get a rate
+        return column
     plain, is_gap = column.with_gaps(values)
     if column.meaning.has_levels:
         return replace(

@@ -89,6 +89,8 @@ class Columns:
             )
         for stand_in in numbers_for_gaps(meaning):
             value = graph.where(graph.equal(value, stand_in), np.nan, value)
+        if meaning.is_exposure:
+            value = graph.where(value < 0.0, np.nan, value)
         return value / _SECONDS[meaning.kind] if meaning.kind in _SECONDS else value
 
     def _part(self, column: Column, part: str) -> Symbol:

@@ -56,10 +56,12 @@ class _Writer:
             target, size = model.target, self._size(predicted, interval)
             plain = predicted if target.log_shift is None else graph.log(predicted + target.log_shift)
             centre = (plain - graph.of(target.offset)) / graph.of(target.scale)
-            for name, bound in (("lower", centre - size), ("upper", centre + size)):
-                self._output(
-                    name, graph.node("Max", decoded(graph, target, bound), graph.of(model.residuals.floors)), targets
-                )
+            floors, zero_below = graph.of(model.residuals.floors), graph.of(model.residuals.often_zero_below or -np.inf)
+            lower, upper = (
+                graph.node("Max", decoded(graph, target, each), floors) for each in (centre - size, centre + size)
+            )
+            self._output("lower", graph.where(predicted < zero_below, 0.0, lower), targets)
+            self._output("upper", upper, targets)
 
     def _size(self, predicted: Symbol, level: float) -> Symbol:
         graph, model = self.graph, self._model

@@ -109,7 +109,8 @@ def _answers(graph: Graph, objective: Objective, z: Symbol) -> Symbol:
     else:
         outputs = OUTPUTS[objective.output].value(graph, z)
     if not objective.target.labels:
-        return decoded(graph, objective.target, outputs)
+        values = decoded(graph, objective.target, outputs)
+        return graph.maximum(values, 0.0) if objective.never_negative else values
     if objective.output == "softmax":
         return outputs
     a = graph.clip(outputs, SMALLEST_PROBABILITY, 1)

@@ -116,5 +116,5 @@ def with_noise(model: Predictor, validated: Outcomes, data: Prepared, engine: st
             noise, logarithms = replace(noise, limits=limits, members=members), logarithms + stretch * z
     if not noise.power and not noise.members:
         return model
-    residuals = Residuals.of(target, outcomes.actual, predicted, weights, exact.exp(np, logarithms))
-    return replace(model, noise=noise, residuals=replace(residuals, never_negative=model.residuals.never_negative))
+    found = Residuals.of(target, outcomes.actual, predicted, weights, exact.exp(np, logarithms))
+    return replace(model, noise=noise, residuals=replace(model.residuals, levels=found.levels, sizes=found.sizes))

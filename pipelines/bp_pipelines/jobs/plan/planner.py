@@ -262,7 +262,8 @@ def _objective(config: RunConfig, own: Formulas, data: DataFacts, given: dict[st
     positive = 1 if data.config.positive is None else data.target.labels.index(data.config.positive)
     try:
         loss = own.get(model.loss, model.loss)
-        objective = Objective.of(data.target, loss, model.output, units, positive, model.power, model.quantiles)
+        of_the_loss = model.power, model.quantiles, all(min(each) >= 0 for each in data.target_examples)
+        objective = Objective.of(data.target, loss, model.output, units, positive, *of_the_loss)
         objective = objective.starting_at(np.array(data.mean_rates))
     except ValueError as error:
         raise InputError(str(error)) from None
