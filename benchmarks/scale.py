@@ -13,7 +13,7 @@ SPACE = ["model.hidden=[4]", "optimizer.lr=tag(log,interval(1e-3,0.3))", "model.
 SEARCHES = {
     "default": SMALL,
     "no-lag": [*SMALL, "sweep.lag=0"],
-    "tpe": [*SMALL, *SPACE],
+    "tpe": [*SMALL, *SPACE, "sweep.rungs=[0.2,0.4]"],
     "no-folds": [*SMALL, *SPACE, "data.folds=1"],
 }
 TRIALS = 2000
