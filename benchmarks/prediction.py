@@ -1,4 +1,4 @@
-"""Processor time to predict with a loaded model, from a data frame, on one thread. The weights are random.
+"""Processor time to predict with a loaded model, from a data frame. The weights are random.
 
 The table is made up in the shape of the census table called adult. Each member has two hidden layers of 128.
 """
@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 import bp
 from benchmarks.timing import header, row
@@ -55,7 +54,7 @@ def milliseconds(predictor: Predictor, rows: pd.DataFrame, repeats: int) -> floa
 def main() -> None:
     frame = made_up()
     header(["Members", "Different encoders", "One row, ms", f"{ROWS:,} rows, ms"])
-    with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
+    with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(path := Path(folder) / "table.csv", index=False)
         for members, encoders in ((1, 1), (25, 5), (25, 25)):
             predictor = model(path, members, encoders)
