@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import re
 import warnings
 from pathlib import Path
@@ -10,6 +11,7 @@ import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_limits
 
 import bp_pipelines
 from bp_pipelines import BPClassifier, BPRegressor, InputError
@@ -149,6 +151,16 @@ def moved(model, rows):
         for each in said
         if (found := re.match("(.*) has moved from training: (.*)", str(each.message)))
     }
+
+
+def test_predictions_and_reasons_have_the_same_bits_on_any_number_of_cores_and_threads(monkeypatch):
+    model = BPRegressor(**SHORT | {"hidden": [128, 128], "epochs": 1}).fit(*measurements(300, 0)).model_
+    new, found = measurements(9000, 1)[0], []
+    for count in (1, 2, 5):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, count=count: range(count), raising=False)
+        with threadpool_limits(count, "blas"):
+            found.append((model.predict(new, 0.9).to_csv(), model.predict(new[:600], reasons=2).to_csv()))
+    assert len(set(found)) == 1
 
 
 def test_columns_that_have_moved_are_named_but_not_in_a_few_rows():
