@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import re
 import warnings
 from pathlib import Path
@@ -15,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import bp_pipelines
 from bp_pipelines import BPClassifier, BPRegressor, InputError
-from bp_pipelines.inference import reasons
+from bp_pipelines.inference import blocks_of_rows, reasons
 from tests.tables import customers
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -157,7 +156,7 @@ def test_predictions_and_reasons_have_the_same_bits_on_any_number_of_cores_and_t
     model = BPRegressor(**SHORT | {"hidden": [128, 128], "epochs": 1}).fit(*measurements(300, 0)).model_
     new, found = measurements(9000, 1)[0], []
     for count in (1, 2, 5):
-        monkeypatch.setattr(os, "sched_getaffinity", lambda _, count=count: range(count), raising=False)
+        monkeypatch.setattr(blocks_of_rows, "cores", lambda count=count: count)
         with threadpool_limits(count, "blas"):
             found.append((model.predict(new, 0.9).to_csv(), model.predict(new[:600], reasons=2).to_csv()))
     assert len(set(found)) == 1

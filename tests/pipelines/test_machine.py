@@ -2,11 +2,14 @@
 
 import os
 import subprocess
+import threading
+import time
 
 import psutil
 import pytest
 
-from bp_pipelines.cluster import machine
+from bp_pipelines import machine
+from bp_pipelines.inference.blocks_of_rows import for_each_block
 
 GIGABYTE = 1 << 30
 VERSION_1 = "4:memory:/docker/a\n2:cpu,cpuacct:/docker/a\n1:name=systemd:/\n0::/\n"
@@ -46,6 +49,15 @@ def test_a_slurm_job_keeps_to_its_allocation_where_nothing_enforces_that(monkeyp
     for name, value in (given | {"CPUS_ON_NODE": 1}).items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
     assert (machine.cores(), machine.memory()) == (1, gigabytes * GIGABYTE if gigabytes else whole)
+
+
+def test_prediction_keeps_to_the_allocation_too(monkeypatch):
+    def thread_of(_):
+        time.sleep(0.005)  # so that a pool would start all the threads that it may
+        return threading.get_ident()
+
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")
+    assert len(set(for_each_block(thread_of, rows=8, size=1))) == 1
 
 
 def can_mount():

@@ -18,7 +18,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bp.arrays import HostArray
 from bp.objectives import Scores
-from bp_pipelines.cluster.machine import cores
 from bp_pipelines.config.checks import check_combinations
 from bp_pipelines.config.composition import with_values
 from bp_pipelines.config.overrides import literal, parse
@@ -31,6 +30,7 @@ from bp_pipelines.inference.columns import find_columns
 from bp_pipelines.inference.frames import as_pandas
 from bp_pipelines.inference.meaning import loosely
 from bp_pipelines.jobs import in_memory
+from bp_pipelines.machine import cores
 from bp_pipelines.reporting.data_summary import describe, surprises
 from bp_pipelines.reporting.observer import Observer
 from bp_pipelines.reporting.terminal import say

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from bp.problem import Plan
-from bp_pipelines.cluster import machine
+from bp_pipelines import machine
 from bp_pipelines.config.schema import Cluster
 from bp_pipelines.errors import InputError
 

@@ -23,7 +23,8 @@ from pathlib import Path
 import psutil
 
 from bp.cache import cache_folder
-from bp_pipelines.cluster import machine, ray_internals
+from bp_pipelines import machine
+from bp_pipelines.cluster import ray_internals
 
 _STORE_SHARE, _SMALLEST_STORE = 0.3, 80 << 20
 

@@ -3,7 +3,6 @@
 Only exactly rounded arithmetic is used.
 """
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +15,7 @@ from bp_pipelines.inference.dates import part_of
 from bp_pipelines.inference.features import Category, Column, Feature, Number
 from bp_pipelines.inference.intervals import Intervals
 from bp_pipelines.inference.words import Words
+from bp_pipelines.machine import cores
 
 _BLOCK_CELLS = 1 << 16  # encoded at a time, so that they stay in cache
 _FEWEST_BLOCK_ROWS = 512  # since each column of each block costs a call
@@ -121,7 +121,7 @@ class TableCoder:
             out[:, :plain], out[:, plain:] = self._to_plain(compact.T), compact[self._kept].T
 
         if count > 8 * step:
-            with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as threads:
+            with ThreadPoolExecutor(min(4, cores())) as threads:
                 list(threads.map(encode_block, range(0, count, step)))
         else:
             for start in range(0, count, step):

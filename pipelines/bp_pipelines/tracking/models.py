@@ -17,7 +17,7 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
 import bp
-from bp_pipelines import errors, inference, serial, storage
+from bp_pipelines import errors, inference, machine, serial, storage
 from bp_pipelines.environment import environment
 from bp_pipelines.exporting.weights import model_files
 from bp_pipelines.inference import isolation
@@ -39,7 +39,7 @@ _REQUIREMENTS = (
     "scipy",
     "threadpoolctl",
 )
-_BASE_MODULES = (errors, serial, storage)  # that inference imports
+_BASE_MODULES = (errors, machine, serial, storage)  # that inference imports
 _MOST_DESCRIBED = 50  # columns
 _ENTRY = """\
 import json

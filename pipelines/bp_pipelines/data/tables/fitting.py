@@ -1,6 +1,5 @@
 """Fitting a table's encoding on its training rows."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -21,6 +20,7 @@ from bp_pipelines.inference.intervals import Intervals
 from bp_pipelines.inference.known_levels import hidden
 from bp_pipelines.inference.meaning import Meaning
 from bp_pipelines.inference.terms import looks_private
+from bp_pipelines.machine import cores
 
 _MOST_USUAL_ROWS = 20_000
 _BLOCK = 1 << 16  # rows that stay in cache, and enough for threads not to wait for each other
@@ -186,6 +186,6 @@ def fit_columns(
         )
 
     sample = rows[:: len(rows) // _MOST_USUAL_ROWS + 1]
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1) if len(rows) > _BLOCK else 1) as threads:
+    with ThreadPoolExecutor(min(4, cores()) if len(rows) > _BLOCK else 1) as threads:
         columns = list(filter(None, threads.map(fit_if_used, table.by_name)))
     return columns if any(each.features for each in columns) else []

@@ -1,6 +1,5 @@
 """Loading a table: finding its rows, and deciding what each column means, or loading what was decided before."""
 
-import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -26,6 +25,7 @@ from bp_pipelines.inference import columns
 from bp_pipelines.inference.cells import NUMBER_MARK, Cells, as_text
 from bp_pipelines.inference.columns import Columns, find_columns
 from bp_pipelines.inference.meaning import MISSING, Meaning, loosely
+from bp_pipelines.machine import cores
 
 _ROWS_FOR_THREADS = 20_000  # on shorter columns, threads mostly wait for each other
 _EXAMPLE_ROWS = 10
@@ -57,7 +57,7 @@ def _each_column(file: OpenFile, understand: Callable[[Cells], guessing.Understo
     names = list(file.cells)
     if not names or len(file.cells[names[0]]) < _ROWS_FOR_THREADS:
         return {name: take(name) for name in names}
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+    with ThreadPoolExecutor(min(8, cores())) as threads:
         return dict(zip(names, threads.map(take, names), strict=True))
 
 

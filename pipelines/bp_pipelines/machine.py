@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -45,6 +43,8 @@ def cores() -> int:
 
 def memory() -> int:
     """In bytes."""
+    import psutil  # which a saved model does without
+
     files = (group / name for group in _cgroups("memory") for name in ("memory.max", "memory.limit_in_bytes"))
     for_cpus = [each * cpus for each in _from_slurm("MEM_PER_CPU") for cpus in _from_slurm("CPUS_ON_NODE")]
     allocated = [megabytes << 20 for megabytes in _from_slurm("MEM_PER_NODE") or for_cpus]
