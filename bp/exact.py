@@ -16,12 +16,14 @@ from bp.arrays import Array, ArrayModule, HostArray
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4
 _LOG2_E = 1.4426950408889634
+_EXP_SERIES = [1 / math.factorial(n + 1) for n in range(13)]
 
 
 def _horner(x: Array, coefficients: Sequence[float]) -> Array:
-    value = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        value = value * x + coefficient
+    value = coefficients[-1] * x + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        value *= x
+        value += coefficient
     return value
 
 
@@ -33,8 +35,7 @@ def _reduce(xp: ArrayModule, x: Array) -> tuple[Array, Array]:
     """(k, p) with e^x = 2^k (1 + p)."""
     k = xp.rint(x * _LOG2_E)
     r = x - k * _LN2_HIGH - k * _LN2_LOW
-    terms = 7 if _is_single(x) else 13
-    return k.astype(np.int32), r * _horner(r, [1 / math.factorial(n + 1) for n in range(terms)])
+    return k.astype(np.int32), r * _horner(r, _EXP_SERIES[: 7 if _is_single(x) else 13])
 
 
 def exp(xp: ArrayModule, x: Array) -> Array:

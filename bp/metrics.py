@@ -8,10 +8,22 @@ from bp import exact
 from bp.arrays import HostArray
 
 
-def _area(hits: HostArray, everything: HostArray) -> float | None:
-    """The chance that a positive row scores above another row, where a tie counts as half. `everything` is sorted."""
-    beaten = int((everything.searchsorted(hits, "left") + everything.searchsorted(hits, "right")).sum()) - hits.size**2
-    return beaten / (2 * hits.size * (everything.size - hits.size)) if 0 < hits.size < everything.size else None
+def _areas(columns: HostArray, is_hit: HostArray) -> list[float]:
+    """For each column of probabilities, the chance that a hit scores above another row, where a tie counts as half.
+
+    A probability's bits sort as it does, and have a bit to spare. So one sort puts each hit behind the rows that it
+    beats or ties with, and its place counts them.
+    """
+    rows, one = columns.shape[1], np.uint64(1)
+    marked = np.ascontiguousarray(columns, np.float64).view(np.uint64) << one | is_hit
+    marked.sort()
+    places, are_hits = np.arange(rows), (marked & one).view(np.int64)
+    hits, at_most = are_hits.sum(axis=1), are_hits @ places
+    below = at_most
+    if ((marked[:, 1:] ^ marked[:, :-1]) == one).any():
+        below = (~np.sort(marked ^ one) & one).view(np.int64) @ places
+    counted = zip(hits.tolist(), (below + at_most).tolist(), strict=True)
+    return [(twice - n * (n - 1)) / (2 * n * (rows - n)) for n, twice in counted if 0 < n < rows]
 
 
 def _weighted_area(scores: HostArray, positive: HostArray, weights: HostArray) -> float | None:
@@ -27,13 +39,12 @@ def _weighted_area(scores: HostArray, positive: HostArray, weights: HostArray) -
 def auc(y: HostArray, probabilities: HostArray, weights: HostArray | None = None) -> float | None:
     """Area under the ROC curve; for many classes, the mean of each present class against the rest."""
     first = 0 if probabilities.shape[1] > 2 else 1
-    columns = probabilities.T[first:]
+    columns, is_hit = probabilities.T[first:], y == np.arange(first, probabilities.shape[1])[:, None]
     if weights is None:
-        own = probabilities[np.arange(len(y)), y]
-        found = [_area(np.sort(own[y == label]), each) for label, each in enumerate(np.sort(columns), first)]
+        areas = _areas(columns, is_hit)
     else:
-        found = [_weighted_area(each, y == label, weights) for label, each in enumerate(columns, first)]
-    areas = [area for area in found if area is not None]
+        found = (_weighted_area(each, own, weights) for each, own in zip(columns, is_hit, strict=True))
+        areas = [area for area in found if area is not None]
     return math.fsum(areas) / len(areas) if areas else None
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,13 +18,19 @@ INITS: dict[str, Callable[[int, int], float]] = {
 }
 
 
-def bits(seed: int, purpose: str, count: int, start: int = 0) -> HostArray:
-    """Draws `start` to `start + count` of the SplitMix64 stream that the seed and purpose select."""
-    key = int.from_bytes(hashlib.sha256(f"{seed}/{purpose}".encode()).digest()[:8], "little")
-    x = np.arange(start, start + count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+def _streams(seed: int, purposes: Sequence[str], count: int, start: int = 0) -> HostArray:
+    """A row for each purpose, of SplitMix64."""
+    keys = np.frombuffer(b"".join(hashlib.sha256(f"{seed}/{each}".encode()).digest()[:8] for each in purposes), "<u8")
+    x = np.arange(start, start + count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + keys[:, None]
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        x ^= x >> np.uint64(shift)
+        x *= np.uint64(factor)
     return np.asarray(x ^ (x >> np.uint64(31)))
+
+
+def bits(seed: int, purpose: str, count: int, start: int = 0) -> HostArray:
+    """Draws `start` to `start + count` of the stream that the seed and purpose select."""
+    return np.asarray(_streams(seed, [purpose], count, start)[0])
 
 
 def uniform(seed: int, purpose: str, count: int) -> HostArray:
@@ -37,12 +43,17 @@ def starting_weights(init: str, seed: int, purpose: str, fan_out: int, fan_in: i
     return np.asarray((2 * draws - 1) * INITS[init](fan_in, fan_out))
 
 
-def permutation(seed: int, purpose: str, count: int) -> HostArray:
+def permutations(seed: int, purposes: Sequence[str], count: int) -> HostArray:
+    """A row for each purpose."""
     # The mix is a bijection, so no two draws tie and every sorting algorithm agrees.
-    draws, low = bits(seed, purpose, count), np.uint64((1 << int(count).bit_length()) - 1)
+    draws, low = _streams(seed, purposes, count), np.uint64((1 << int(count).bit_length()) - 1)
     # Sorting the draws with their places in the low bits is much faster, and the same unless two high parts tie.
     marked = np.sort(draws & ~low | np.arange(count, dtype=np.uint64))
-    return np.argsort(draws) if ((marked[1:] ^ marked[:-1]) <= low).any() else (marked & low).view(np.int64)
+    return np.argsort(draws) if ((marked[:, 1:] ^ marked[:, :-1]) <= low).any() else (marked & low).view(np.int64)
+
+
+def permutation(seed: int, purpose: str, count: int) -> HostArray:
+    return np.asarray(permutations(seed, [purpose], count)[0])
 
 
 def dropout_keys(seed: int, first_update: int, updates: int, layers: int) -> HostArray:

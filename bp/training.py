@@ -1,10 +1,12 @@
 """Training takes a state to a later state. A run, a sweep's rung, a retry and a resume are all this."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,8 @@ from bp.objectives import Scores
 from bp.problem import Dataset, Plan, held_out_class_weights, loss_weights, with_exposure
 from bp.readings import Readings
 
-_STEPS_AHEAD = 4096  # updates whose rates are worked out together, since a short epoch costs less than the sums do
+# So many updates' rates, and so many rows' order, are worked out together. A short epoch costs less than those do.
+_STEPS_AHEAD, _ROWS_AHEAD = 4096, 12_000
 _NO_UPDATES = Epoch(np.empty(0, np.int64), np.empty(0), np.empty(0, np.uint32))
 
 
@@ -71,24 +74,31 @@ def divergence_message(plan: Plan, epoch: int) -> str:
     return said
 
 
+def _orders(plan: Plan, rows: int, first: int) -> Iterator[HostArray]:
+    if not plan.shuffle:
+        yield from itertools.repeat(np.arange(rows))
+    for start in itertools.count(first, ahead := max(1, _ROWS_AHEAD // rows)):
+        yield from randomness.permutations(plan.seed, [f"order/{start + each}" for each in range(ahead)], rows)
+
+
 def epochs_from(plan: Plan, rows: int, first: int) -> Iterator[Epoch]:
     """Each epoch's order, rates and dropout keys. They depend on the plan and the epoch's number alone."""
     updates = plan.updates_per_epoch(rows)
     batches = np.minimum(plan.batch_size, rows - plan.batch_size * np.arange(updates))
     scale = 1 / batches if plan.reduction == "mean" else np.ones(updates)
     hidden, ahead = len(plan.network.blocks) - 1, max(1, _STEPS_AHEAD // updates)
+    orders = _orders(plan, rows, first)
     for start in range(first, plan.epochs, ahead):
         count = min(ahead, plan.epochs - start)
         numbers = np.arange(start * updates, (start + count) * updates)
         steps = optimizers.steps(plan.optimizer, numbers, plan.epochs * updates, np.tile(scale, count))
         keys = randomness.dropout_keys(plan.seed, start * updates, count * updates, hidden)
+        with np.errstate(over="ignore"):  # a rate beyond float32 diverges like any other
+            rates = steps.astype(plan.dtype)
         for offset in range(count):
-            order = randomness.permutation(plan.seed, f"order/{start + offset}", rows) if plan.shuffle else None
             these = slice(offset * updates, (offset + 1) * updates)
-            with np.errstate(over="ignore"):  # a rate beyond float32 diverges like any other
-                rates = steps[these].astype(plan.dtype)
             watched = readings.watched_updates(start + offset + 1, plan.epochs, rows, plan.batch_size)
-            yield Epoch(np.arange(rows) if order is None else order, rates, keys[these], watched)
+            yield Epoch(next(orders), rates[these], keys[these], watched)
 
 
 def _least(one: float | None, other: float | None) -> float | None:
@@ -109,7 +119,8 @@ class Trainer:
         self.engine.load(state.weights, state.moments, state.kept)
         of_classes = held_out_class_weights(plan, data.train.y, data.train.weights)
         self._valid_loss_weights = loss_weights(data.valid.y, data.valid.weights, of_classes)
-        self._crossed = state.crossed
+        self._crossed, halves = state.crossed, data.valid.halves
+        self._halves = [] if halves is None else [np.flatnonzero(halves == half) for half in (0, 1)]
 
     def run(self, until: int | None = None) -> Iterator[Scores]:
         """Yields each epoch's scores, until a stop rule holds or epoch `until` is done."""
@@ -118,11 +129,11 @@ class Trainer:
             started = time.perf_counter()
             epoch = next(epochs)
             scores, validation = self._train_and_score(epoch)
-            if scores and validation and self.data.valid.halves is not None:
-                self._cross(validation, self.data.valid.halves)
             before = self.progress
             self.progress = replace(
-                self._judge(scores, before.epoch + 1),
+                before,
+                **self._judge(scores, before.epoch + 1),
+                best_on_halves=self._cross(validation) if scores and validation else before.best_on_halves,
                 epoch=before.epoch + 1,
                 updates=before.updates + len(epoch.steps),
                 least_train_loss=_least(before.least_train_loss, scores.get("train_loss")),
@@ -180,17 +191,23 @@ class Trainer:
         answers = objective.answers(z)
         return objective.predictions(answers, z), answers
 
-    def _cross(self, validation: Validation, halves: HostArray) -> None:
-        """Rows look too good at an epoch that they chose themselves, so each half is scored at the other's choice."""
+    def _cross(self, validation: Validation) -> list[float]:
+        """Rows look too good at an epoch that they chose themselves, so each half is scored at the other's choice.
+
+        Returns the lowest cost of each half so far.
+        """
+        if not self._halves:
+            return []
         valid, costs, weights = self.data.valid, validation.losses, self._valid_loss_weights
         if self.plan.is_judged_by_mistakes:
             costs, weights = self._predicted(validation)[0] != valid.y, valid.weights
         costs = costs if weights is None else costs * weights
         best, crossed = list(self.progress.best_on_halves or (math.inf, math.inf)), self._crossed or validation
-        for half in (0, 1):
-            if (cost := exact.total(costs[halves == half])) <= best[half]:  # so an empty half chooses the last epoch
-                best[half], crossed = cost, crossed.with_rows_of(validation, halves != half)
-        self.progress, self._crossed = replace(self.progress, best_on_halves=best), crossed
+        for half, rows in enumerate(self._halves):
+            if (cost := exact.total(costs[rows])) <= best[half]:  # so an empty half chooses the last epoch
+                best[half], crossed = cost, crossed.with_rows_of(validation, valid.halves != half)
+        self._crossed = crossed
+        return best
 
     def _has_met_target(self, train_loss: float) -> bool:
         if self.plan.target_loss is None or train_loss > self.plan.target_loss:
@@ -208,20 +225,25 @@ class Trainer:
         margins = self.plan.objective.wanted_outputs(train.y, self.plan.dtype) * z
         return exact.mean(margins.min(axis=1) <= 0, train.weights)
 
-    def _judge(self, scores: Scores, epoch: int) -> Progress:
-        plan, progress = self.plan, self.progress
+    def _judge(self, scores: Scores, epoch: int) -> dict[str, Any]:
+        """What this epoch's scores change in the progress."""
+        plan, best_epoch, best_loss = self.plan, self.progress.best_epoch, self.progress.best_loss
         if not scores:
-            return replace(progress, stopped_by="diverged")
+            return {"stopped_by": "diverged"}
         watched = scores.get("valid_loss", scores["train_loss"])
-        if self.plan.is_judged_by_mistakes and "valid_accuracy" in scores:
+        if plan.is_judged_by_mistakes and "valid_accuracy" in scores:
             watched = 1 - scores["valid_accuracy"]
-        if progress.best_loss is None or watched < progress.best_loss:
-            progress = replace(progress, best_epoch=epoch, best_loss=watched, kept=scores)
+        if best_loss is None or watched < best_loss:
+            best_epoch, best_loss = epoch, watched
             self.engine.keep_as_best()
-        if "valid_loss" not in scores:
-            progress = replace(progress, kept=scores)
-        if self._has_met_target(scores["train_loss"]):
-            return replace(progress, stopped_by="target_loss")
-        if plan.patience is not None and epoch - progress.best_epoch >= plan.patience:
-            return replace(progress, stopped_by="patience")
-        return replace(progress, stopped_by="epochs") if epoch == plan.epochs else progress
+        stop_rules = {
+            "target_loss": self._has_met_target(scores["train_loss"]),
+            "patience": plan.patience is not None and epoch - best_epoch >= plan.patience,
+            "epochs": epoch == plan.epochs,
+        }
+        return {
+            "best_epoch": best_epoch,
+            "best_loss": best_loss,
+            "kept": scores if best_epoch == epoch or "valid_loss" not in scores else self.progress.kept,
+            "stopped_by": next((rule for rule, holds in stop_rules.items() if holds), None),
+        }
