@@ -8,7 +8,7 @@ from functools import partial
 
 from bp_pipelines.api import launching
 from bp_pipelines.cluster.placement import open_executor
-from bp_pipelines.cluster.work import Report, perform
+from bp_pipelines.cluster.work import Report, perform_here
 from bp_pipelines.config.request import Request
 from bp_pipelines.inference.predictor import Predictor
 from bp_pipelines.jobs.driver import outcome, work
@@ -42,7 +42,7 @@ class SimulatedExecutor:
         return len(self.running) < self.room
 
     def submit(self, task, data):
-        self.running.append((task, perform(task, data, None, 1)))
+        self.running.append((task, perform_here(task, data)))
 
     def expect(self, tasks):
         pass

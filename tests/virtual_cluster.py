@@ -8,7 +8,7 @@ from collections import deque
 from dataclasses import replace
 
 from bp_pipelines.cluster.executor import most_tasks
-from bp_pipelines.cluster.work import Report, perform
+from bp_pipelines.cluster.work import Report, perform_here
 
 WORKERS_ON_A_NODE = 16
 # Times are in minutes.
@@ -77,7 +77,7 @@ class VirtualCluster:
         node, task, data, _ = self._running.pop(ticket)
         self._free.append(node)
         self.useful += _length(task)
-        reports = list(perform(replace(task, checkpoint_seconds=math.inf), data, None, 1))
+        reports = list(perform_here(replace(task, checkpoint_seconds=math.inf), data))
         curve = [scores for each in reports for scores in each.curve]
         return replace(reports[-1], first_epoch=reports[1].first_epoch, curve=curve)
 

@@ -8,10 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 from bp.problem import Dataset
-from bp_pipelines.cluster.work import Report, Task, TaskFailed, perform
+from bp_pipelines.cluster.work import Report, Task, TaskFailed, perform_here
 from bp_pipelines.errors import JobError, brief
 
 _TENDING_SECONDS = 0.05
@@ -194,4 +195,4 @@ class InProcessExecutor(ThreadedExecutor):
         return data
 
     def new_groups(self, wanted: int) -> list[AbstractContextManager[WorkerGroup]]:
-        return [nullcontext(lambda task, data: perform(task, data, None, self._engine_threads))] * wanted
+        return [nullcontext(partial(perform_here, threads=self._engine_threads))] * wanted

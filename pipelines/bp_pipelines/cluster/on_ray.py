@@ -3,6 +3,7 @@
 import itertools
 import math
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -35,10 +36,17 @@ class _Watch:
         self._pings: list[Any] = []  # that have not been answered
         # Since they were sent. It counts waits and not the clock, or a driver that was suspended would blame them.
         self._waited = 0.0
+        self._last_answer = -math.inf
+
+    def check_that_they_live(self) -> None:
+        """They may have died while they were idle."""
+        if time.monotonic() - self._last_answer > _POLL_SECONDS:
+            self.all([worker.ping.remote() for worker in self._workers])
 
     def first(self, calls: list[Any]) -> Any:
         while not self._closing.is_set():
             if ready := ray.wait(calls, timeout=_POLL_SECONDS)[0]:
+                self._last_answer = time.monotonic()
                 return ready[0]
             self._waited += _POLL_SECONDS
             self._check()
@@ -50,7 +58,7 @@ class _Watch:
         while waiting:
             ray.get(done := self.first(waiting))
             waiting.remove(done)
-        return list(ray.get(calls))
+        return list(ray.get(calls)) if calls else []
 
     def _check(self) -> None:
         if self._pings:
@@ -78,29 +86,34 @@ def _connect_workers(workers: list[Any], watch: _Watch) -> list[Any]:
     return ranked
 
 
-def _perform(workers: list[Any], watch: _Watch, task: Task, data: Any) -> Iterator[Report]:
+def _reports(workers: list[Any], watch: _Watch, task: Task, data: Any) -> Iterator[Report]:
+    watch.check_that_they_live()
+    yield Report(task.trial, task.fold)
     sent = ray.put(task) if task.state and len(workers) > 1 else task
-    streams = [worker.perform.remote(sent, data) for worker in workers]
-    last = None
-    while streams:
-        stream = watch.first(streams)
-        try:
-            report = ray.get(next(stream))
-        except StopIteration:
-            streams.remove(stream)
-            continue
-        except RayError as error:
-            cause = error.cause if isinstance(error, RayTaskError) else error
-            if isinstance(cause, RayError | EOFError | ConnectionError):  # the last two are a neighbour's view of it
-                raise GroupLost(f"a worker died ({type(cause).__name__})") from None
-            text = str(cause) if isinstance(cause, TaskFailed) else brief(cause)
-            raise (GroupBroken(text) if len(workers) > 1 else TaskFailed(text)) from None
-        if report.done:
-            last = report  # held back until every worker has ended, so that a task ends exactly once
-        else:
+    asked, *others = [worker.perform.remote(sent, data) for worker in workers]
+    following = None
+    while True:
+        if (answered := watch.first([asked, *others])) != asked:
+            ray.get(answered)
+            others.remove(answered)
+        elif (report := ray.get(asked)).done:
+            break
+        else:  # one call is kept ahead, so that training need not wait for the driver
+            asked, following = following or workers[0].perform.remote(), workers[0].perform.remote()
             yield report
-    assert last
-    yield last
+    watch.all(others)  # so that a task ends exactly once
+    yield report
+
+
+def _perform(workers: list[Any], watch: _Watch, task: Task, data: Any) -> Iterator[Report]:
+    try:
+        yield from _reports(workers, watch, task, data)
+    except RayError as error:
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        if isinstance(cause, RayError | EOFError | ConnectionError):  # the last two are a neighbour's view of it
+            raise GroupLost(f"a worker died ({type(cause).__name__})") from None
+        text = str(cause) if isinstance(cause, TaskFailed) else brief(cause)
+        raise (GroupBroken(text) if len(workers) > 1 else TaskFailed(text)) from None
 
 
 class RayExecutor(ThreadedExecutor):

@@ -29,6 +29,8 @@ class Task:
 
 @dataclass(frozen=True)
 class Report:
+    """A task's first is empty, and says that it has begun. From there on, a death counts against its trial."""
+
     trial: int
     fold: int
     first_epoch: int = 1
@@ -42,10 +44,15 @@ class Report:
     worker_lost: bool = False
 
 
+def perform_here(task: Task, data: Dataset, threads: int = 1) -> Iterator[Report]:
+    """All its reports, without other workers."""
+    yield Report(task.trial, task.fold)
+    yield from perform(task, data, None, threads)
+
+
 def perform(task: Task, data: Dataset, all_reduce: AllReduce | None, threads: int) -> Iterator[Report]:
+    """Its reports after the first. Of several workers, only the first has any."""
     speaks = all_reduce is None or all_reduce.rank == 0
-    if speaks:
-        yield Report(task.trial, task.fold)  # from here on, a death counts against the trial
     plan, data = task.plan.for_fold(task.fold), data.fold(task.fold)
     trainer = Trainer(plan, data, task.state or initial_state(plan), all_reduce, threads)
     hosts = all_reduce.share(socket.gethostname()) if all_reduce else [socket.gethostname()]

@@ -21,6 +21,7 @@ class Worker:
         self._threads = threads
         self._all_reduce: RayAllReduce | None = None
         self._mailbox = Mailbox()
+        self._reports: Iterator[Report] = iter(())
 
     def node(self) -> str:
         return str(ray.get_runtime_context().get_node_id())
@@ -50,9 +51,17 @@ class Worker:
     def ping(self) -> None:
         """It is answered on another thread than the one that trains, so the length of an epoch plays no part."""
 
-    def perform(self, task: Task, data: Dataset) -> Iterator[Report]:
+    def perform(self, task: Task | None = None, data: Dataset | None = None) -> Report | None:
+        """Trains up to the next report, of this task or else of the last. One that has ended has no more.
+
+        A call for each report costs the driver a third of what a stream of them does.
+        """
+        if task and data:
+            self._reports = perform(task, data, self._all_reduce, self._threads)
         try:
-            yield from perform(task, data, self._all_reduce, self._threads)
+            if (report := next(self._reports, None)) and report.done:
+                self._reports = iter(())  # which lets go of its data
+            return report
         except Exception as error:
             is_a_lost_peer = self._all_reduce and isinstance(error, EOFError | ConnectionError)
             if is_a_lost_peer or isinstance(error, RayError):
