@@ -150,7 +150,8 @@ class Project:
         """All that MLflow holds of a run or a sweep, without what must differ between two executions."""
         runs = self.runs()
         (job,) = {run.data.tags["bp.job"] for run in runs if run.info.run_id == root_id}
-        unique = ("bp.job", "bp.hosts", "bp.model_uri", "bp.view", "bp.wrote.description", "mlflow.parentRunId")
+        unique = ["bp.job", "bp.hosts", "bp.view", "bp.wrote.description", "mlflow.parentRunId"]
+        unique += ["bp.model_uri", "bp.ensemble_uri"]
         found = [
             {
                 "name": run.info.run_name,

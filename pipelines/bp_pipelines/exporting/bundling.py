@@ -88,7 +88,7 @@ def write(job: Kept, measures: Mapping[str, Measures], data: Places | None, outp
         writer = _Writer(archive)
         if job.is_sweep:
             writer.contents.labels[""] = job.label
-            ensemble = _model(job.stored) if job.label.has_ensemble else {}
+            ensemble = _model(job.model()) if job.label.has_ensemble else {}
             writer.add("", {"sweep.json": document(to_json(record))} | ensemble)
         for trial, result in job.results():
             folder, run_id = f"trials/{result.trial}/" if job.is_sweep else "", trial.label.run_id

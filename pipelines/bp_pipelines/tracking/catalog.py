@@ -27,6 +27,7 @@ from bp_pipelines.tracking.store import MlflowRun, all_experiments, all_runs, op
 from bp_pipelines.tracking.views import NO_VIEW
 
 MODEL_URIS = ("models:/", "runs:/")
+ENSEMBLE_URI = "bp.ensemble_uri"  # a sweep with this tag has its ensemble's files only in that logged model
 _ROOTS = "tags.`bp.root` = 'true'"
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from bp.objectives import Scores
 from bp_pipelines.records.kept import Kept, Label
 from bp_pipelines.records.stored import Stored
-from bp_pipelines.tracking.catalog import MODEL_URIS, Catalog, is_sweep, scored_rows, status_of
+from bp_pipelines.tracking.catalog import ENSEMBLE_URI, MODEL_URIS, Catalog, is_sweep, scored_rows, status_of
 from bp_pipelines.tracking.store import MlflowRun
 
 
@@ -48,4 +48,6 @@ class KeptRun(Kept):
         return self._catalog.curve(self._run)
 
     def model(self) -> Stored:
+        if not self._logged_model and self.label.has_ensemble and (uri := self._run.data.tags.get(ENSEMBLE_URI)):
+            self._logged_model = Stored.of(self._catalog.logged_model(uri)[1])
         return self._logged_model or super().model()

@@ -12,6 +12,7 @@ from bp.objectives import Scores
 from bp_pipelines.records.folder import JobFolder
 from bp_pipelines.records.spec import Header
 from bp_pipelines.records.stored import Stored
+from bp_pipelines.tracking.catalog import ENSEMBLE_URI
 from bp_pipelines.tracking.own_texts import DESCRIPTION
 from bp_pipelines.tracking.store import has_logged_models
 from bp_pipelines.tracking.updates import ShownModel
@@ -53,12 +54,14 @@ class ModelLogger:
                 client.finalize_logged_model(logged.model_id, "READY")
         return f"{_LOGGED}{logged.model_id}"
 
-    def link(self, run_id: str, uri: str, step: int) -> None:
+    def link(self, run_id: str, uri: str, shown: ShownModel) -> None:
         outputs, model_id = self._client.get_run(run_id).outputs, uri.removeprefix(_LOGGED)
         linked = [each.model_id for each in outputs.model_outputs] if outputs else []
         if uri.startswith(_LOGGED) and model_id not in linked:
-            self._client.log_outputs(run_id, [LoggedModelOutput(model_id, step=step)])
+            self._client.log_outputs(run_id, [LoggedModelOutput(model_id, step=shown.step)])
         self._client.set_tag(run_id, "bp.model_uri", uri)
+        if shown.is_ensemble:
+            self._client.set_tag(run_id, ENSEMBLE_URI, uri)
 
     def score(self, run_id: str, uri: str, scores: Scores) -> None:
         """A model's page shows only points that name it. These repeat the run's own, time and all, so it gains none."""

@@ -247,7 +247,7 @@ class Sender:
             if update.data:
                 self.client.log_inputs(run_id, datasets.inputs_of(update.data))
             if update.model:
-                self._models.link(run_id, self._model_uri(update.model), update.model.step)
+                self._models.link(run_id, self._model_uri(update.model), update.model)
             if update.model_scores:
                 self._models.score(run_id, self.receipts.model_uris[trial], update.model_scores)
             if update.view:

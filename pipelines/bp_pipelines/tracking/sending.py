@@ -68,7 +68,7 @@ def main() -> None:
     # `ray job stop` and Slurm send this to every process of a job. The driver then ends, and its runs must be marked.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
-    gc.set_threshold(200_000)  # by default, collecting takes a quarter of MLflow's import
+    gc.set_threshold(1_000_000)  # by default, collecting takes a quarter of MLflow's import
     from bp_pipelines.tracking.sender import Sender
     from bp_pipelines.tracking.throttling import waiting_if_throttled
 

@@ -214,7 +214,7 @@ class Updater:
         scores, step = {f"ensemble_{name}": value for name, value in event.metrics.items()}, self._step
         ending = f"ensemble-of-{len(self.history.results)}" if self._header.extends else "ensemble"
         model, tags = ShownModel(event.shares[0].trial, True, ending, step), _told(ensemble=shares_text(event.shares))
-        return Update(None, tags=tags, points={step: scores}, files_of=event, model=model, model_scores=scores)
+        return Update(None, tags=tags, points={step: scores}, model=model, model_scores=scores)
 
     def _ranked_trials(self, describer: Describer) -> Iterator[Update]:
         """Only now are the ranks, the winner and the baselines known. An earlier trial's may all have changed."""
