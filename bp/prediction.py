@@ -1,6 +1,7 @@
 """Prediction: equation (1) alone, in float64. Only a first layer with words, which is large, keeps its own dtype."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from bp.network import Network
 from bp.tables import Bags, CompactRows, Expansion, Inputs, as_compact
 
 _BLOCK = 512  # rows times networks
-_GATHERED = 1 << 16  # numbers taken from the table of sums at a time, so that they stay in cache
 
 
 def _stacked(tensors: Sequence[HostArray]) -> HostArray:
@@ -26,6 +26,14 @@ def _from_the_inputs(network: Network, weights: HostArray) -> HostArray:
     if network.scales_columns:
         return np.asarray(w * tensors["column_scale"][network.input_columns.of_inputs].astype(np.float64))
     return np.asarray(w)
+
+
+def _weighted_sums(table: HostArray, places: HostArray, shares: HostArray, starts: HostArray) -> HostArray:
+    """Of rows of the table. `starts` says where each sum's terms begin, and where the last one's end."""
+    from scipy.sparse import csr_array  # which is slow to load
+
+    terms = csr_array((shares.astype(table.dtype, copy=False), places, starts), (len(starts) - 1, len(table)))
+    return np.asarray(terms @ table)
 
 
 class Forward:
@@ -50,7 +58,10 @@ class Forward:
         zeros = np.zeros((1, len(w)))
         tables = [np.cumsum(np.vstack([zeros, w.T[inputs], zeros]), axis=0) for inputs in expansion.ramps]
         tables += [np.vstack([w.T[inputs], zeros]) for inputs in expansion.levels]
-        self.table, self.starts = np.vstack([*tables, zeros]), np.cumsum([0, *map(len, tables)])[:-1]
+        self.table, self.starts = (
+            np.ascontiguousarray(np.vstack([*tables, zeros])),
+            np.cumsum([0, *map(len, tables)])[:-1],
+        )
 
     def _places_and_shares(self, cells: HostArray) -> tuple[HostArray, HostArray]:
         """In the table: one for each cell that is looked up, and then a second for each number."""
@@ -60,12 +71,7 @@ class Forward:
         return places, np.concatenate([1 - fractions, fractions[:, :numbers]], axis=1)
 
     def _of_bags(self, bags: Bags, values: HostArray) -> HostArray:
-        from scipy.sparse import csr_array  # which is slow to load
-
-        shape = len(bags), len(self.of_words)
-        return np.asarray(
-            csr_array((values.astype(self.of_words.dtype), bags.words, bags.starts), shape) @ self.of_words
-        )
+        return _weighted_sums(self.of_words, bags.words, values, bags.starts)
 
     def product(self, x: Inputs) -> HostArray:
         """The wide layer's, without its biases."""
@@ -74,9 +80,9 @@ class Forward:
         if len(self.starts):
             product += self.constant
             places, shares = self._places_and_shares(cells[:, plain:])
-            for start in range(0, len(x), step := _GATHERED // (places.shape[1] * self.width) + 1):
-                rows = slice(start, start + step)
-                product[rows] += (shares[rows, None] @ self.table.take(places[rows], axis=0))[:, 0]
+            product += _weighted_sums(
+                self.table, places.ravel(), shares.ravel(), np.arange(len(x) + 1) * places.shape[1]
+            )
         if isinstance(x, CompactRows) and x.bags:
             product += self._of_bags(x.bags, x.bags.values)
         return product
@@ -102,13 +108,18 @@ class Forward:
 
         return part
 
+    @cached_property
+    def _in_float32(self) -> list[list[HostArray]]:
+        return [[each.astype(np.float32) for each in block] for block in (self.vectors, *self.later)]
+
     def from_product(self, product: HostArray) -> HostArray:
-        """The last layer's z, shaped (networks, rows, units)."""
+        """The last layer's z, shaped (networks, rows, units). It is worked out in the product's dtype."""
         first, *later = self.network.blocks
+        vectors, *tensors = self._in_float32 if product.dtype == np.float32 else [self.vectors, *self.later]
         assert isinstance(first, Dense)
         products = product.reshape(len(product), self.count, self.width // self.count).swapaxes(0, 1)
-        stacked, _ = first.from_product(products[:, :, : first.units], self.vectors, None)
-        z, _ = forward(later, self.later, stacked)
+        stacked, _ = first.from_product(products[:, :, : first.units], vectors, None)
+        z, _ = forward(later, tensors, stacked)
         return np.asarray(z + products[:, :, first.units :] if self.network.has_linear_path else z)
 
     def __call__(self, x: Inputs) -> HostArray:

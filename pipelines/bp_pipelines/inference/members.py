@@ -120,5 +120,5 @@ class Mean:
 
     def of_outputs(self, outputs: Sequence[list[HostArray]]) -> tuple[HostArray, HostArray]:
         """For the rows of them all, end to end."""
-        *each_z, exposure = (np.concatenate(each, axis=1) for each in zip(*outputs, strict=True))
+        *each_z, exposure = (np.concatenate(each, axis=1, dtype=np.float64) for each in zip(*outputs, strict=True))
         return self._of_z(each_z, exposure[0] if self._inputs.exposure else None)

@@ -1,10 +1,12 @@
 """Why a row got its prediction: Shapley values of its columns, against a typical row.
 
-A walk changes one column at a time, between the typical row's value and the row's own. Only the first layer's product
-depends on the columns, and it is a sum over them, so a step adds or takes away one column's part.
+A walk goes through mixtures of the typical row's values and the row's own. Only the first layer's product depends on
+the columns, and it is a sum over them, so a mixture's is the typical row's with some columns' parts added.
 """
 
+import itertools
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -18,41 +20,61 @@ from bp_pipelines.inference.members import Mean
 
 MOST_EXACT = 8  # columns, of which every subset is tried
 STEPS, _FEWEST_ORDERS = 100, 2  # for a wider table
-_NUMBERS_IN_A_BLOCK, _MOST_PARTS = 1 << 16, 1 << 23  # so that a block stays in cache, and its parts in memory
+_STEPS_IN_A_STRETCH = 128
+_MOST_ROWS, _MOST_PARTS = 128, 1 << 23  # in a block
 _SMALLEST_PROBABILITY = 1e-15
 
 
 @dataclass(frozen=True)
+class _Stretch:
+    """Some steps of a walk, whose products are worked out together."""
+
+    before: HostArray  # for each column, 1 if it has the row's own value as the stretch begins
+    columns: HostArray  # that it changes
+    changes: HostArray  # (steps, those columns): 1 or -1 where a column is then otherwise than before
+
+
 class _Walk:
-    """It begins at the typical row."""
+    def __init__(self, is_own: HostArray, weights: HostArray, dtype: str) -> None:
+        """Both are shaped (steps, columns). The effects are a weighted sum of the predictions on the way."""
+        self.weights, self.dtype, self._stretches = weights, dtype, []
+        for states in np.split(is_own.astype(dtype), range(_STEPS_IN_A_STRETCH, len(is_own), _STEPS_IN_A_STRETCH)):
+            columns = np.flatnonzero((changes := states - states[0]).any(axis=0))
+            self._stretches.append(_Stretch(states[0].copy(), columns, changes[:, columns]))
 
-    columns: list[int]  # that each step changes
-    is_own: HostArray  # (steps, columns): whether a column has the row's own value after the step
-    weights: HostArray  # (1 + steps, columns): the effects are a weighted sum of the predictions on the way
+    def products(self, start: HostArray, parts: HostArray) -> Iterator[HostArray]:
+        """For one row. Their shapes are the same for every row, so that its effects do not depend on the others."""
+        for each in self._stretches:
+            products = each.changes @ parts[each.columns]
+            products += start + each.before @ parts
+            yield products
 
 
-def _walk(columns: list[int], count: int) -> HostArray:
-    return np.asarray(np.cumsum(np.eye(count, dtype=np.int8)[columns], axis=0) % 2 == 1)
+def _states(columns: list[int], count: int) -> HostArray:
+    """Which columns have the row's own value, at first and after each of these has changed."""
+    changed = np.vstack([np.zeros(count, np.int8), np.eye(count, dtype=np.int8)[columns]])
+    return np.asarray(np.cumsum(changed, axis=0) % 2 == 1)
 
 
 def _through_every_subset(count: int) -> _Walk:
-    """In the order of Gray's code."""
-    columns = [(step & -step).bit_length() - 1 for step in range(1, 1 << count)]
-    subsets = np.vstack([np.zeros(count, bool), _walk(columns, count)])
+    subsets = np.array(list(itertools.product([False, True], repeat=count)))
     shares = np.array([*(1 / (count * math.comb(count - 1, size)) for size in range(count)), 0])
     sizes = subsets.sum(axis=1, keepdims=True)
-    return _Walk(columns, subsets[1:], np.where(subsets, shares[sizes - 1], -shares[sizes]))
+    return _Walk(subsets, np.where(subsets, shares[sizes - 1], -shares[sizes]), "float64")
 
 
 def _through_some_orders(count: int, most_steps: int) -> _Walk:
-    """Each order is there and back, which is its reverse. So what two columns do together is shared out exactly."""
+    """Each order is there and back, which is its reverse. So what two columns do together is shared out exactly.
+
+    A sample of orders is much further off than float32 is, which takes half the time.
+    """
     orders = max(_FEWEST_ORDERS, most_steps // (2 * count))
     columns = [int(c) for number in range(orders) for c in np.tile(randomness.permutation(number, "reasons", count), 2)]
-    is_own, steps = _walk(columns, count), np.arange(len(columns))
-    weights, signs = np.zeros((len(columns) + 1, count)), np.where(is_own[steps, columns], 1, -1) / (2 * orders)
+    is_own, steps = _states(columns, count), np.arange(len(columns))
+    weights, signs = np.zeros(is_own.shape), np.where(is_own[steps + 1, columns], 1, -1) / (2 * orders)
     weights[steps + 1, columns] += signs
     weights[steps, columns] -= signs
-    return _Walk(columns, is_own, weights)
+    return _Walk(is_own, weights, "float32")
 
 
 @cache
@@ -67,23 +89,32 @@ def log_odds(probabilities: HostArray, classes: HostArray) -> HostArray:
     return np.asarray(np.log(own / others))
 
 
+def _adding_up_to(totals: HostArray, found: HostArray) -> HostArray:
+    """What rounding has lost is shared out by the effects' sizes."""
+    sizes = np.abs(found).sum(axis=1, keepdims=True)
+    return np.asarray(found + (totals - found.sum(axis=1))[:, None] * np.abs(found) / np.where(sizes > 0, sizes, 1))
+
+
 def effects(mean: Mean, names: list[str], parsed: Any, typical: Any, classes: HostArray | None) -> HostArray:
     """Shaped (rows, columns). They are on the log-odds of each row's class, or without those on the prediction."""
     walk, usual = _walk_for(len(names), STEPS), np.array(list(mean.parts(typical, names)))
     start = mean.product(typical)
 
-    def of_block(rows: slice) -> HostArray:
-        changes = [own - other for own, other in zip(mean.parts(parsed[rows], names), usual, strict=True)]
-        product = np.repeat(start, len(changes[0]), axis=0)
-        on_the_way = [mean.outputs(product)]
-        for step, column in enumerate(walk.columns):
-            (np.add if walk.is_own[step, column] else np.subtract)(product, changes[column], out=product)
-            on_the_way.append(mean.outputs(product))
-        answers, predicted = mean.of_outputs(on_the_way)
-        steps = len(on_the_way)
-        values = predicted[:, 0] if classes is None else log_odds(answers, np.tile(classes[rows], steps))
-        values = values.reshape(steps, len(product))
-        return np.where(np.transpose([each.any(axis=1) for each in changes]), (values - values[0]).T @ walk.weights, 0)
+    def values(products: Iterable[HostArray], rows: slice, count: int) -> HostArray:
+        """Shaped (rows, count), from that many products for each row."""
+        answers, predicted = mean.of_outputs(list(map(mean.outputs, products)))
+        found = predicted[:, 0] if classes is None else log_odds(answers, np.repeat(classes[rows], count))
+        return found.reshape(-1, count)
 
-    size = max(1, min(max(32, _NUMBERS_IN_A_BLOCK // usual.shape[2]), _MOST_PARTS // usual.size))
-    return np.concatenate(for_each_block(of_block, len(parsed), size))
+    def of_block(rows: slice) -> HostArray:
+        parts = np.stack([own - other for own, other in zip(mean.parts(parsed[rows], names), usual, strict=True)], 1)
+        if not len(parts):
+            return np.zeros(parts.shape[:2])
+        ends = np.stack(np.broadcast_arrays(start, start + parts.sum(axis=1)), axis=1)
+        totals = np.diff(values([ends.reshape(-1, start.size)], rows, 2))[:, 0]
+        rounded = start.astype(walk.dtype)
+        on_the_way = (each for own in parts.astype(walk.dtype, copy=False) for each in walk.products(rounded, own))
+        found = values(on_the_way, rows, len(walk.weights))
+        return _adding_up_to(totals, np.where(parts.any(axis=2), (found - found[:, :1]) @ walk.weights, 0))
+
+    return np.concatenate(for_each_block(of_block, len(parsed), max(1, min(_MOST_ROWS, _MOST_PARTS // usual.size))))
