@@ -205,7 +205,7 @@ class Trainer:
         best, crossed = list(self.progress.best_on_halves or (math.inf, math.inf)), self._crossed or validation
         for half, rows in enumerate(self._halves):
             if (cost := exact.total(costs[rows])) <= best[half]:  # so an empty half chooses the last epoch
-                best[half], crossed = cost, crossed.with_rows_of(validation, valid.halves != half)
+                best[half], crossed = cost, crossed.with_rows_of(validation, np.asarray(valid.halves) != half)
         self._crossed = crossed
         return best
 

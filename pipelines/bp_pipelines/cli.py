@@ -153,7 +153,7 @@ def run(argv: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     received = []
-    gc.set_threshold(200_000)  # by default, collecting takes a quarter of the time that imports do
+    gc.set_threshold(1_000_000)  # by default, collecting takes a quarter of the time that imports do
 
     def interrupt(number: int, _: FrameType | None) -> None:
         received.append(number)

@@ -3,6 +3,7 @@
 import itertools
 from contextlib import closing
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -35,7 +36,8 @@ def spec_of(*overrides):
 
 def proposed(spec, choose):
     """Every point. `choose` is given the number of settings that are running, and picks those that end next."""
-    proposer, running, points = Proposer(spec, lambda point: repr(point).encode(), lambda _: {}), [], []
+    planned = SimpleNamespace(key_of=lambda point: repr(point).encode(), values_of=lambda _: {})
+    proposer, running, points = Proposer(spec, planned), [], []
     glimpsed = set()
     while (wave := proposer.next_wave()) != []:
         for point in wave or ():
@@ -88,7 +90,7 @@ def test_the_default_searches_do_not_lag():
 
 @pytest.mark.parametrize(("method", "to_first_rung"), [("local", False), ("tpe", False), ("tpe", True)])
 def test_any_cluster_and_any_crash_give_one_workers_search(tmp_path, table, monkeypatch, method, to_first_rung):
-    for name, value in {"_SMALL_SEARCH": 0, "_LARGE_SEARCH": 0 if to_first_rung else 100}.items():
+    for name, value in {"SMALL_SEARCH": 0, "_LARGE_SEARCH": 0 if to_first_rung else 100}.items():
         monkeypatch.setattr(specs, name, value)
     search = [*SPACE, f"sweep.method={method}", "sweep.trials=40", "sweep.wave=6", "sweep.rungs=[0.2,0.4]"]
     alone, spread, crashed = (create(tmp_path, *search, **table) for _ in range(3))

@@ -87,12 +87,19 @@ def test_the_default_search_tries_the_config_then_a_portfolio_and_then_near_the_
     assert trials[0].params == simulate(tmp_path, *fixed, kind="run", **table).params
     assert not {"model.dropout", "train.updates"} & trials[1].varied.keys()
     assert [] in [trial.params["model.hidden"] for trial in trials[:12]]
+    assert {(len(trial.folds), trial.status) for trial in trials} == {(3, "pruned"), (5, "finished")}
+    best = sorted(trials[:12], key=lambda trial: (trial.status == "pruned", trial.metrics["valid_loss"]))[0]
+    assert sum(best.varied[key] == value for key, value in trials[12].varied.items()) >= 2
+
+
+def test_without_an_ensemble_the_portfolio_is_trained_in_full_and_the_rest_is_halved(tmp_path):
+    customers(100).to_csv(tmp_path / "rows.csv", index=False)
+    fixed = ["sweep.trials=18", "sweep.ensemble=false", "train.epochs=1", "model.width=4"]
+    trials = simulate(tmp_path, *fixed, data=str(tmp_path / "rows.csv"), target="income").trials
     assert [len(trial.folds) for trial in trials[:12]] == [5] * 12
     assert (
         sorted((len(trial.folds), trial.status) for trial in trials[12:]) == [(2, "pruned")] * 4 + [(5, "finished")] * 2
     )
-    best = sorted(trials[:12], key=lambda trial: trial.metrics["valid_loss"])[0]
-    assert sum(best.varied[key] == value for key, value in trials[12].varied.items()) >= 2
 
 
 def test_a_trial_that_was_pruned_on_its_first_folds_is_reproduced_and_predicts(project):

@@ -10,6 +10,7 @@ from typing import cast
 from bp_pipelines.api.arguments import File, FileOrFrame, Named, Overrides, Result, flat, in_its_store
 from bp_pipelines.api.finding import find, open_catalog
 from bp_pipelines.api.returned import Run, Sweep, returned
+from bp_pipelines.config import default_space
 from bp_pipelines.config.composition import settings_only
 from bp_pipelines.config.defaults import DEFAULTS
 from bp_pipelines.config.inheriting import inherit
@@ -62,6 +63,7 @@ def _in_experiment(config: Config, name: str) -> Config:
 def new_spec(request: Request, kind: Kind) -> tuple[Spec, Config]:
     config, space = build_space(request, sweeping=kind == "sweep")
     command = request.train_command() + ([RUN_MODE] if space.asks_for_a_sweep else [])
+    races = default_space.races(config.sweep)
     spec = Spec(
         kind=kind,
         space=space,
@@ -71,8 +73,9 @@ def new_spec(request: Request, kind: Kind) -> tuple[Spec, Config]:
         sweep_command=request.sweep_command() if kind == "sweep" else [],
         provenance=provenance(),
         lag=Lag.of(config.sweep),
-        spares_first_setting=config.sweep.minutes is not None,
-        small_table_rungs=(0, ()) if "rungs" in config.sweep.model_fields_set else SMALL_TABLE_RUNGS,
+        spares_first_setting=races or config.sweep.minutes is not None,
+        races=races,
+        small_table_rungs=(0, ()) if "rungs" in config.sweep.model_fields_set and not races else SMALL_TABLE_RUNGS,
     )
     return spec, config
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bp_pipelines.config.schema import Config, Data, RunConfig, holds_arrays
+from bp_pipelines.config.schema import Config, Data, RunConfig, Sweep, holds_arrays
 from bp_pipelines.config.space import Point
 from bp_pipelines.storage import Json
 
@@ -84,6 +84,10 @@ _ARRAY_RECIPES = [
     (3, 64, 0.0, 0.005, 0.1),
 ]
 
+SMALL_SEARCH = 200  # settings. A larger one is for a cluster, whose workers would wait for each race
+_RUNGS, _RUNGS_OF_A_RACE = (0.4,), (0.2,)
+_IN_A_RACE = {"train.patience": 0.3}  # an ensemble gains nothing from the few networks that improve after longer
+
 _SET_BY_A_START = {"data.bins", "data.scale", "model.depth", "model.width", "model.activation", "model.init"}
 _SET_BY_A_START |= {"model.linear_path", "model.column_scale", "model.norm", "model.residual"}
 
@@ -118,6 +122,26 @@ def extras(config: Config, given: set[str]) -> dict[str, Searched]:
         more = _KEYS_BY_KIND.get(kind, {})
         found[kind] = _without(fixed, more, _FOR_TABLES | more, recipes)
     return found
+
+
+def _may_race(sweep: Sweep) -> bool:
+    is_small = sweep.minutes is not None or int(sweep.trials) <= SMALL_SEARCH
+    return sweep.halving == "auto" and sweep.method == "local" and sweep.ensemble is not False and is_small
+
+
+def rungs(sweep: Sweep) -> tuple[float, ...]:
+    """For a settled sweep that was given none."""
+    return _RUNGS_OF_A_RACE if _may_race(sweep) else _RUNGS
+
+
+def races(sweep: Sweep) -> bool:
+    return _may_race(sweep) and sweep.rungs == _RUNGS_OF_A_RACE
+
+
+def common_values(config: Config, given: set[str], sweep: Sweep) -> Point:
+    """What each setting but the first has, beside its values of the swept keys."""
+    is_free = _fixed_keys(config, given).isdisjoint({"train.epochs", *_IN_A_RACE})
+    return _IN_A_RACE if races(sweep) and is_free and not holds_arrays(config.data) else {}
 
 
 def kinds_of(settled: Data, rows: int, columns: int, has_words: bool) -> list[str]:

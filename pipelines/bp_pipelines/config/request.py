@@ -29,7 +29,6 @@ from bp_pipelines.errors import InputError, paths_explained
 from bp_pipelines.storage import Json
 
 RUN_MODE = "hydra.mode=RUN"
-_RUNGS_OF_THE_DEFAULT_SPACE = (0.4,)
 _NO_HEADER = "an experiment's file must begin with this line, or its keys have no effect: # @package _global_"
 
 
@@ -158,9 +157,10 @@ def _settled(sweep: Sweep, space: Space) -> Sweep:
         (space.size if method == "grid" else 24 if space.is_default else 36) if sweep.trials == "auto" else sweep.trials
     )
     halving = method != "grid" if sweep.halving == "auto" and not space.is_default else sweep.halving
+    sweep = sweep.model_copy(update={"space": {}, "method": method, "trials": trials, "halving": halving})
     if halving == "auto" and "rungs" not in sweep.model_fields_set:  # it stays `auto`: trials with folds are pruned
-        sweep = sweep.model_copy(update={"rungs": _RUNGS_OF_THE_DEFAULT_SPACE})
-    return sweep.model_copy(update={"space": {}, "method": method, "trials": trials, "halving": halving})
+        return sweep.model_copy(update={"rungs": default_space.rungs(sweep)})
+    return sweep
 
 
 def _written_space(composed: Composed, axes: list[Axis]) -> Json:
@@ -273,4 +273,6 @@ def build_space(request: Request, *, sweeping: bool) -> tuple[Config, Space]:
     )
     sweep, space = _with_seeds_as_repeats(config.sweep if sweeping else Sweep(), space)
     tracking = whole_job.labelled(config.tracking, [*trees.values()], axes)
-    return config.model_copy(update={"sweep": _settled(sweep, space), "tracking": tracking}), space
+    sweep = _settled(sweep, space)
+    space = space.model_copy(update={"common": default_space.common_values(config, given, sweep)})
+    return config.model_copy(update={"sweep": sweep, "tracking": tracking}), space

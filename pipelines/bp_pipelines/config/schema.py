@@ -213,7 +213,7 @@ class Train(Section):
     dtype: Annotated[str, one_of("float32", "float64")] = "float32"
     reduction: Annotated[str, one_of("mean", "sum")] = "mean"
     target_loss: NonNegative | None = None
-    patience: Count | Auto | None = "auto"
+    patience: Count | Annotated[Fraction, Field(gt=0)] | Auto | None = "auto"  # epochs, or a share of them
     shards: Annotated[Count, Field(le=1024)] | Auto = "auto"
     class_weight: tuple[NonNegative, ...] | dict[Text, NonNegative] | Literal["balanced"] | None = None
 

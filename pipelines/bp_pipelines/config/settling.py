@@ -123,7 +123,10 @@ def _length(
         usual = min(most, (defaults.most_epochs or 0) * updates_per_epoch) if is_validated_table else 1
         epochs = max(defaults.epochs, -(-_or(train.updates, usual) // updates_per_epoch))
         patience = math.ceil(defaults.patience * epochs) if defaults.patience and is_validated_table else None
-    return {"epochs": epochs, "updates": epochs * updates_per_epoch, "patience": _or(train.patience, patience)}
+    patience = (
+        math.ceil(train.patience * epochs) if isinstance(train.patience, float) else _or(train.patience, patience)
+    )
+    return {"epochs": epochs, "updates": epochs * updates_per_epoch, "patience": patience}
 
 
 def _regularisation(data: Data, defaults: Defaults, size: Size) -> Regularisation:

@@ -60,6 +60,7 @@ class Space(Section):
     helpers: tuple[str, ...] = ()  # the user's own keys in those trees, which other keys refer to
     is_default: bool = False  # then the config as it stands, the point {}, is tried first
     portfolio: tuple[Point, ...] = ()  # and then these
+    common: Point = Field(default_factory=dict)  # what a search adds to every point but {}
     asks_for_a_sweep: bool = False  # by hydra.mode, which a command for one trial must undo
     seeds: tuple[int, ...] = ()  # if `seed` is swept. It is no axis, since each of its values repeats every setting
     extras: dict[str, Extras] = Field(default_factory=dict)  # for each kind, until the table has been read

@@ -71,6 +71,7 @@ class TrialPaused(Event):
     scores: Scores  # of the weights that it would keep
     hosts: list[str]
     platform: str | None
+    files: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

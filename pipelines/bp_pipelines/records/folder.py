@@ -26,6 +26,8 @@ def place_of(event: events.Event) -> str | None:
     match event:
         case events.TrialEnded():
             return f"trials/{event.trial}"
+        case events.TrialPaused() if event.files:
+            return f"paused/{event.trial}"
         case events.TrialCompleted():
             return f"completed/{event.trial}"
         case events.LayersShown() if event.files:

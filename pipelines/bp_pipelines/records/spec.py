@@ -13,6 +13,7 @@ from typing import Literal
 from pydantic import Field
 
 from bp.formulas import Formula
+from bp_pipelines.config.default_space import SMALL_SEARCH
 from bp_pipelines.config.defaults import Defaults
 from bp_pipelines.config.overrides import escaped
 from bp_pipelines.config.schema import Cluster, RunConfig, Section, Sweep, Tracking
@@ -23,7 +24,7 @@ from bp_pipelines.storage import Json
 from bp_pipelines.version import build
 
 Kind = Literal["run", "sweep"]
-_SMALL_SEARCH, _LARGE_SEARCH = 200, 1000
+_LARGE_SEARCH = 1000
 _LEAST_LAG, _LAG_SHARE = 0.4, 0.3  # of the trials beyond a small search's, and of those so far
 _GLIMPSED = 0.6
 SMALL_TABLE_RUNGS = 2000, (0.6,)
@@ -45,7 +46,7 @@ class Lag(Section):
             return Lag(least=sweep.lag)
         trials = 0 if sweep.minutes else int(sweep.trials)  # with a time budget, nobody knows how many there will be
         has_long_chains = sweep.method == "tpe" and sweep.halving is True and len(sweep.rungs) > 1
-        least = int(_LEAST_LAG * max(0, trials - _SMALL_SEARCH))
+        least = int(_LEAST_LAG * max(0, trials - SMALL_SEARCH))
         to_first_rung, glimpsed = has_long_chains and trials >= _LARGE_SEARCH, _GLIMPSED * (sweep.method == "local")
         return Lag(least=least, share=_LAG_SHARE, to_first_rung=to_first_rung, glimpsed=glimpsed)
 
@@ -68,7 +69,8 @@ class Spec(Section):
     provenance: dict[str, str]
     moved: dict[str, str] = Field(default_factory=dict)  # data files' paths, from what they were to what they are
     lag: Lag
-    spares_first_setting: bool  # from pruning, so that a search with a time budget soon has a model
+    spares_first_setting: bool  # from pruning, so that a search soon has a model
+    races: bool = False  # whether its trials go on from their rung by their use to the ensemble, and start out cheap
     # A table with folds and fewer rows than this has these rungs instead, since its first fold would mislead.
     small_table_rungs: tuple[int, tuple[float, ...]] = (0, ())
     formulas: tuple[Formula, ...] = ()  # as they were stored with the one run that this repeats
@@ -105,9 +107,11 @@ class Spec(Section):
         keys = [axis.key for axis in self.space.axes]
         return [*keys, "seed"] if self.space.seeds or self.sweep.repeats > 1 else keys
 
-    def rungs(self, folds: int, rows: int) -> tuple[float, ...]:
+    def rungs(self, folds: int, rows: int, rolls: bool) -> tuple[float, ...]:
+        """The first of a race's rolling folds would mislead too: it is the earliest period."""
         fewest_rows, later_rungs = self.small_table_rungs
-        return () if not self.sweep.halving else later_rungs if folds > 1 and rows < fewest_rows else self.sweep.rungs
+        misleads = folds > 1 and (rows < fewest_rows or (rolls and self.races))
+        return () if not self.sweep.halving else later_rungs if misleads else self.sweep.rungs
 
     def with_budget(self, given: Sweep) -> "Spec":
         """With the `trials` and `minutes` that were set in `given`."""

@@ -14,12 +14,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from bp.objectives import Scores, cost
-from bp_pipelines.config.schema import Sweep
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.records.data_summary import DataSummary
 from bp_pipelines.records.history import History
 from bp_pipelines.records.results import RunResult, Status, varied_text
-from bp_pipelines.records.spec import Header
+from bp_pipelines.records.spec import Header, Spec
 from bp_pipelines.reporting.data_summary import as_lines, summarise, with_examples
 from bp_pipelines.reporting.observer import Observer
 from bp_pipelines.reporting.terminal import plain_console, printable
@@ -32,6 +31,7 @@ class TerminalObserver(Observer):
 
     def __init__(self, quiet: bool = False) -> None:
         self._console = plain_console(stderr=True, quiet=quiet)
+        self._warming_up: threading.Thread | None = None
 
     def say(self, text: str) -> None:
         self._console.print(printable(text), soft_wrap=True)
@@ -42,18 +42,24 @@ class TerminalObserver(Observer):
         return summary
 
     def warm_up(self) -> None:
-        threading.Thread(target=import_module, args=["bp_pipelines.reporting.pictures"], daemon=True).start()
+        self._warming_up = threading.Thread(target=import_module, args=["bp_pipelines.reporting.pictures"], daemon=True)
+        self._warming_up.start()
 
     @contextmanager
     def watching(self, header: Header, history: History) -> Iterator[Observer]:
+        if self._warming_up:  # an import keeps Python's lock from the threads that train
+            self._warming_up.join()
         columns = BarColumn(20), TextColumn("{task.description}", markup=False)
         with Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal) as bar:
             yield _Meter(header, history, bar, self._console)
 
 
-def _share_trained(sweep: Sweep) -> float:
+def _share_trained(spec: Spec, has_folds: bool) -> float:
     """The share of its epochs that the average trial trains before it is pruned or ends."""
-    stretches = itertools.pairwise([0, *(sweep.rungs if sweep.halving is True else ()), 1])
+    sweep = spec.sweep
+    stretches = itertools.pairwise(
+        [0, *(sweep.rungs if sweep.halving is True or (spec.races and has_folds) else ()), 1]
+    )
     return float(sum((stop - start) / sweep.eta**passed for passed, (start, stop) in enumerate(stretches)))
 
 
@@ -69,7 +75,8 @@ class _Meter(TerminalObserver):
         self._scores: dict[int, list[float]] = defaultdict(list)  # of settings that lack some, by their first trials
         self._counted: dict[int, float] = defaultdict(float)  # of each trial that has not ended
         self._ended = len(history.results)
-        self._work, self._done = (self._trials - self._ended) * _share_trained(header.spec.sweep), 0.0
+        self._spec, self._to_train = header.spec, self._trials - self._ended
+        self._work, self._done = float(self._to_train), 0.0
         self._best: dict[str | None, tuple[float, int]] = {}  # by validation set
         self._leader = ""
         for result in history.results.values():
@@ -84,6 +91,7 @@ class _Meter(TerminalObserver):
         self._counted[trial] += len(curve) / epochs / folds
         self._done += len(curve) / epochs / folds
         if self._is_sweep:
+            self._work = self._to_train * _share_trained(self._spec, folds > 1)
             self._show_sweep()
             return
         self._work = max(self._done, 1) if folds > 1 else self._done + 1 - epoch / epochs

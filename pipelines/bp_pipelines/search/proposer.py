@@ -9,7 +9,8 @@ import bisect
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Protocol
 
 from bp_pipelines.config.space import Point
 from bp_pipelines.records.spec import Spec
@@ -18,14 +19,26 @@ from bp_pipelines.search.ranking import Setting, Standing, best_first, order
 
 # TPE sees only the best and the latest settings, so that a late proposal costs no more than an early one.
 _BEST_KEPT, _LATEST_KEPT = 100, 200
+_CHILDREN_FOR_A_PLACE = 30  # that are drawn at most, in search of cheap ones
 _MOST_REPEATS = 50  # proposals in a row that were all tried before, after which a small space counts as used up
 
 
+class Planned(Protocol):
+    """What points come to, once their configs are settled."""
+
+    def key_of(self, point: Point) -> bytes:
+        """Points with one key are the same setting."""
+
+    def work_of(self, point: Point) -> int: ...
+
+    def values_of(self, setting: Setting) -> Point:
+        """Its value on every axis."""
+
+
 class Proposer:
-    def __init__(self, spec: Spec, key_of: Callable[[Point], bytes], values_of: Callable[[Setting], Point]) -> None:
-        """Points with one key are the same setting. `values_of` gives a setting's value on every axis."""
-        self._space, self._sweep, self._lag = spec.space, spec.sweep, spec.lag
-        self._key_of, self._values_of = key_of, values_of
+    def __init__(self, spec: Spec, planned: Planned) -> None:
+        self._space, self._sweep, self._lag, self._planned = spec.space, spec.sweep, spec.lag, planned
+        self._is_thrifty = spec.races
         self._tried: set[bytes] = set()
         self._unseen: deque[Setting] = deque()
         self._scored: dict[int, Standing] = {}  # of the unseen, by each one's first trial
@@ -111,17 +124,24 @@ class Proposer:
             kept = {each.setting.trials: each for each in itertools.chain(self._ranked[:_BEST_KEPT], self._latest)}
             return proposals.tpe(axes, seed, wave, [each.setting.point for each in best_first(kept.values())])
         best = self._parents(glimpsed)
-        return proposals.local(axes, seed, wave, [self._values_of(setting) | setting.point for setting in best])
+        children = proposals.local(axes, seed, wave, [self._planned.values_of(each) | each.point for each in best])
+        if not self._is_thrifty:
+            return children
+        # A small network adds as much to an ensemble as a large one, so only later waves may outgrow their parents.
+        most = wave * sum(self._planned.work_of(each.point) for each in best) // len(best)
+        tried = itertools.islice(children, _CHILDREN_FOR_A_PLACE * self._sweep.wave)
+        return (child for child in tried if self._planned.work_of(child | self._space.common) <= most)
 
     def _take(self, point: Point, points: dict[bytes, Point]) -> bool:
-        if is_new := (key := self._key_of(point)) not in self._tried and key not in points:
+        point = point and point | self._space.common
+        if is_new := (key := self._planned.key_of(point)) not in self._tried and key not in points:
             points[key] = point
         return is_new
 
     def _fill(self, points: dict[bytes, Point], wanted: float, stream: Iterator[Point], most: int, repeats: int) -> int:
         """Gives up after `most` repeats in a row. Returns how many points it drew."""
         drawn = 0
-        while len(points) < wanted and repeats < most:
-            repeats = 0 if self._take(next(stream), points) else repeats + 1
+        while len(points) < wanted and repeats < most and (point := next(stream, None)) is not None:
+            repeats = 0 if self._take(point, points) else repeats + 1
             drawn += 1
         return drawn

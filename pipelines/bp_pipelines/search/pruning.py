@@ -1,12 +1,12 @@
-"""Successive halving: at each rung, only the best settings go on."""
+"""Who goes on at a rung: the best settings, as in successive halving, or those that an ensemble has a use for."""
 
 import bisect
 import math
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bp_pipelines.search.ranking import Setting, Standing, order
+from bp_pipelines.search.ranking import Setting, Standing, best_first, order
 
 
 @dataclass(frozen=True)
@@ -76,3 +76,33 @@ class Bracket:
                 self._rung += 1
                 self._round = _Round(self._rung, self._round.survivors, self._eta)
         return verdicts
+
+
+class Race:
+    """Settings that compete at one rung, for a place in the ensemble. They are judged once they have all arrived.
+
+    Those that it picks most often go on, up to one in `eta`, and so does the one with the best score. So a setting that
+    differs from the others may outlive a better one, and a wave that adds nothing costs little.
+    """
+
+    def __init__(self, entrants: int, eta: int) -> None:
+        self._missing, self._places = entrants, math.ceil(entrants / eta)
+        self.runners: list[Standing] = []  # those with a score, best first
+
+    @property
+    def is_complete(self) -> bool:
+        return not self._missing
+
+    def arrive(self, rung: int, standing: Standing) -> list[Verdict]:
+        self._missing -= 1
+        if not standing.scores:
+            return [Verdict(standing.setting, rung, goes_on=False)]
+        self.runners = best_first([*self.runners, standing])
+        return []
+
+    def verdicts(self, picked: Sequence[int]) -> list[Verdict]:
+        """`picked` has the first trial of each of the ensemble's picks. Some may not be in the race."""
+        settings = {each.setting.trials.start: each.setting for each in self.runners}
+        wanted = [first for first, _ in Counter(picked).most_common() if first in settings]
+        going_on = {*wanted[: self._places], *list(settings)[:1]}
+        return [Verdict(setting, 0, first in going_on) for first, setting in settings.items()]

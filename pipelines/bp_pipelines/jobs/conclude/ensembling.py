@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bp import exact
 from bp.arrays import HostArray
 from bp_pipelines.assessment import scoring
 from bp_pipelines.assessment.scoring import Outcomes
@@ -15,6 +14,7 @@ from bp_pipelines.jobs.conclude import noise_fitting, unseen_ids
 from bp_pipelines.jobs.conclude.completion import held_out_answers
 from bp_pipelines.jobs.plan.trials import Trials
 from bp_pipelines.jobs.schedule import judging, staging
+from bp_pipelines.jobs.schedule.blending import Blending
 from bp_pipelines.records import events
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.results import Ranking, Share
@@ -50,34 +50,27 @@ def choose(job: Job, trials: Trials, ranking: Ranking) -> Choice:
     trial, defaults, candidates = trials[ranking.places[0].trial], job.spec.defaults, _candidates(job, trials, ranking)
     data = trials.data_of(trial)
     rows, decision = data.truth(data.validated), judging.planned_decision(trial, data)
-    objective, halves = trial.plan.objective, data.split.halves
-    formula = trial.formulas.get(ranking.metric.removeprefix("valid_"))
-    if formula and not formula.is_stepwise:  # picks by a count of mistakes would fit the noise, as by accuracy
-        criterion, row_weights = objective.criterion_of_formula(formula, decision.positive), rows.weights
-    else:
-        criterion = objective.criterion(ranking.metric, defaults.ensembles_by_own_loss)
-        row_weights = decision.loss_weights(rows.y, rows.weights)
+    blending, halves = Blending.of(job, trials, ranking.places[0].trial, ranking.metric), data.split.halves
 
     def answers(first: int) -> HostArray:
         each = [trials[number].plan.objective.answers(staging.valid_z(job, number)) for number in candidates[first]]
         return np.asarray(sum(each) / len(each))
 
     def chosen_on(wanted: HostArray | slice) -> dict[int, float]:
-        y, weights = rows.y[wanted], None if row_weights is None else row_weights[wanted]
         return ensemble.choose(
             {first: each[wanted] for first, each in condensed.items()},
-            lambda mean: exact.mean(criterion.losses(mean, y), weights),
+            blending.on(wanted).loss,
             defaults.ensemble_picks,
             max(1, defaults.ensemble_trials // max(map(len, candidates.values()))),
         )
 
-    condensed = {first: criterion.condensed(answers(first), rows.y) for first in candidates}
+    condensed = {first: blending.condensed(answers(first)) for first in candidates}
     mean = _mean(shares := chosen_on(slice(None)), answers)
     # Each fold, or each half of a single split, is scored by an ensemble that was picked on the others.
     parts = data.validated_folds if data.folds is not None and halves is not None else halves
     for part in () if parts is None else np.unique(parts):
         is_other = parts != part
-        if is_other.any() and (row_weights is None or row_weights[is_other].any()):
+        if is_other.any() and (blending.weights is None or blending.weights[is_other].any()):
             mean[~is_other] = _mean(chosen_on(is_other), answers)[~is_other]
     validated = scoring.of_answers(trials[next(iter(shares))].plan.objective, mean, rows, decision)
     by_trial = {n: share / len(candidates[first]) for first, share in shares.items() for n in candidates[first]}

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +36,7 @@ from bp_pipelines.jobs.plan.starting import Start
 from bp_pipelines.records.data_summary import DataSummary
 from bp_pipelines.records.job import Job
 from bp_pipelines.reporting.observer import Observer
-from bp_pipelines.storage import write_atomically
+from bp_pipelines.storage import Json, write_atomically
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,10 @@ class Trial:
     data: DataFacts
     start: list[HostArray]  # given starting weights: none, one network's, or each fold's
     probes: tuple[Plan, ...] = ()  # until these have been tried on an inner split, its epochs are only a guess
+
+    @cached_property
+    def params(self) -> Json:
+        return self.config.settled_params()
 
     def first_state(self, fold: int) -> State | None:
         return initial_state(self.plan, self.start[fold % len(self.start)]) if self.start else None

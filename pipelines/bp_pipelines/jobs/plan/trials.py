@@ -36,7 +36,8 @@ class Trials:
         self._has_references = job.spec.space.has_references
         # A plan holds any starting weights, and those are large.
         held = 0 if job.folder and job.folder.starting_weights.exists() else _PLANS_HELD
-        self._of_point = lru_cache(held)(lambda text: planner.trial(job.spec.space.config(json.loads(text))))
+        self._asked = lru_cache(_PLANS_HELD)(lambda text: job.spec.space.config(json.loads(text)))
+        self._of_point = lru_cache(held)(lambda text: planner.trial(self._asked(text)))
 
     def add(self, point: Point) -> Setting:
         """Gives the next numbers to the point's trials."""
@@ -70,6 +71,11 @@ class Trials:
     def key_of(self, point: Point) -> bytes:
         return config_key(self._as_proposed(point | self._job.spec.space.first_seed))
 
+    def work_of(self, point: Point) -> int:
+        """A network's parameters times its updates."""
+        trial = self._as_proposed(point | self._job.spec.space.first_seed)
+        return trial.plan.network.size * int(trial.config.train.updates)
+
     def values_of(self, setting: Setting) -> Json:
         return self.varied(setting.trials.start, self[setting.trials.start])
 
@@ -78,12 +84,12 @@ class Trials:
 
     def varied(self, number: int, trial: Trial) -> Json:
         """The values that the trial really has for the swept keys. A setting without effect shows its default."""
-        spec, point, actual = self._job.spec, self.point(number), trial.config.settled_params()
+        spec, point, actual = self._job.spec, self.point(number), trial.params
         as_typed = {key: value for key, value in point.items() if key not in actual or key in PATH_KEYS}
         return {key: as_typed[key] if key in as_typed else actual[key] for key in spec.varied_keys}
 
     def auto_keys(self, number: int) -> list[str]:
-        asked = self._job.spec.space.config(self.point(number))
+        asked = self._asked(json.dumps(self.point(number)))
         return [key for key, value in asked.params().items() if value == "auto"]
 
     def started(self, number: int, trial: Trial) -> events.TrialStarted:

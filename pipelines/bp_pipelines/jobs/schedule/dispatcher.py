@@ -15,7 +15,7 @@ from bp_pipelines.cluster.work import Report, Task
 from bp_pipelines.config.schema import Data
 from bp_pipelines.jobs.plan.planner import Trial
 from bp_pipelines.jobs.plan.trials import Trials
-from bp_pipelines.jobs.schedule import judging, length, staging
+from bp_pipelines.jobs.schedule import length, staging
 from bp_pipelines.jobs.schedule.folds import Folds
 from bp_pipelines.jobs.schedule.side_networks import SideNetworks
 from bp_pipelines.records import events
@@ -276,8 +276,7 @@ class Dispatcher:
             self._record_epochs(number, active.folds, active.wanted)
             self._end(number, trial, Status.PRUNED, done)
         else:
-            scores = judging.scores(done, judging.validated(done, trial, self._trials.data_of(trial)))
-            self._job.log(events.TrialPaused(number, rung.number, scores, done[0].hosts, done[0].platform))
+            staging.pause_trial(self._job, number, trial, self._trials.data_of(trial), rung.number, done)
         self._arrived.append(number)
 
     def _end(self, number: int, trial: Trial, status: Status, done: list[Checkpoint], error: str | None = None) -> None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from bp_pipelines.config.space import Point
 from bp_pipelines.jobs.plan.survey import Survey
 from bp_pipelines.jobs.plan.trials import Trials
+from bp_pipelines.jobs.schedule import blending
 from bp_pipelines.jobs.schedule.budget import Budget
 from bp_pipelines.jobs.schedule.dispatcher import Dispatcher
 from bp_pipelines.jobs.schedule.waves import Waves
@@ -19,7 +20,7 @@ from bp_pipelines.records import events
 from bp_pipelines.records.job import Job
 from bp_pipelines.records.results import Cut, Ranking, Status
 from bp_pipelines.search import ranking
-from bp_pipelines.search.pruning import Bracket, Rung, Verdict
+from bp_pipelines.search.pruning import Bracket, Race, Rung, Verdict
 from bp_pipelines.search.ranking import Setting, Standing
 
 
@@ -29,7 +30,7 @@ class _Open:
 
     setting: Setting
     wave: int
-    bracket: Bracket | None = None  # in which it competes. None if it is never to be pruned, or has been
+    bracket: Bracket | Race | None = None  # in which it competes. None if it is never to be pruned, or has been
     rung: int = 0  # the one that it is on its way to; after the last rung comes its end
     awaited: set[int] = field(default_factory=set)  # its trials that are not there yet
     is_told: bool = False  # whether the proposer has its score
@@ -42,10 +43,13 @@ class Scheduler:
     ) -> None:
         self._job, self._spec, self._history, self._budget = job, job.spec, job.history, budget
         self._trials, self._dispatcher, self._waves = trials, dispatcher, Waves(job, trials, surveyed.grid)
-        shares = job.spec.rungs(surveyed.example.data.folds, surveyed.example.data.rows["train"])
+        data = surveyed.example.data
+        shares = job.spec.rungs(data.folds, data.rows["train"], rolls=bool(data.config.time_column))
         self._rungs, self._has_model = [Rung(*each) for each in enumerate(shares)], False
         self._open: dict[int, _Open] = {}  # by each of its trials
         self._settings: list[Setting] = []
+        self._races: dict[Race, list[Setting]] = {}  # that are yet to be judged, with the settings to be judged beside
+        self._wave_starts: list[int] = []  # how many settings came before each
         self._pruned_at: dict[int, int] = {}  # the rung, by each setting's first trial
         # The rungs that each cancelled trial is trained to.
         self._limits = {trial: rungs for cut in self._waves.cuts.values() for trial, rungs in cut.rungs_reached.items()}
@@ -82,6 +86,7 @@ class Scheduler:
         while True:
             for number in self._dispatcher.arrivals():
                 self._arrive(number)
+                self._judge_races()
             # What a time budget will cancel is better never proposed.
             may_propose = not self._spec.sweep.minutes or self._dispatcher.lacks_work
             if not (points := self._waves.take(may_propose)):
@@ -95,9 +100,14 @@ class Scheduler:
         is_settled = self._job.header.extends and wave in self._job.past.waves
         competing = [each for each in opened if not is_settled and self._may_be_pruned(each.setting)]
         sizes = Counter(self._rows_at_rungs(each.setting) for each in competing)
-        brackets = {rows: Bracket(size, self._spec.sweep.eta) for rows, size in sizes.items()}
+        kind = Race if self._spec.races else Bracket
+        brackets = {rows: kind(size, self._spec.sweep.eta) for rows, size in sizes.items()}
         for each in competing:
             each.bracket = brackets[self._rows_at_rungs(each.setting)]
+        self._wave_starts.append(len(self._settings))
+        seen = self._settings[: self._wave_starts[wave - self._spec.lag.waves(wave, self._spec.sweep.wave)]]
+        beside = [*seen, *(each.setting for each in opened if not each.bracket)]
+        self._races |= {race: beside for race in brackets.values() if isinstance(race, Race)}
         for each in opened:
             setting = each.setting
             self._settings.append(setting)
@@ -112,12 +122,12 @@ class Scheduler:
                 self._send(each, 0 if each.bracket else len(self._rungs))
 
     def _may_be_pruned(self, setting: Setting) -> bool:
-        """With `auto`, the default space's portfolio is not, and nor are trials without folds."""
-        first = setting.trials.start
-        if not self._rungs or (first == 0 and self._spec.spares_first_setting):
+        """With `auto`, trials without folds are not, and nor is the default space's portfolio, except in a race."""
+        first, spec = setting.trials.start, self._spec
+        if not self._rungs or (first == 0 and spec.spares_first_setting):
             return False
-        if self._spec.sweep.halving == "auto":
-            return setting.point not in self._spec.space.first_points and self._trials.folds(first) > 1
+        if spec.sweep.halving == "auto":
+            return self._trials.folds(first) > 1 and (spec.races or setting.point not in spec.space.first_points)
         return True
 
     def _rows_at_rungs(self, setting: Setting) -> str:
@@ -167,6 +177,19 @@ class Scheduler:
         if not each.is_glimpsed and self._trials.folds(setting.trials.start) > 1:
             self._waves.proposer.glimpse(self._standing(setting), is_whole=True)
         self._tell_proposer(each, self._standing(setting))
+
+    def _judge_races(self) -> None:
+        """Each also waits for the settings beside it, of which the best finished ones may be picked too."""
+        for race in [race for race in self._races if race.is_complete]:
+            beside = [each for each in self._races[race] if self._limits.keys().isdisjoint(each.trials)]
+            if any(each.trials.start in self._open for each in beside):
+                continue
+            del self._races[race]
+            if race.runners:
+                best = ranking.best_first(map(self._standing, beside))[: self._spec.defaults.ensemble_trials]
+                settings = [each.setting for each in (*best, *race.runners) if each.scores and each.pruned_at is None]
+                for verdict in race.verdicts(blending.picks_at(self._rungs[0], self._job, self._trials, settings)):
+                    self._obey(verdict)
 
     def _tell_proposer(self, each: _Open, standing: Standing) -> None:
         if not each.is_told:

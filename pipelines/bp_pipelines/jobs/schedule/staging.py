@@ -33,6 +33,22 @@ def valid_z(job: Job, number: int) -> HostArray:
     return load(job.staged(f"trials/{number}").read(VALIDATION))["z"].astype(np.float64)
 
 
+def paused_z(job: Job, number: int) -> HostArray:
+    """The same of a race's trial, for the rows of the folds before its rung."""
+    return load(job.staged(f"paused/{number}").read(VALIDATION))["z"].astype(np.float64)
+
+
+def _validation_file(done: list[Checkpoint], trial: Trial, data: Prepared) -> dict[str, bytes]:
+    validation = judging.out_of_fold(done, data)
+    return {VALIDATION: save({"z": np.ascontiguousarray(validation.z, trial.plan.dtype)})} if validation else {}
+
+
+def pause_trial(job: Job, number: int, trial: Trial, data: Prepared, rung: int, done: list[Checkpoint]) -> None:
+    scores = judging.scores(done, judging.validated(done, trial, data))
+    files = _validation_file(done, trial, data) if job.spec.races else {}
+    job.log_with_files(events.TrialPaused(number, rung, scores, done[0].hosts, done[0].platform), files)
+
+
 def _effort(done: list[Checkpoint]) -> Json:
     """With folds, the epochs are the longest fold's, and the rest are totals."""
     progresses = [each.state.progress for each in done]
@@ -77,12 +93,11 @@ def end_trial(
     facts |= {"parameters": trial.plan.network.size, "auto_keys": trials.auto_keys(number)}
     if status == Status.FINISHED:
         facts["stopped_by"] = max((each.state.progress for each in done), key=lambda each: each.epoch).stopped_by
-    if status == Status.FINISHED and (validation := judging.out_of_fold(done, data)):
-        files[VALIDATION] = save({"z": np.ascontiguousarray(validation.z, trial.plan.dtype)})
+        files |= _validation_file(done, trial, data)
     if start := model.init_from or model.init_weights:
         files[STARTING_WEIGHTS] = trials.planner.starting_weights(start).read_bytes()
     varied = trials.varied(number, trial)
-    result = RunResult(status, trial=number, params=trial.config.settled_params(), varied=varied, error=error, **facts)
+    result = RunResult(status, trial=number, params=trial.params, varied=varied, error=error, **facts)
     inputs, formulas = trial.data.inputs, tuple(trial.formulas.values())
     record = to_json(RunRecord(trial.config, spec.defaults, result, inputs, spec.provenance, [], formulas, readings))
     config = "".join(_as_yaml(json.dumps({name: section})) for name, section in record["config"].items())

@@ -12,7 +12,7 @@ class Waves:
         self._job, self._is_grid, self.count = job, job.spec.sweep.method == "grid", 0
         self._stored = {0: grid} if self._is_grid else job.past.waves | job.history.waves
         self.cuts = job.past.cuts | job.history.cuts
-        self.proposer = Proposer(job.spec, trials.key_of, trials.values_of)
+        self.proposer = Proposer(job.spec, trials)
         self._is_over = self._is_grid or bool(job.header.reproduces) or bool(self.cuts.keys() - job.past.waves.keys())
 
     def take(self, may_propose: bool) -> list[Point]:
