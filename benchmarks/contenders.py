@@ -1,4 +1,4 @@
-"""One job for bp and its peers: an epoch of shuffled minibatches, softmax cross-entropy, Adam, float32.
+"""One job for bp's peers: an epoch of shuffled minibatches, softmax cross-entropy, Adam, float32.
 
 Each function sets up and returns something that runs one more epoch. Peers are imported when they are asked for.
 """
@@ -13,20 +13,26 @@ import numpy as np
 
 import bp
 from bp.arrays import HostArray
-from bp.problem import Dataset, Rows
-from bp.shards import default_shards
-from bp.training import Trainer, initial_state
-from tests import compact
+from bp.problem import Rows
 
 Epoch = Callable[[], object]
 RATE = 1e-3
+MISH = "z * tanh(softplus(z))"
+TABLE_BATCH, TABLE_HIDDEN = 256, (128, 128)
+# The bins of each number, the levels of each category, and the output units, as in the public tables of these names.
+TABLE_SHAPES = {
+    "housing": ([128, 128, 51, 128, 128, 128, 128, 128], [5], 2),
+    "adult": ([72, 128, 15, 118, 91, 93], [9, 16, 7, 15, 6, 5, 2, 41], 2),
+    "satimage": ([56] * 36, [], 6),
+}
 
 
 @dataclass(frozen=True)
 class Case:
     widths: tuple[int, ...]
     batch: int
-    updates: int
+    updates: int  # in an epoch
+    epochs: int = 1
 
     def __str__(self) -> str:
         return f"{'-'.join(map(str, self.widths))}, {self.batch}"
@@ -39,13 +45,6 @@ class Case:
     def layers(self) -> list[tuple[HostArray, HostArray]]:
         network = bp.Network.of(self.widths)
         return [(w.T.copy(), b) for w, b in network.by_block(network.initial_weights("he", 0).astype(np.float32))]
-
-
-def ours(case: Case, engine: str = "cpu", activation: str = "relu", threads: int = 1) -> Epoch:
-    sizes: dict[str, Any] = {"epochs": 10**6, "batch_size": case.batch, "shards": default_shards(case.batch)}
-    plan = compact.plan(case.widths, activation, optimizer=bp.Optimizer(lr=RATE), engine=engine, **sizes)
-    data = Dataset(case.rows, Rows(case.rows.x[:0], case.rows.y[:0]))
-    return Trainer(plan, data, initial_state(plan), threads=threads).run().__next__
 
 
 def scikit_learn(case: Case) -> Epoch:
@@ -91,13 +90,17 @@ def pytorch(case: Case, device: str = "cpu", graph: bool = False) -> Epoch:
     return epoch
 
 
-def jax_epoch(case: Case) -> Epoch:
+def jax_epoch(case: Case, has_norm: bool = False, has_mish: bool = False) -> Epoch:
+    """With a norm, it also has residual connections."""
     import jax
     import jax.numpy as jnp
 
     def loss(layers: Any, x: Any, y: Any) -> Any:
-        for w, b in layers[:-1]:
-            x = jax.nn.relu(jnp.dot(x, w, precision="highest") + b)
+        for number, (w, b, *norm) in enumerate(layers[:-1]):
+            z = jnp.dot(x, w, precision="highest") + b
+            z = jax.nn.standardize(z, epsilon=1e-5) * norm[0] + norm[1] if norm else z
+            a = z * jnp.tanh(jax.nn.softplus(z)) if has_mish else jax.nn.relu(z)
+            x = a + x if norm and number and a.shape == x.shape else a
         z = jnp.dot(x, layers[-1][0], precision="highest") + layers[-1][1]
         return -jnp.take_along_axis(jax.nn.log_softmax(z), y[:, None], axis=1).mean()
 
@@ -112,11 +115,10 @@ def jax_epoch(case: Case) -> Epoch:
 
         return jax.lax.scan(update, state, order)
 
-    layers, jitted, rng = (
-        jax.tree.map(jnp.asarray, case.layers()),
-        jax.jit(train, donate_argnums=0),
-        np.random.default_rng(0),
-    )
+    *hidden, last = case.layers()
+    hidden = [(w, b, b + 1, b.copy()) if has_norm else (w, b) for w, b in hidden]
+    layers, jitted = jax.tree.map(jnp.array, [*hidden, last]), jax.jit(train, donate_argnums=0)
+    rng = np.random.default_rng(0)
     state = layers, jax.tree.map(jnp.zeros_like, layers), jax.tree.map(jnp.zeros_like, layers), jnp.float32(1)
     x, y = jnp.asarray(case.rows.x), jnp.asarray(case.rows.y)
 

@@ -1,36 +1,25 @@
-"""Time and peak memory to read and parse a CSV, and to make it ready to train, beside pandas reading it.
+"""Time and peak memory of `bp train` for one epoch of a linear model on a large CSV, beside pandas only reading it.
 
-Each figure is the median of three fresh processes, taken in turns. Imports are left out of the times.
+So bp's figure is nearly all reading, encoding and scoring. Each is of a whole process, once.
 """
 
-import statistics
+import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from benchmarks import running
 from benchmarks.timing import header, row
 
-_MEASURED = """
-import resource, sys, time, pandas
-from bp_pipelines.config.schema import Data
-from bp_pipelines.data.loader import Loader
-from bp_pipelines.reporting.data_summary import describe
-config, started = Data(name="file", path=sys.argv[1], target="target"), time.perf_counter()
-{}
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
-"""
-_JOBS = {
-    "pandas.read_csv": "pandas.read_csv(sys.argv[1])",
-    "Read and parsed": "Loader().source(config)",
-    "Ready to train": "data = Loader().prepare(config, 'float32'); list(describe(data)), data.dataset()",
-}
+LEAST_TRAINING = ["model.hidden=[]", "train.epochs=1", "data.folds=1"]
 # (rows, columns of numbers, columns of categories), beside a target
-TABLES = [(1_000_000, 49, 0), (1_000_000, 39, 10), (10_000, 4_999, 0), (2_000, 4_999, 0)]
+TABLES = [(1_000_000, 49, 0), (1_000_000, 39, 10), (10_000, 4_999, 0)]
 
 
 def write(path: Path, rows: int, numbers: int, categories: int) -> None:
@@ -43,19 +32,21 @@ def write(path: Path, rows: int, numbers: int, categories: int) -> None:
             pyarrow.csv.write_csv(pa.table(columns | {"target": rng.integers(2, size=step)}), file, options)
 
 
-def _measure(job: str, path: Path) -> list[float]:
-    return list(map(float, subprocess.check_output([sys.executable, "-c", _MEASURED.format(job), path]).split()))
+def _by_pandas(path: Path) -> tuple[float, float]:
+    started = time.perf_counter()
+    with subprocess.Popen([sys.executable, "-c", "import sys, pandas; pandas.read_csv(sys.argv[1])", path]) as process:
+        peak = os.wait4(process.pid, 0)[2].ru_maxrss / 1e6
+    return time.perf_counter() - started, peak
 
 
 def main() -> None:
-    header(["Rows, numbers, categories", *_JOBS])
+    header(["Rows", "Numbers", "Categories", "`pandas.read_csv`", "`bp train`"])
     for shape in TABLES:
         with tempfile.TemporaryDirectory() as folder:
             write(path := Path(folder) / "table.csv", *shape)
-            rounds = [[_measure(job, path) for job in _JOBS.values()] for _ in range(3)]
-        medians = [[statistics.median(each) for each in zip(*job, strict=True)] for job in zip(*rounds, strict=True)]
-        cells = (f"{seconds:.2f} s ({seconds / medians[0][0]:.1f}x), {size:.2f} GB" for seconds, size in medians)
-        row(", ".join(f"{each:,}" for each in shape), *cells)
+            done = running.run(folder, "train", "--data", path, "--target", "target", *LEAST_TRAINING)
+            both = _by_pandas(path), (done.seconds, done.peak_gigabytes)
+        row(*(f"{each:,}" for each in shape), *(f"{seconds:.1f} s, {size:.2f} GB" for seconds, size in both))
 
 
 if __name__ == "__main__":

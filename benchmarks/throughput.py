@@ -1,86 +1,73 @@
-"""The trials a second that the driver and MLflow can take. Each is a linear model that logs 200 points.
+"""The trials a second that `bp sweep` can take, if each is a linear model that logs 200 points. Needs PostgreSQL.
 
-Needs PostgreSQL. The sender's peer is the least that MLflow's client must be told of a trial: a new run, one batch of
-params and points, its files and its end.
+Start-up is left out, by setting a long sweep beside a short one. The peer is the least that MLflow's client must be
+told of a trial: a new run, one batch of params and points, its files and its end.
 """
 
 import os
-import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 
-import bp_pipelines  # noqa: F401  (for its switches, which keep MLflow from calling out)
-from benchmarks.timing import header, medians, row
-from bp_pipelines.records.folder import JobFolder
-from bp_pipelines.tracking.sender import Sender
+from benchmarks.running import BP
+from benchmarks.timing import header, row
 from tests.postgres import postgres
 from tests.servers import mlflow_server
-from tests.simulation import carry_on, create
-from tests.virtual_cluster import VirtualCluster
 
-TRIAL = ["model.hidden=[]", "train.epochs=50"]
-SENT = 1000
+TRIAL = ["model.hidden=[]", "train.epochs=50", "cluster.parallel_trials=2"]
+FEW, MANY, BY_THE_PEER = 50, 650, 100
 
 
-def _driver_seconds(trials: int) -> float:
-    """Processor time, with two workers on Ray."""
-    program = [sys.executable, "-P", str(Path(__file__).parents[1] / "tests/simulation.py"), "sweep"]
-    command, seconds = [*program, f"seed=range({trials})", *TRIAL, "cluster.parallel_trials=2"], 0.0
-    with tempfile.TemporaryDirectory() as folder:
-        driver = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-        while driver.poll() is None:
-            with suppress(psutil.Error):
-                seconds = sum(driver.cpu_times()[:2])
-            time.sleep(0.1)
-    return seconds
+def _seconds(folder: Path, uri: str, trials: int) -> np.ndarray:
+    """The whole command's, and the processor time of its own process, which is the driver."""
+    command = [*BP, "sweep", f"seed=range({trials})", *TRIAL, f"tracking.uri={uri}", "tracking.wait_seconds=600"]
+    started, own = time.perf_counter(), 0.0
+    driver = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while driver.poll() is None:
+        with suppress(psutil.Error):
+            own = sum(driver.cpu_times()[:2])
+        time.sleep(0.05)
+    assert driver.returncode == 0
+    return np.array([time.perf_counter() - started, own])
 
 
-def _senders(job: JobFolder, uri: str, scratch: Path) -> None:
+def _rate_of_the_peer(uri: str) -> float:
+    from mlflow import MlflowClient
     from mlflow.entities import Metric, Param
 
-    def opened() -> Sender:
-        copy = JobFolder(shutil.copytree(job.path, Path(tempfile.mkdtemp(dir=scratch)) / job.name))
-        sender = Sender(copy, uri, copy.path.parent.name)
-        assert sender.open()
-        return sender
-
-    def bare(sender: Sender) -> None:
-        points = [Metric(f"score{key}", 0.5, 0, step) for key in range(4) for step in range(50)]
-        params, client = [Param(f"key{key}", "1") for key in range(66)], sender.client
-        for _ in range(SENT // 10):
-            run_id = client.create_run(str(sender.receipts.experiment_id)).info.run_id
-            client.log_artifacts(run_id, str(job.latest_files(0)))
+    client = MlflowClient(uri)
+    experiment = client.get_experiment_by_name("bp").experiment_id
+    (trial,) = client.search_runs([experiment], "tags.`bp.trial` = '1'", max_results=1)
+    points = [Metric(f"score{key}", 0.5, 0, step) for key in range(4) for step in range(50)]
+    params = [Param(*each) for each in trial.data.params.items()]
+    with tempfile.TemporaryDirectory() as folder:
+        files, started = client.download_artifacts(trial.info.run_id, "", folder), time.perf_counter()
+        for _ in range(BY_THE_PEER):
+            run_id = client.create_run(experiment).info.run_id
+            client.log_artifacts(run_id, files)
             client.log_batch(run_id, points, params, synchronous=True)
             client.set_terminated(run_id)
+        return BY_THE_PEER / (time.perf_counter() - started)
 
-    peer, ours = opened(), opened()
-    before = medians({"bare": partial(bare, peer)}, 1, warm_up=False)["bare"]
-    started, processor = time.perf_counter(), time.process_time()
-    sum(iter(ours.send_batch, 0))
-    rate, own = SENT / (time.perf_counter() - started), SENT / (time.process_time() - processor)
-    bare_rate = 2 * (SENT // 10) / (before + medians({"bare": partial(bare, peer)}, 1, warm_up=False)["bare"])
-    row(uri.partition(":")[0], bare_rate, rate, f"{rate / bare_rate:.2f}x", own)
+
+def _compare(name: str, folder: Path, uri: str) -> None:
+    few, many = (_seconds(folder, uri, trials) for trials in (FEW, MANY))
+    (whole, driver), peer = map(float, (MANY - FEW) / (many - few)), _rate_of_the_peer(uri)
+    row(name, peer, whole, f"{whole / peer:.2f}x", f"{driver:.0f}")
 
 
 def main() -> None:
-    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
-    print(
-        f"driver: {1900 / (_driver_seconds(2000) - _driver_seconds(100)):.0f} trials for each second of its processor"
-    )
-    header(["Store", "Bare client, a second", "bp, a second", "Ratio", "bp, for each second of its own processor"])
+    os.environ |= {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
+    header(["Store", "The peer, trials a second", "`bp sweep`", "Ratio", "For each second of the driver's processor"])
     with tempfile.TemporaryDirectory() as name, postgres() as database:
-        folder = Path(name)
-        carry_on(job := create(folder, f"seed=range({SENT})", *TRIAL), VirtualCluster(64))
-        _senders(job, f"sqlite:///{folder}/mlflow.db", folder)
+        _compare("SQLite", folder := Path(name), f"sqlite:///{name}/mlflow.db")
         with mlflow_server(folder, database.replace("://", "+psycopg2://"), workers=2) as address:
-            _senders(job, address, folder)
+            _compare("A server on PostgreSQL", folder, address)
 
 
 if __name__ == "__main__":
