@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +11,11 @@ from hypothesis import strategies as st
 
 import bp_pipelines
 from bp_pipelines.api import launching
+from bp_pipelines.assessment.remarks import remarks
 from bp_pipelines.config.request import Request
+from bp_pipelines.errors import InputError
 from bp_pipelines.records.folder import JobFolder
+from bp_pipelines.records.results import Ranking, RunResult, Status, SweepResult
 from bp_pipelines.search import ensemble
 from bp_pipelines.search.pruning import Race
 from bp_pipelines.search.ranking import Setting, Standing
@@ -122,3 +126,24 @@ def test_the_ensemble_is_stored_once_and_a_pruned_trial_keeps_all_its_uses(proje
     assert len(bp_pipelines.load_model(pruned.run_id).predict(rows)) == 5
     assert bp_pipelines.reproduce(pruned.run_id, quiet=True).identical
     assert "train.patience=0.3" in project.mlflow.get_run(pruned.run_id).data.tags["bp.command"]
+    assert "Its scores are of those alone" in repr(sweep)
+    assert "train.patience" not in bp_pipelines.report(sweep).changed_autos
+    with pytest.raises(InputError, match=f"its sweep is {sweep.run_id}"):
+        bp_pipelines.resume(pruned.run_id, "sweep.trials=9")
+    project.mlflow.delete_logged_model(sweep.model_uri.removeprefix("models:/"))
+    with pytest.raises(InputError, match="use one of the sweep's trials"):
+        bp_pipelines.load_model(sweep)
+
+
+def test_an_ensemble_that_is_clearly_worse_than_the_winner_is_remarked_on():
+    winner = RunResult(Status.FINISHED, metrics={"valid_loss": 0.2})
+    sweep = SweepResult(Status.FINISHED, [Ranking("valid_loss", [], 1)], best=winner)
+    close, worse = (replace(sweep, metrics={"valid_loss": each}) for each in (0.205, 0.22))
+    assert remarks(close) == []
+    assert "valid_loss is 10% above the winner's" in remarks(worse)[0]
+
+
+@pytest.mark.parametrize("patience", ["0", "-1", "1.0", "1.5", "soon"])
+def test_a_patience_is_epochs_or_a_share_of_them(patience):
+    with pytest.raises(InputError, match="a whole number of epochs, a share of them between 0 and 1, null or auto"):
+        launching.new_spec(Request([f"train.patience={patience}"]), "run")

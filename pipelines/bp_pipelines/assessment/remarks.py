@@ -9,6 +9,7 @@ from bp.objectives import Classification, Objective, Regression, Scores, cost
 from bp_pipelines.records.results import RunResult, SweepResult
 
 RARE = 0.25  # a class with a smaller share of the rows
+_CLEARLY_WORSE = 1.05
 
 
 def _kind(scores: Scores) -> type[Objective]:
@@ -78,6 +79,17 @@ def about_unseen_ids(own: Scores, run: RunResult, prefix: str) -> Iterator[str]:
         )
 
 
+def about_the_ensemble(sweep: SweepResult) -> Iterator[str]:
+    """The winner's score is the best of many, so a small lead says nothing."""
+    if not sweep.best or not sweep.rankings or cost(name := sweep.rankings[0].metric, 1) < 0:
+        return
+    if (ours := sweep.metrics.get(name, 0)) > _CLEARLY_WORSE * (winners := sweep.best.metrics.get(name, 0)) > 0:
+        yield (
+            f"The ensemble's {name} is {ours / winners - 1:.0%} above the winner's, so there may be too few rows to "
+            "pick one well. To predict with the winner alone, give its run in place of the sweep."
+        )
+
+
 def remarks(result: RunResult | SweepResult) -> list[str]:
     """A sweep's are about its model."""
     run = result.best if isinstance(result, SweepResult) else result
@@ -102,5 +114,6 @@ def remarks(result: RunResult | SweepResult) -> list[str]:
         said.append(
             f"The model was then refitted on all the rows, the held-out ones too. The {scores} from before that."
         )
+    said += about_the_ensemble(result) if isinstance(result, SweepResult) else ()
     said += baseline_that_wins(own, run.baselines, run, prefix)
     return [*said, *about_the_threshold(own, result.threshold, run, prefix)]

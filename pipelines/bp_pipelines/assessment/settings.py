@@ -134,8 +134,8 @@ def changed_autos(settings: Sequence[Setting], varied: Sequence[str]) -> dict[st
     Those are known from two settings that differ in one key alone. If there are none, it may be any of them.
     """
     firsts = [each.repeats[0] for each in settings]
-    listed = (each.result.auto_keys or _AUTO_BY_DEFAULT for each in firsts)
-    autos = [key for key in dict.fromkeys(itertools.chain(*listed)) if key not in (*varied, "train.updates")]
+    listed = [each.result.auto_keys or _AUTO_BY_DEFAULT for each in firsts]
+    autos = [key for key in listed[0] if key not in (*varied, "train.updates") and all(key in each for each in listed)]
     causes: dict[str, set[str]] = {key: set() for key in _differing(autos, firsts)}
     for key in varied:
         alike = defaultdict(list)

@@ -61,6 +61,13 @@ def _date_format(pattern: str) -> str:
     return pattern
 
 
+def _patience(given: Any) -> Any:
+    is_epochs, is_a_share = isinstance(given, int) and given >= 1, isinstance(given, float) and 0 < given < 1
+    if not (is_epochs or is_a_share or given in ("auto", None)):
+        raise ValueError("give a whole number of epochs, a share of them between 0 and 1, null or auto")
+    return given
+
+
 def _can_be_an_output(name: str) -> str:
     if name in ACTIVATIONS.keys() - OUTPUTS.keys():
         raise ValueError("it dips before it rises, so it cannot be an output")
@@ -213,7 +220,7 @@ class Train(Section):
     dtype: Annotated[str, one_of("float32", "float64")] = "float32"
     reduction: Annotated[str, one_of("mean", "sum")] = "mean"
     target_loss: NonNegative | None = None
-    patience: Count | Annotated[Fraction, Field(gt=0)] | Auto | None = "auto"  # epochs, or a share of them
+    patience: Annotated[Count | Fraction | Auto | None, BeforeValidator(_patience)] = "auto"
     shards: Annotated[Count, Field(le=1024)] | Auto = "auto"
     class_weight: tuple[NonNegative, ...] | dict[Text, NonNegative] | Literal["balanced"] | None = None
 

@@ -89,7 +89,9 @@ def extension(catalog: Catalog, run: MlflowRun, config: Config) -> JobOnDisk | N
     """`config.sweep` has the new budget. None if the search already has that many trials."""
     run_id, given = run.info.run_id, config.sweep
     if not is_sweep(run):
-        raise InputError(f"{run_id} is not a sweep, so it cannot be extended")
+        parent = run.data.tags.get("mlflow.parentRunId") if run.data.tags["bp.kind"] == "trial" else None
+        hint = f"its sweep is {parent}" if parent else "bp runs lists the sweeps"
+        raise InputError(f"{run_id} is not a sweep, so it cannot be extended: {hint}")
     record = catalog.stored(run).sweep
     history, trials = record.history, record.spec.sweep.trials if given.trials == "auto" else given.trials
     spec = record.spec.with_budget(Sweep(trials=trials, minutes=given.minutes))

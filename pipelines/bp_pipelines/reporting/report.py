@@ -22,6 +22,7 @@ from bp_pipelines.reporting import latex, writers
 from bp_pipelines.reporting.blocks import Block, Grid, Readable
 from bp_pipelines.storage import Json, write_atomically
 
+_MOST_CAUSES = 4  # of an `auto` that changed, which are named
 ENDINGS = (".html", ".csv", ".tex")
 _MOST_SHOWN = 30  # on a terminal
 _MANY_SETTINGS = 5
@@ -131,7 +132,8 @@ class Report(Readable):
         return said
 
     def _about_an_auto(self, auto: str, causes: list[str]) -> str:
-        said = f"{auto} was auto, and changed along with {' or '.join(causes) or 'the data'}"
+        named = "the varied keys" if len(causes) > _MOST_CAUSES else " or ".join(causes) or "the data"
+        said = f"{auto} was auto, and changed along with {named}"
         cases = {as_text(each.varied[causes[0]]): as_text(each.autos[auto]) for each in self.settings if causes}
         if len(causes) == 1 and all(
             cases[as_text(e.varied[causes[0]])] == as_text(e.autos[auto]) for e in self.settings

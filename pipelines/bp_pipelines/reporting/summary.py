@@ -14,6 +14,7 @@ from bp_pipelines.reporting.blocks import Block, Command, Grid, Marked, emphasis
 from bp_pipelines.storage import Json
 
 _TOP = 10
+_MOST_WHOLE_KEYS = 6  # more go without their sections, to save width
 _IN_A_RANKING = ["valid_loss", "valid_accuracy", "valid_rmse"]
 _ALWAYS_SHOWN = ["loss", "accuracy", "auc", "deviance", "total_ratio", "pinball", "rmse", "mae", "r2"]
 
@@ -48,7 +49,7 @@ def outcome_of_run(run: RunResult, ranked_by: str = "") -> Iterator[Block]:
     if run.status == Status.PRUNED:
         extent = f"fold {len(run.folds)}" if run.folds else f"epoch {run.epochs}"
         caution = " Its scores are of fewer rows than a finished trial's, so do not compare them." if run.folds else ""
-        yield emphasised("Pruned", f"after {extent}, where its {ranked_by or 'score'} was not among the best.{caution}")
+        yield emphasised("Pruned", f"after {extent}, where other trials promised more.{caution}")
     if run.metrics:
         yield from (_scores(run, None, ranked_by), "")
     yield from (*said, "") if (said := remarks(run)) else ()
@@ -59,7 +60,9 @@ def of_run(run: RunResult) -> Iterator[Block]:
     if run.metrics:
         reason = f"stopped by {run.stopped_by}" if run.stopped_by else run.status
         trained, kept = f"{run.epochs} epochs", f"epoch {run.best_epoch}"
-        if run.folds:
+        if len(run.folds) == 1:
+            trained = f"1 fold of {trained}"
+        elif run.folds:
             model = "" if run.refitted else "The model is the mean of its folds' networks, and "
             yield f"{model}valid scores are out of fold.".capitalize()
             trained = f"{len(run.folds)} folds of up to {trained}"
@@ -91,13 +94,15 @@ def _ranking(ranking: Ranking, settings: list[RunResult], keys: list[str], top: 
         ]
         for rank, (place, setting) in enumerate(zip(ranking.places[:top], settings, strict=False), 1)
     ]
-    return Grid(["rank", "trial", *keys, ranking.metric, *others, "epochs", "run"], rows)
+    names = [key.rpartition(".")[2] for key in keys]
+    names = names if len(set(names)) == len(keys) > _MOST_WHOLE_KEYS else keys
+    return Grid(["rank", "trial", *names, ranking.metric, *others, "epochs", "run"], rows)
 
 
 def _extent(setting: RunResult, place: Place) -> str:
     if not place.pruned:
         return str(setting.epochs)
-    return f"{setting.epochs} pruned" + (f" after fold {len(setting.folds)}" if setting.folds else "")
+    return f"{setting.epochs}, pruned"
 
 
 def _rankings(sweep: SweepResult, top: int | None) -> Iterator[Block]:
@@ -113,7 +118,10 @@ def _rankings(sweep: SweepResult, top: int | None) -> Iterator[Block]:
             yield "There are no validation rows, so this ranks by train_loss, which rewards overfitting."
         if ranking.repeats > 1:
             yield f"Each row has the means of {ranking.repeats} seeds, and ± is their standard deviation."
-        yield from (_ranking(ranking, settings, keys, top), "")
+        yield _ranking(ranking, settings, keys, top)
+        if any(place.pruned and each.folds for place, each in zip(ranking.places[:top], settings, strict=False)):
+            yield "A pruned trial was given up after its first folds. Its scores are of those alone, so it ranks last."
+        yield ""
 
 
 def _beside_the_winner(sweep: SweepResult) -> Scores:

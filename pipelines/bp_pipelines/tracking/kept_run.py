@@ -3,6 +3,7 @@
 from typing import Any
 
 from bp.objectives import Scores
+from bp_pipelines.errors import InputError
 from bp_pipelines.records.kept import Kept, Label
 from bp_pipelines.records.stored import Stored
 from bp_pipelines.tracking.catalog import ENSEMBLE_URI, MODEL_URIS, Catalog, is_sweep, scored_rows, status_of
@@ -49,5 +50,9 @@ class KeptRun(Kept):
 
     def model(self) -> Stored:
         if not self._logged_model and self.label.has_ensemble and (uri := self._run.data.tags.get(ENSEMBLE_URI)):
-            self._logged_model = Stored.of(self._catalog.logged_model(uri)[1])
+            try:
+                self._logged_model = Stored.of(self._catalog.logged_model(uri)[1])
+            except InputError as error:
+                ways = "use one of the sweep's trials, or make its ensemble again with bp reproduce"
+                raise InputError(f"{error}\nIf it was deleted, {ways}") from None
         return self._logged_model or super().model()
