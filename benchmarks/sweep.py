@@ -21,7 +21,8 @@ SWEEP += [f"train.batch_size={BATCH}", f"train.epochs={EPOCHS}", "model.dropout=
 def _start(arguments: list[str], folder: str) -> subprocess.Popen[bytes]:
     """In a new folder, so with a new store. The folder is also a home that keeps Ray Tune on this machine."""
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-    settings = {"PYTHONPATH": str(Path(__file__).parents[1]), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
+    settings = {"PYTHONPATH": paths, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     settings |= {"BP_CACHE_DIR": str(cache_folder()), "HOME": folder} if "tune" in arguments else {}
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     return subprocess.Popen([sys.executable, *arguments], cwd=folder, env=os.environ | settings, **quiet)
