@@ -28,8 +28,8 @@ class Thresholds:
     def of(probabilities: HostArray, is_positive: HostArray, weights: HostArray | None = None) -> "Thresholds":
         order = np.argsort(-probabilities, kind="stable")
         falling, counts = probabilities[order], np.ones(len(order)) if weights is None else weights[order]
-        is_last_of_a_tie, is_hit = np.concatenate([falling[1:] != falling[:-1], [True]]), is_positive[order]
-        hits, false_alarms = (counts * is_hit).cumsum(), (counts * ~is_hit).cumsum()
+        is_last_of_a_tie = np.append(falling[1:] != falling[:-1], True)
+        hits, false_alarms = (np.cumsum(counts * each[order]) for each in (is_positive, ~is_positive))
         return Thresholds(falling[is_last_of_a_tie], hits[is_last_of_a_tie], false_alarms[is_last_of_a_tie])
 
     @property
@@ -53,8 +53,7 @@ class Thresholds:
         return np.asarray((self.recall + 1 - self.false_alarm_rate) / 2)
 
     def average_precision(self) -> float:
-        recall = np.concatenate([[0.0], self.recall])
-        return exact.total((recall[1:] - recall[:-1]) * self.precision)
+        return exact.total(np.diff(self.recall, prepend=0) * self.precision)
 
     def best(self, score: str) -> float:
         """For `f1` or `balanced_accuracy`. It lies halfway between the last row that it takes and the next."""

@@ -1,4 +1,7 @@
-"""Prediction: equation (1) alone, in float64. Only a first layer with words, which is large, keeps its own dtype."""
+"""Prediction: equation (1) alone, in float64 unless a caller gives the first layer's product in float32.
+
+A first layer with words, which is large, keeps its own dtype.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property

@@ -54,7 +54,7 @@ class Worker:
     def perform(self, task: Task | None = None, data: Dataset | None = None) -> Report | None:
         """Trains up to the next report, of this task or else of the last. One that has ended has no more.
 
-        A call for each report costs the driver a third of what a stream of them does.
+        A call for each report costs the driver less than a stream of them does.
         """
         if task and data:
             self._reports = perform(task, data, self._all_reduce, self._threads)

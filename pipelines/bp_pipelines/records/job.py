@@ -218,9 +218,8 @@ class JobOnDisk(Job):
     def _stage(self, place: str, files: dict[str, bytes]) -> None:
         """The disk is not waited for. If a power cut spoils a file, its checksum shows that, and it is made again."""
         shutil.rmtree(folder := self.folder.path / place, ignore_errors=True)
-        for place_within in {name.rpartition("/")[0] for name in files}:
-            (folder / place_within).mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
 
     def save_checkpoint(self, trial: int, network: str, checkpoint: Checkpoint) -> None:
