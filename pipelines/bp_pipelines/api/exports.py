@@ -10,7 +10,7 @@ from bp import weights
 from bp_pipelines.api.arguments import File, Named, Overrides, in_its_store
 from bp_pipelines.api.finding import find, is_a_bundle
 from bp_pipelines.config.composition import settings_only
-from bp_pipelines.config.schema import with_home
+from bp_pipelines.config.values import with_home
 from bp_pipelines.errors import InputError, writing
 from bp_pipelines.exporting.weights import weights_file
 from bp_pipelines.inference.predictor import Predictor

@@ -4,7 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bp_pipelines.config.schema import Config, with_home
+from bp_pipelines.config.schema import Config
+from bp_pipelines.config.values import with_home
 from bp_pipelines.jobs import recovery
 from bp_pipelines.records.kept import Kept
 from bp_pipelines.reporting.terminal import say

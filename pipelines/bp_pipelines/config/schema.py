@@ -11,106 +11,38 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from bp.activations import ACTIVATIONS, OUTPUTS
+from bp.activations import OUTPUTS
 from bp.engines import ENGINES
 from bp.norms import NORMS
 from bp.optimizers import NAMES
 from bp.randomness import INITS
-from bp_pipelines.errors import InputError, refuse_undecodable, refuse_url, suggest
+from bp_pipelines.config.values import (
+    Auto,
+    Count,
+    DateFormat,
+    FilePath,
+    Flag,
+    Fraction,
+    Levels,
+    Names,
+    Natural,
+    NonNegative,
+    Positive,
+    Text,
+    as_pairs,
+    can_be_an_output,
+    epochs_or_share,
+    fits_in_float32,
+    known_encoding,
+    one_of,
+    one_or_several,
+    rising,
+    with_home,
+)
+from bp_pipelines.errors import InputError
 
 MAX_TRIALS = 100_000
 PATH_KEYS = ("data.path", "data.valid_path", "data.test_path", "model.init_weights")
-
-
-def one_of(*names: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if value not in names:
-            raise ValueError(suggest(value, names))
-        return value
-
-    return AfterValidator(check)
-
-
-def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, int | float) else value
-
-
-def _known_encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise ValueError("give an encoding that Python knows, such as utf-8, cp1251 or shift_jis") from None
-    return name
-
-
-def _as_pairs(dates: Any) -> Any:
-    """Takes a name, a list of names or of pairs, or a mapping from names to formats."""
-    if isinstance(dates, Mapping):
-        return list(dates.items())
-    listed = dates if isinstance(dates, list | tuple) else [] if dates is None else [dates]
-    return [each if isinstance(each, list | tuple) else (each, None) for each in listed]
-
-
-def _date_format(pattern: str) -> str:
-    directives = re.findall("%(.?)", pattern)
-    is_strptime = (
-        directives and set(directives) <= set("aAbBdfHIjmMpSUwWyYzZGuV%") and {"y", "Y", "G"} & set(directives)
-    )
-    if pattern not in ("excel", "unix") and not is_strptime:
-        raise ValueError("a format is excel, unix, or one for strptime with a year, such as %d/%m/%Y")
-    return pattern
-
-
-def _patience(given: Any) -> Any:
-    is_epochs, is_a_share = isinstance(given, int) and given >= 1, isinstance(given, float) and 0 < given < 1
-    if not (is_epochs or is_a_share or given in ("auto", None)):
-        raise ValueError("give a whole number of epochs, a share of them between 0 and 1, null or auto")
-    return given
-
-
-def _can_be_an_output(name: str) -> str:
-    if name in ACTIVATIONS.keys() - OUTPUTS.keys():
-        raise ValueError("it dips before it rises, so it cannot be an output")
-    return name
-
-
-def _one_or_several(names: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
-    if not isinstance(names, tuple):
-        return names
-    distinct = tuple(dict.fromkeys(names))
-    return distinct if len(distinct) > 1 else next(iter(distinct), None)
-
-
-def _fits_in_float32(number: float) -> float:
-    if not 1e-30 <= number <= 1e30:
-        raise ValueError("it must be from 1e-30 to 1e30, or null for none")
-    return number
-
-
-def _rising(shares: tuple[float, ...]) -> tuple[float, ...]:
-    return tuple(sorted(set(shares)))
-
-
-def with_home(path: str) -> Path:
-    return Path(os.path.expanduser(refuse_url(path)))  # noqa: PTH111  (Path's own raises on a file named ~copy.csv)
-
-
-Auto = Literal["auto"]
-Flag = Annotated[bool, Field(strict=True)]
-Natural = Annotated[int, Field(strict=True, ge=0)]
-Count = Annotated[int, Field(strict=True, ge=1)]
-Positive = Annotated[float, Field(strict=True, gt=0)]
-NonNegative = Annotated[float, Field(strict=True, ge=0)]
-Fraction = Annotated[float, Field(strict=True, ge=0, lt=1)]
-Text = Annotated[str, BeforeValidator(_as_text)]
-Names = Annotated[tuple[Text, ...], BeforeValidator(lambda one: [one] if isinstance(one, str | int | float) else one)]
-Levels = Annotated[
-    tuple[Annotated[Fraction, Field(gt=0)], ...],
-    BeforeValidator(lambda one: [one] if isinstance(one, float) else one),
-    AfterValidator(_rising),
-]
-DateFormat = Annotated[str, AfterValidator(_date_format)]
-FilePath = Annotated[Text, AfterValidator(lambda path: refuse_undecodable(str(with_home(path).absolute())))]
 
 
 class Section(BaseModel):
@@ -120,7 +52,7 @@ class Section(BaseModel):
 class Data(Section):
     name: Annotated[str, one_of("digits", "xor", "fashion_mnist", "file")] = "digits"
     path: FilePath | None = None
-    target: Annotated[Text | tuple[Text, ...] | None, AfterValidator(_one_or_several)] = None
+    target: Annotated[Text | tuple[Text, ...] | None, AfterValidator(one_or_several)] = None
     positive: Text | None = None
     weight: Text | None = None
     exposure: Text | None = None
@@ -145,7 +77,7 @@ class Data(Section):
     categorical: Names = ()
     text: Names = ()
     numeric: Names = ()
-    dates: Annotated[tuple[tuple[Text, DateFormat | None], ...], BeforeValidator(_as_pairs)] = ()  # (column, format)
+    dates: Annotated[tuple[tuple[Text, DateFormat | None], ...], BeforeValidator(as_pairs)] = ()  # (column, format)
     earliest_year: Annotated[Count, Field(ge=100, le=9800)] | None = None
     missing: Names | None = None  # an empty list says that no number stands for missing
     rename_labels: tuple[tuple[Text, Text], ...] = ()
@@ -153,7 +85,7 @@ class Data(Section):
     delimiter: Annotated[str, one_of("auto", "comma", "semicolon", "tab", "pipe", "space")] = "auto"
     decimal: Annotated[str, one_of("auto", "point", "comma")] = "auto"
     day_first: Flag | Auto = "auto"
-    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    encoding: Annotated[str, AfterValidator(known_encoding)] | None = None
     sheet: Text | None = None
 
     @property
@@ -185,7 +117,7 @@ class Architecture(Section):
     residual: Flag = False
     linear_path: Flag | Auto = "auto"
     column_scale: Flag | Auto = "auto"
-    output: Annotated[str, AfterValidator(_can_be_an_output), one_of("auto", "softmax", "exp", *OUTPUTS)] = "auto"
+    output: Annotated[str, AfterValidator(can_be_an_output), one_of("auto", "softmax", "exp", *OUTPUTS)] = "auto"
     loss: str = "auto"
     power: Annotated[float, Field(strict=True, gt=1, lt=2)] | None = None
     quantiles: Annotated[Levels, Field(min_length=1, max_length=200)] | None = None
@@ -206,7 +138,7 @@ class Optimizer(Section):
     weight_decay: NonNegative | Auto = "auto"
     schedule: str = "cosine"
     warmup: Fraction = 0.0
-    clip: Annotated[Positive, AfterValidator(_fits_in_float32)] | None = None
+    clip: Annotated[Positive, AfterValidator(fits_in_float32)] | None = None
     beta1: Fraction = 0.9
     beta2: Fraction | Auto = "auto"
     epsilon: Positive = 1e-8
@@ -220,7 +152,7 @@ class Train(Section):
     dtype: Annotated[str, one_of("float32", "float64")] = "float32"
     reduction: Annotated[str, one_of("mean", "sum")] = "mean"
     target_loss: NonNegative | None = None
-    patience: Annotated[Count | Fraction | Auto | None, BeforeValidator(_patience)] = "auto"
+    patience: Annotated[Count | Fraction | Auto | None, BeforeValidator(epochs_or_share)] = "auto"
     shards: Annotated[Count, Field(le=1024)] | Auto = "auto"
     class_weight: tuple[NonNegative, ...] | dict[Text, NonNegative] | Literal["balanced"] | None = None
 
@@ -295,7 +227,7 @@ class Sweep(Section):
     lag: Natural | Auto = "auto"
     seed: Natural = 0
     halving: Flag | Auto = "auto"
-    rungs: Annotated[tuple[Annotated[Fraction, Field(gt=0)], ...], AfterValidator(_rising)] = (1 / 9, 1 / 3)
+    rungs: Annotated[tuple[Annotated[Fraction, Field(gt=0)], ...], AfterValidator(rising)] = (1 / 9, 1 / 3)
     eta: Annotated[Count, Field(ge=2)] = 3
     repeats: Annotated[Count, Field(le=MAX_TRIALS)] = 1
     metric: str = "auto"

@@ -11,7 +11,8 @@ from pydantic import Field
 from bp_pipelines.config.checks import check_combinations
 from bp_pipelines.config.composition import resolve, with_values
 from bp_pipelines.config.overrides import render
-from bp_pipelines.config.schema import PATH_KEYS, RunConfig, Section, flatten, validate, with_home
+from bp_pipelines.config.schema import PATH_KEYS, RunConfig, Section, flatten, validate
+from bp_pipelines.config.values import with_home
 from bp_pipelines.storage import Json
 
 Point = dict[str, Any]

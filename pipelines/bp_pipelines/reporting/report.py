@@ -14,7 +14,7 @@ from bp_pipelines.assessment.paired import Difference
 from bp_pipelines.assessment.settings import Setting
 from bp_pipelines.assessment.study import Finding, Interval, Spread
 from bp_pipelines.config.overrides import as_text
-from bp_pipelines.config.schema import with_home
+from bp_pipelines.config.values import with_home
 from bp_pipelines.errors import first_few, writing
 from bp_pipelines.records.kept import Kept
 from bp_pipelines.records.results import Status, short_key, varied_text
