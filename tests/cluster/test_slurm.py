@@ -48,6 +48,7 @@ def test_a_sweep_keeps_to_its_allocation_stops_at_its_signal_and_goes_on_when_re
             (1, 3000 << 20)
         ] * 2
 
+        cluster.run("scontrol", "update", "PartitionName=all", "State=DOWN")  # so that the requeued job waits
         cluster.run("scancel", "--batch", "--signal=USR1", job)
         cluster.run("kill", "-CONT", driver, host=slurm.NODES[0])
         until(lambda: cluster.state(job) == "PENDING")
@@ -55,7 +56,8 @@ def test_a_sweep_keeps_to_its_allocation_stops_at_its_signal_and_goes_on_when_re
             lambda: [e for e in cluster.processes() if re.search("python|^ray|site-packages", e)] == ["raylet 1000"], 30
         )
         assert "RUNNING" not in {run.info.status for run in project.runs()}
-        cluster.run("scontrol", "update", f"job={job}", "StartTime=now")
+        # Slurm picks the time to start again. If that is forced into the second of the stop, the node refuses the job.
+        cluster.run("scontrol", "update", "PartitionName=all", "State=UP")
         until(lambda: cluster.state(job) in ("COMPLETED", "FAILED"))
 
         said = (cluster.project / f"slurm-{job}.out").read_text()
