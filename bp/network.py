@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -77,6 +78,8 @@ class Network:
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Network":
         blocks = tuple(KINDS[block["kind"]].from_json(block["fields"]) for block in stored["blocks"])
+        if any(below.units != above.inputs for below, above in pairwise(blocks)):
+            raise ValueError("a layer of the network does not take as many inputs as the one below it gives")
         widths = stored["scaled_columns"]
         return Network(blocks, stored["has_linear_path"], bool(widths), InputColumns(tuple(widths)) if widths else None)
 
@@ -94,6 +97,11 @@ class Network:
 
     def __str__(self) -> str:
         return "-".join(map(str, (self.inputs, *(block.units for block in self.blocks))))
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether all its blocks are of bp's own kinds, which are those that there is compiled code for."""
+        return all(type(block) in (Dense, Extended) for block in self.blocks)
 
     @property
     def inputs(self) -> int:

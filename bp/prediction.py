@@ -57,23 +57,28 @@ class Forward:
         self.later = [[_stacked(each) for each in zip(*block, strict=True)] for block in later]
         self.vectors = [_stacked(each) for each in list(zip(*first, strict=True))[1:]]  # the first layer's
         self.of_plain_cells, self.of_words = w[:, expansion.plain].astype(np.float64).T, w.T[expansion.in_bags]
-        self.constant = -(w[:, expansion.looked_up] @ expansion.centres[expansion.looked_up])
-        zeros = np.zeros((1, len(w)))
-        tables = [np.cumsum(np.vstack([zeros, w.T[inputs], zeros]), axis=0) for inputs in expansion.ramps]
-        tables += [np.vstack([w.T[inputs], zeros]) for inputs in expansion.levels]
-        self.table, self.starts = (
-            np.ascontiguousarray(np.vstack([*tables, zeros])),
-            np.cumsum([0, *map(len, tables)])[:-1],
-        )
+        self.has_weights = np.asarray(w.any(axis=1))
+        # A number's running sums begin at 0 and end with the whole twice. A category's last row is for unseen levels.
+        sizes = [len(inputs) + 2 for inputs in expansion.ramps] + [len(inputs) + 1 for inputs in expansion.levels]
+        self.starts, self.table = np.cumsum([0, *sizes])[:-1], np.zeros((sum(sizes) + 1, len(w)))
+        self.constant = np.zeros(len(w))
+        for inputs, start in zip(expansion.ramps, self.starts, strict=False):
+            sums = self.table[start : start + len(inputs) + 2]
+            sums[1:-1] = w.T[inputs.start : inputs.stop]
+            self.constant -= (sums[1:-1] * expansion.centres[inputs, None]).sum(axis=0)
+            sums.cumsum(axis=0, out=sums)
+        for inputs, start in zip(expansion.levels, self.starts[len(expansion.ramps) :], strict=True):
+            self.table[start : start + len(inputs)] = w.T[inputs.start : inputs.stop]
 
-    def _places_and_shares(self, cells: HostArray) -> tuple[HostArray, HostArray]:
+    def places_and_shares(self, cells: HostArray) -> tuple[HostArray, HostArray]:
         """In the table: one for each cell that is looked up, and then a second for each number."""
         whole, numbers = cells.astype(np.int64), len(self._expansion.ramps)
         places, fractions = whole + self.starts, cells - whole
         places = np.concatenate([places, places[:, :numbers] + 1], axis=1)
+        places.clip(0, len(self.table) - 1, out=places)  # a damaged encoder must not lead outside it
         return places, np.concatenate([1 - fractions, fractions[:, :numbers]], axis=1)
 
-    def _of_bags(self, bags: Bags, values: HostArray) -> HostArray:
+    def of_bags(self, bags: Bags, values: HostArray) -> HostArray:
         return _weighted_sums(self.of_words, bags.words, values, bags.starts)
 
     def product(self, x: Inputs) -> HostArray:
@@ -82,19 +87,19 @@ class Forward:
         product: HostArray = cells[:, :plain] @ self.of_plain_cells
         if len(self.starts):
             product += self.constant
-            places, shares = self._places_and_shares(cells[:, plain:])
+            places, shares = self.places_and_shares(cells[:, plain:])
             product += _weighted_sums(
                 self.table, places.ravel(), shares.ravel(), np.arange(len(x) + 1) * places.shape[1]
             )
         if isinstance(x, CompactRows) and x.bags:
-            product += self._of_bags(x.bags, x.bags.values)
+            product += self.of_bags(x.bags, x.bags.values)
         return product
 
     def by_column(self, x: Inputs, columns: HostArray) -> Callable[[int], HostArray]:
         """From a column's number to its part of the product, less a constant. `columns` has that of each input."""
         rows, expansion = as_compact(x), self._expansion
         cells, plain = rows.cells.astype(np.float64), len(self.of_plain_cells)
-        places, shares = self._places_and_shares(cells[:, plain:])
+        places, shares = self.places_and_shares(cells[:, plain:])
         looked_up = [inputs.start for inputs in (*expansion.ramps, *expansion.levels, *expansion.ramps)]
         of_plain, of_looked_up, of_bags = (
             columns[each] for each in (expansion.plain, looked_up, [b.start for b in expansion.bags])
@@ -106,7 +111,7 @@ class Forward:
             for at in np.flatnonzero(of_looked_up == column):
                 found += shares[:, at, None] * self.table.take(places[:, at], axis=0)
             if rows.bags and (is_own := of_bags == column).any():
-                found += self._of_bags(rows.bags, rows.bags.values * is_own[expansion.bag_of_word[rows.bags.words]])
+                found += self.of_bags(rows.bags, rows.bags.values * is_own[expansion.bag_of_word[rows.bags.words]])
             return found
 
         return part
@@ -124,6 +129,13 @@ class Forward:
         stacked, _ = first.from_product(products[:, :, : first.units], vectors, None)
         z, _ = forward(later, tensors, stacked)
         return np.asarray(z + products[:, :, first.units :] if self.network.has_linear_path else z)
+
+    def from_mixtures(self, start: HostArray, parts: HostArray, shares: HostArray) -> HostArray:
+        """The last z of the products `start + shares @ parts` of each row, shaped (networks, rows, mixtures, units).
+
+        `start` is shaped (rows, width), `parts` (rows, columns, width) and `shares` (mixtures, columns).
+        """
+        return np.stack([self.from_product(own + shares @ of_it) for own, of_it in zip(start, parts, strict=True)], 1)
 
     def __call__(self, x: Inputs) -> HostArray:
         last = np.empty((self.count, len(x), self.network.outputs))

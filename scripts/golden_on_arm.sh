@@ -30,7 +30,8 @@ from bp.engines.compiled.host import host
 from tests import golden
 
 _, sys.executable, *dtypes = sys.argv
-found, pinned = golden.hashes(dtypes or ("float32", "float64")), golden.pinned("training")
+found = golden.hashes(dtypes or ("float32", "float64")) | golden.predictions()
+pinned = golden.pinned("training") | golden.pinned("predictions")
 different = [name for name in found if found[name] != pinned[name]]
 print(f"{len(found) - len(different)} of {len(found)} hashes are the pinned ones, on {host().triple}", *different, sep="\n")
 sys.exit(bool(different))

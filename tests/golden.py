@@ -12,6 +12,7 @@ import numpy as np
 import bp
 from bp import randomness
 from bp.activations import ACTIVATIONS
+from bp.engines.compiled.forward import CompiledForward
 from bp.losses import LOSSES
 from bp.problem import Dataset, Rows
 from bp.training import Trainer, initial_state
@@ -136,6 +137,18 @@ def hashes(dtypes=("float32", "float64"), **more):
         for name, weights, history in models(dtype=dtype, **more):
             curves = [[scores["train_loss"], scores["valid_loss"]] for scores in history]
             found[f"{dtype}, {name}"] = digest(weights, curves)
+    return found
+
+
+def predictions():
+    """The hashes of what some untrained networks predict for a table."""
+    x, found = compact.table(100, 5, [6, 9], [4, 7]), {}
+    for activation, norm in zip(ACTIVATIONS, (None, "layer", "rms") * len(ACTIVATIONS), strict=False):
+        network = bp.Network.of((x.expansion.width, 37, 37, 70, 3), activation, 0, norm, True, linear_path=True)
+        weights = randomness.uniform(0, "weights", network.size) - 0.5
+        network.named(weights)["W1"][::3] = 0
+        z = CompiledForward(network, [weights, -weights], x.expansion)(x)
+        found[f"predictions/{activation}"] = hashlib.sha256(z.tobytes()).hexdigest()[:16]
     return found
 
 

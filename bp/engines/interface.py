@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from bp.arrays import HostArray
-from bp.backprop import Dense
 from bp.extended import Extended
 from bp.network import Network
 from bp.readings import Seen
@@ -70,10 +69,9 @@ class Engine(Protocol):
 
 def dense_layers(network: Network, engine: str) -> list[Extended]:
     """A plain one is given as an extended one with nothing added."""
-    layers = [Extended(**vars(block)) for block in network.blocks if type(block) in (Dense, Extended)]
-    if len(layers) < len(network.blocks):
+    if not network.is_dense:
         raise ValueError(f"the {engine} engine has code only for dense layers: use engine=numpy")
-    return layers
+    return [Extended(**vars(block)) for block in network.blocks]
 
 
 def own_spans(shards: int, all_reduce: AllReduce | None) -> list[Span]:

@@ -1,7 +1,6 @@
 """The Python side of the compiled engine: it owns the memory and describes it to the compiled code."""
 
 import ctypes
-import math
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
@@ -25,6 +24,7 @@ from bp.engines.compiled.layout import (
     Layer,
     Setup,
 )
+from bp.engines.compiled.memory import aligned, row_stride
 from bp.engines.interface import AllReduce, Epoch, Tally, dense_layers, own_spans, own_valid_rows
 from bp.engines.packing import PAD, Packing, padded
 from bp.extended import Extended
@@ -35,17 +35,6 @@ from bp.randomness import dropout_threshold
 from bp.readings import Seen
 from bp.shards import additions_after_each
 from bp.tables import Bags, Expansion, as_compact
-
-
-def _aligned(dtype: str, *shape: int) -> HostArray:
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(size + 64 + 8 * CHUNK, np.uint8)  # a mask is made from a whole chunk, even at a row's end
-    return block[-block.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
-
-
-def _stride(width: int) -> int:
-    """Room for the leading 1, and an odd number of cache lines, so that rows do not fight over cache sets."""
-    return ((padded(width) // PAD + 1) | 1) * PAD
 
 
 class CompiledEngine:
@@ -64,7 +53,7 @@ class CompiledEngine:
         self._packing = Packing(network, blocks, table.expansion, self._panel, self._band)
         self._valid_z = np.empty((valid.stop - valid.start, network.outputs), dtype)
         self._valid_losses = np.empty(len(self._valid_z))
-        self._arrivals, self._squares = _aligned("int64", 8), np.zeros(len(self._packing.layers_of_squares), dtype)
+        self._arrivals, self._squares = aligned("int64", 8), np.zeros(len(self._packing.layers_of_squares), dtype)
         capacity = max(batch, 48 * threads)
         stack_size = (plan.shards.bit_length() + 1) * MAX_TILE_ROWS * self._panel + PAD
         strip, widest = (
@@ -106,17 +95,17 @@ class CompiledEngine:
             has_linear_path=network.has_linear_path,
             threads=threads,
             arrivals=self._arrivals,
-            scratch=_aligned(dtype, threads, scratch_size),
+            scratch=aligned(dtype, threads, scratch_size),
             scratch_size=scratch_size,
             stack_size=stack_size,
-            masks=_aligned("int64", threads, masks_size),
+            masks=aligned("int64", threads, masks_size),
             masks_size=masks_size,
         )
         self._lay_out_matrices()
         self._lay_out_rows(blocks, capacity)
         self._lay_out_stages(blocks)
         if not all_reduce:  # a gradient that is measured is first written out whole
-            self._set(outbox=(whole := _aligned(dtype, self._run.sent_size)), total=whole)
+            self._set(outbox=(whole := aligned(dtype, self._run.sent_size)), total=whole)
         self._lay_out_scales(table.expansion)
         if not table.expansion.is_all_plain:
             self._lay_out_lookups(table.expansion)
@@ -141,12 +130,14 @@ class CompiledEngine:
 
     def _lay_out_matrices(self) -> None:
         packing, sent = self._packing, 0
-        self._state = _aligned(self.plan.dtype, 1 + RULES[self.plan.optimizer.rule].moments, _stride(packing.size))
+        self._state = aligned(self.plan.dtype, 1 + RULES[self.plan.optimizer.rule].moments, row_stride(packing.size))
         self._best = np.zeros_like(self._state[0])
         self._layers = (Layer * len(packing.matrices))()
         for layer, (_, _, fan_in, fan_out, start) in zip(self._layers, packing.matrices, strict=True):
             self._set(layer, fan_in=fan_in, fan_out=fan_out, columns=padded(fan_out), panel_rows=1 + padded(fan_in))
-            self._set(layer, weights=self._state[0, start:], sent_at=sent, is_first=start == 0, stride=_stride(fan_out))
+            self._set(
+                layer, weights=self._state[0, start:], sent_at=sent, is_first=start == 0, stride=row_stride(fan_out)
+            )
             self._set(layer, units=fan_out, unit_columns=padded(fan_out))
             sent += (1 + fan_in) * layer.columns
         self._set(layers=ctypes.addressof(self._layers), matrix_count=len(self._layers))
@@ -154,14 +145,14 @@ class CompiledEngine:
 
     def _lay_out_rows(self, blocks: list[Extended], capacity: int) -> None:
         dtype, widths = self.plan.dtype, [self._run.cells, *(each.fan_out for each in self._layers[: len(blocks)])]
-        activations = [_aligned(dtype, capacity, _stride(width)) for width in widths]
+        activations = [aligned(dtype, capacity, row_stride(width)) for width in widths]
         for buffer in activations:
             buffer[:, PAD - 1] = 1
         for layer, block, (below, above) in zip(self._layers, blocks, pairwise(activations), strict=False):
             self._set(layer, inputs=below[:, PAD - 1 :], input_stride=below.shape[1])
             self._set(layer, bypass=below[:, PAD:], outputs=above[:, PAD:])
             self._set(layer, units=block.units, unit_columns=padded(block.units))
-            self._set(layer, **{name: _aligned(dtype, *above.shape) for name in stages.own_buffers(block)})
+            self._set(layer, **{name: aligned(dtype, *above.shape) for name in stages.own_buffers(block)})
         for own, matrix in zip(self._layers, self._packing.matrices, strict=True):
             if matrix.vector:
                 layer = self._layers[matrix.layer]
@@ -174,7 +165,7 @@ class CompiledEngine:
         self._largest_slopes = {}
         for (layer, above), (block, block_above) in zip(pairwise(self._layers), pairwise(blocks), strict=False):
             assert block.activation
-            has_zeros, slopes = activation_of(block.activation).is_often_zero, _aligned(self.plan.dtype, layer.columns)
+            has_zeros, slopes = activation_of(block.activation).is_often_zero, aligned(self.plan.dtype, layer.columns)
             self._largest_slopes[block.name] = slopes[: block.units]
             self._set(above, sparse_inputs=has_zeros and not block.is_residual)
             self._set(
@@ -208,9 +199,9 @@ class CompiledEngine:
             starts=np.cumsum([0, *counts], dtype=np.int64),
             centres=expansion.centres[expansion.looked_up].astype(dtype),
             lookup_weights=self._state[0, self._packing.lookups_start :],
-            lookup_scratch=_aligned(dtype, self.threads, scratch_size),
+            lookup_scratch=aligned(dtype, self.threads, scratch_size),
             lookup_scratch_size=scratch_size,
-            places=_aligned("int64", self.threads, places_size),
+            places=aligned("int64", self.threads, places_size),
             places_size=places_size,
             rows_sent_at=gradients_size,
             sent_row_size=row_size,
@@ -225,12 +216,12 @@ class CompiledEngine:
             self._set(
                 scale_count=packing.scale_count,
                 scales=self._state[0, packing.scales_start :],
-                scale_gradients=_aligned(dtype, padded(packing.scale_count)),
-                scale_sums=_aligned(dtype, self.threads, PAD),
+                scale_gradients=aligned(dtype, padded(packing.scale_count)),
+                scale_sums=aligned(dtype, self.threads, PAD),
                 owners=packing.owners,
                 members=members,
                 member_starts=member_starts,
-                products=_aligned(dtype, cells_and_bags - len(expansion.plain), self._layers[0].columns),
+                products=aligned(dtype, cells_and_bags - len(expansion.plain), self._layers[0].columns),
             )
 
     def _lay_out_words(self, expansion: Expansion, training: Bags, valid: Bags) -> None:
@@ -250,9 +241,9 @@ class CompiledEngine:
             word_weights=self._state[0, self._packing.words_start :],
             waits=training.waits(vocabulary, self._run.batch, self.plan.optimizer.l1).astype(self.plan.dtype),
             most_words=most_words,
-            word_places=_aligned("int64", self.threads, places_size),
+            word_places=aligned("int64", self.threads, places_size),
             word_places_size=places_size,
-            word_scratch=_aligned(self.plan.dtype, self.threads, scratch_size),
+            word_scratch=aligned(self.plan.dtype, self.threads, scratch_size),
             word_scratch_size=scratch_size,
         )
 

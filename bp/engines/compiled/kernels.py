@@ -4,7 +4,6 @@ Each is compiled by LLVM alone, in a fraction of a second, and cached apart from
 more than that. It is called with a Layer, a block of its rows and columns, and the update's two dropout keys.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -13,18 +12,12 @@ from bp import randomness
 from bp.engines import stages
 from bp.engines.compiled.host import host
 from bp.engines.compiled.layout import LAYER_FIELDS
-from bp.engines.compiled.vectors import I32, I64, Cell, Lanes, Vectors, emit_loop, variable
+from bp.engines.compiled.vectors import I32, I64, Cell, Lanes, Vectors, count, variable
 from bp.engines.packing import PAD
 from bp.engines.tracing import Symbol
 
 # (layer, first row, stop row, first column, stop column, keys). A stage that takes means must be given whole rows.
 SIGNATURE = ir.FunctionType(ir.VoidType(), [I64.as_pointer(), I64, I64, I64, I64, I32.as_pointer()])
-
-
-def _count(builder: Any, start: Any, stop: Any, step: int) -> Iterator[Any]:
-    return emit_loop(
-        builder, start, lambda at: builder.icmp_signed("<", at, stop), lambda at: builder.add(at, I64(step))
-    )
 
 
 class _Writer(stages.Writer):
@@ -37,7 +30,7 @@ class _Writer(stages.Writer):
         self._keys.add_attribute("noalias")
         # All the fields are read before any loop, and LLVM drops those that are not used.
         self._fields = {name: builder.load(builder.gep(layer, [I64(at)])) for at, name in enumerate(LAYER_FIELDS)}
-        self._rows = _count(builder, first, stop, 1)
+        self._rows = count(builder, first, stop, 1)
         self._row = next(self._rows)
 
     def _cell(self, name: str, row: Any, stride: str) -> Cell:
@@ -67,7 +60,7 @@ class _Writer(stages.Writer):
 
     def begin_pass(self) -> None:
         self._sums = Cell(self.xp, variable(self._builder, self._vectors.reals(None)))
-        self._columns = _count(self._builder, self._first_column, self._stop_column, self._vectors.lanes)
+        self._columns = count(self._builder, self._first_column, self._stop_column, self._vectors.lanes)
         self._column = next(self._columns)
 
     def end_with_mean(self, term: Symbol) -> Symbol:

@@ -11,6 +11,7 @@ Gradients that go to other workers use plain (1 + inputs, padded outputs) rows, 
 """
 
 from ctypes import Structure, c_double, c_int64, c_void_p
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from bp.engines import stages
@@ -148,3 +149,17 @@ class Layer(Structure):
 
 class Setup(Structure):
     _fields_: ClassVar = _fields(SETUP_FIELDS)
+
+
+@dataclass(frozen=True)
+class Product:
+    """One of prediction's (see products.py).
+
+    Its matrix lies in panels that are all a tile wide and `depth` long. `places` has the stride of `shares`.
+    """
+
+    looks_up: bool
+    ARGUMENTS: ClassVar = (
+        *("matrix", "depth", "columns", "rows", "terms"),
+        *("shares", "places", "shares_stride", "start", "start_stride", "out", "out_stride"),
+    )

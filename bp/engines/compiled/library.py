@@ -12,6 +12,7 @@ import llvmlite.binding as llvm
 
 from bp.cache import cache_folder, cached
 from bp.engines.compiled.host import host
+from bp.engines.compiled.layout import Product
 from bp.engines.stages import Stage
 from bp.version import core_digest
 
@@ -69,10 +70,12 @@ class Loaded:
 
 
 @lru_cache(_MOST_STAGES)
-def kernel(stage: Stage, dtype: str) -> Loaded:
+def kernel(stage: Stage | Product, dtype: str) -> Loaded:
     def compile_it() -> bytes:
-        from bp.engines.compiled import kernels
+        from bp.engines.compiled import kernels, products
 
+        if isinstance(stage, Product):
+            return optimised(llvm.parse_assembly(products.source(stage, ENTRY, dtype)))
         return optimised(llvm.parse_assembly(kernels.source(stage, ENTRY, dtype)))
 
     digest = hashlib.sha256(repr(stage).encode()).hexdigest()[:24]

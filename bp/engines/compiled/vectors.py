@@ -46,6 +46,12 @@ def emit_loop(
     builder.position_at_end(end)
 
 
+def count(builder: Any, start: Any, stop: Any, step: int) -> Iterator[Any]:
+    return emit_loop(
+        builder, start, lambda at: builder.icmp_signed("<", at, stop), lambda at: builder.add(at, I64(step))
+    )
+
+
 def cases(builder: Any, code: Any, options: Iterable[T]) -> Iterator[T]:
     """The body of a loop over this is compiled once for each option, and `code` picks one at run time."""
     end = builder.append_basic_block()

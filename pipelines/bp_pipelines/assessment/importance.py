@@ -18,7 +18,7 @@ _MOST_ROWS, _SHUFFLES = 2000, 5
 _MOST_CELLS = 5_000_000  # shuffled in all, so a very wide table is judged on fewer rows
 _FEWEST_ROWS = 200
 _AS_IF_INPUTS = 100  # which take about as long as a shuffle's other work for a unit of the first layer
-_NUMBERS_IN_A_BLOCK = 1 << 17
+_NUMBERS_IN_A_BLOCK = 1 << 20
 _CHEAP = 8e9  # multiplications, which is about a second's work
 
 

@@ -15,6 +15,11 @@ from typing import Any
 CARRIED = ("bp", "bp_pipelines")
 
 
+def is_carried() -> bool:
+    """Whether this code is a saved model's copy."""
+    return __name__.partition(".")[0] not in CARRIED
+
+
 def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0) -> Any:
     top = name.partition(".")[0]
     if level or top not in CARRIED:

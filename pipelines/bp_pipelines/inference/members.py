@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,12 +10,13 @@ from bp import prediction
 from bp.arrays import HostArray
 from bp.network import Network
 from bp.objectives import Objective
-from bp.tables import Inputs
+from bp.tables import Expansion, Inputs
 from bp_pipelines.inference.blocks_of_rows import for_each_block
 from bp_pipelines.inference.encoder import Encoder
+from bp_pipelines.inference.isolation import is_carried
 
 T = TypeVar("T")
-_BLOCK = 4096
+_BLOCK = 2048
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,15 @@ class Member:
         return str(self.parameters.dtype)
 
 
+def _forward(network: Network, weights: Sequence[HostArray], expansion: Expansion) -> prediction.Forward:
+    """A saved model carries no compiler, and a new kind of block has no compiled code. Both are left to NumPy."""
+    if is_carried() or not network.is_dense:
+        return prediction.Forward(network, weights, expansion)
+    from bp.engines.compiled.forward import CompiledForward
+
+    return CompiledForward(network, weights, expansion)
+
+
 class Alike:
     """Members that differ only in their parameters."""
 
@@ -39,7 +48,7 @@ class Alike:
         self.encoder, self.objective, self.dtype = members[0].encoder, members[0].objective, members[0].dtype
         self.weights = np.array([member.weight for member in members])[:, None, None]
         self.parameters = [member.parameters for member in members]
-        self.forward = prediction.Forward(members[0].network, self.parameters, self.encoder.inputs.expansion)
+        self.forward = _forward(members[0].network, self.parameters, self.encoder.inputs.expansion)
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -58,10 +67,13 @@ class Mean:
     """Members go through each stage together where they can, since a call costs more than a few rows do."""
 
     def __init__(self, members: Sequence[Member]) -> None:
-        self.groups = list(map(Alike, _grouped(members, _likeness)))
+        self._members, self.groups = members, list(map(Alike, _grouped(members, _likeness)))
         self._by_objective = _grouped(range(len(self.groups)), lambda place: repr(self.groups[place].objective))
         self._is_of_one, self._inputs = len(members) == 1, members[0].encoder.inputs
-        self._ends = np.cumsum([0, *(group.forward.width for group in self.groups)])
+        self._ends = np.cumsum([group.forward.width for group in self.groups])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mean, (self._members,)  # without any compiled code
 
     def _encoded(self, parsed: Any) -> list[Inputs]:
         """For each group. Those with one encoder share it."""
@@ -99,26 +111,36 @@ class Mean:
         exposure = self._inputs.exposure_of(parsed)
         return np.column_stack([*products, np.zeros(len(parsed)) if exposure is None else exposure])
 
-    def parts(self, parsed: Any, names: Sequence[str]) -> Iterator[HostArray]:
-        """What each of these columns gives the product, less a constant."""
+    def by_column(self, parsed: Any, names: Sequence[str]) -> list[Callable[[int], HostArray]]:
+        """For each group and then for the exposure: from the place of a column's name to its part, less a constant."""
         places, each_group = {name: place for place, name in enumerate(names)}, []
         for group, x in zip(self.groups, self._encoded(parsed), strict=True):
             inputs = group.encoder.inputs
             columns = np.array([places[name] for name in inputs.input_names])[inputs.input_columns.of_inputs]
             each_group.append(group.forward.by_column(x, columns))
-        for place, name in enumerate(names):
-            exposure = parsed.by_name[name] if name == self._inputs.exposure else np.zeros(len(parsed))
-            yield np.column_stack([*(part(place) for part in each_group), exposure])
+
+        def exposure(place: int) -> HostArray:
+            is_it = names[place] == self._inputs.exposure
+            return np.asarray(parsed.by_name[names[place]] if is_it else np.zeros(len(parsed)))[:, None]
+
+        return [*each_group, exposure]
+
+    def parts(self, parsed: Any, names: Sequence[str]) -> Iterator[HostArray]:
+        """What each of these columns gives the product, less a constant."""
+        each_group = self.by_column(parsed, names)
+        return (np.hstack([part(place) for part in each_group]) for place in range(len(names)))
+
+    def by_group(self, product: HostArray) -> list[HostArray]:
+        """And last the exposure."""
+        return np.split(product, self._ends, axis=1)
 
     def outputs(self, product: HostArray) -> list[HostArray]:
-        """From a product, each group's z and then the exposure."""
-        each = zip(self.groups, pairwise(self._ends), strict=True)
-        return [
-            *(group.forward.from_product(product[:, slice(*ends)]) for group, ends in each),
-            product[None, :, -1].copy(),
-        ]
+        """From a product, each group's z and then the exposure, all shaped (networks, rows, units)."""
+        *products, exposure = self.by_group(product)
+        each_z = [group.forward.from_product(own) for group, own in zip(self.groups, products, strict=True)]
+        return [*each_z, exposure[None].copy()]
 
     def of_outputs(self, outputs: Sequence[list[HostArray]]) -> tuple[HostArray, HostArray]:
         """For the rows of them all, end to end."""
         *each_z, exposure = (np.concatenate(each, axis=1, dtype=np.float64) for each in zip(*outputs, strict=True))
-        return self._of_z(each_z, exposure[0] if self._inputs.exposure else None)
+        return self._of_z(each_z, exposure[0, :, 0] if self._inputs.exposure else None)

@@ -6,7 +6,7 @@ the columns, and it is a sum over them, so a mixture's is the typical row's with
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -21,8 +21,9 @@ from bp_pipelines.inference.members import Mean
 MOST_EXACT = 8  # columns, of which every subset is tried
 STEPS, _FEWEST_ORDERS = 100, 2  # for a wider table
 _STEPS_IN_A_STRETCH = 128
-_MOST_ROWS, _MOST_PARTS = 128, 1 << 23  # in a block
+_MOST_ROWS, _MOST_PARTS = 128, 1 << 21  # in a block
 _SMALLEST_PROBABILITY = 1e-15
+_FromMixtures = Callable[[HostArray, HostArray, HostArray], HostArray]
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,14 @@ class _Walk:
             columns = np.flatnonzero((changes := states - states[0]).any(axis=0))
             self._stretches.append(_Stretch(states[0].copy(), columns, changes[:, columns]))
 
-    def products(self, start: HostArray, parts: HostArray) -> Iterator[HostArray]:
-        """For one row. Their shapes are the same for every row, so that its effects do not depend on the others."""
-        for each in self._stretches:
-            products = each.changes @ parts[each.columns]
-            products += start + each.before @ parts
-            yield products
+    def last_z(self, from_mixtures: _FromMixtures, start: HostArray, parts: HostArray) -> HostArray:
+        """`parts` are shaped (rows, columns, width), and what it gives (networks, rows times steps, units)."""
+        stretches = [
+            from_mixtures(start.astype(self.dtype) + each.before @ parts, parts[:, each.columns], each.changes)
+            for each in self._stretches
+        ]
+        z = np.concatenate(stretches, axis=2)
+        return z.reshape(len(z), -1, z.shape[3])
 
 
 def _states(columns: list[int], count: int) -> HostArray:
@@ -95,26 +98,39 @@ def _adding_up_to(totals: HostArray, found: HostArray) -> HostArray:
     return np.asarray(found + (totals - found.sum(axis=1))[:, None] * np.abs(found) / np.where(sizes > 0, sizes, 1))
 
 
+def _exposures(start: HostArray, parts: HostArray, shares: HostArray) -> HostArray:
+    return np.asarray(start[:, None] + shares @ parts)[None]
+
+
 def effects(mean: Mean, names: list[str], parsed: Any, typical: Any, classes: HostArray | None) -> HostArray:
     """Shaped (rows, columns). They are on the log-odds of each row's class, or without those on the prediction."""
-    walk, usual = _walk_for(len(names), STEPS), np.array(list(mean.parts(typical, names)))
-    start = mean.product(typical)
+    walk, places = _walk_for(len(names), STEPS), range(len(names))
+    usual = [[part(place) for place in places] for part in mean.by_column(typical, names)]
+    starts = mean.by_group(mean.product(typical))
+    each_group: list[_FromMixtures] = [*(group.forward.from_mixtures for group in mean.groups), _exposures]
 
-    def values(products: Iterable[HostArray], rows: slice, count: int) -> HostArray:
-        """Shaped (rows, count), from that many products for each row."""
-        answers, predicted = mean.of_outputs(list(map(mean.outputs, products)))
+    def values(outcome: Sequence[HostArray], rows: slice, count: int) -> HostArray:
+        """Shaped (rows, count), from that many answers and predictions for each row."""
+        answers, predicted = outcome
         found = predicted[:, 0] if classes is None else log_odds(answers, np.repeat(classes[rows], count))
         return found.reshape(-1, count)
 
     def of_block(rows: slice) -> HostArray:
-        parts = np.stack([own - other for own, other in zip(mean.parts(parsed[rows], names), usual, strict=True)], 1)
-        if not len(parts):
-            return np.zeros(parts.shape[:2])
-        ends = np.stack(np.broadcast_arrays(start, start + parts.sum(axis=1)), axis=1)
-        totals = np.diff(values([ends.reshape(-1, start.size)], rows, 2))[:, 0]
-        rounded = start.astype(walk.dtype)
-        on_the_way = (each for own in parts.astype(walk.dtype, copy=False) for each in walk.products(rounded, own))
-        found = values(on_the_way, rows, len(walk.weights))
-        return _adding_up_to(totals, np.where(parts.any(axis=2), (found - found[:, :1]) @ walk.weights, 0))
+        differs, outputs = np.zeros((len(own := parsed[rows]), len(names)), bool), []
+        if not len(own):
+            return np.zeros(differs.shape)
+        for part, other, start, from_mixtures in zip(
+            mean.by_column(own, names), usual, starts, each_group, strict=True
+        ):
+            parts = np.empty((*differs.shape, start.size), walk.dtype)
+            for place in places:
+                np.subtract(part(place), other[place], out=parts[:, place])
+            differs |= parts.any(axis=2)
+            outputs.append(walk.last_z(from_mixtures, start, parts))
+        found = values(mean.of_outputs([outputs]), rows, len(walk.weights))
+        return np.where(differs, (found - found[:, :1]) @ walk.weights, 0)
 
-    return np.concatenate(for_each_block(of_block, len(parsed), max(1, min(_MOST_ROWS, _MOST_PARTS // usual.size))))
+    size = max(1, min(_MOST_ROWS, _MOST_PARTS // (len(names) * max(start.size for start in starts))))
+    of_the_typical_row = [each.repeat(len(parsed), axis=0) for each in mean(typical)]
+    totals = values(mean(parsed), slice(None), 1) - values(of_the_typical_row, slice(None), 1)
+    return _adding_up_to(totals[:, 0], np.concatenate(for_each_block(of_block, len(parsed), size)))
