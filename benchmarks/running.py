@@ -65,4 +65,6 @@ def earlier(commit: str) -> Iterator[Environment]:
 
 
 def megabytes_under(folder: Path | str) -> float:
-    return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file()) / 1e6
+    """A file with several names counts once, as it does on the disk."""
+    files = (path.stat() for path in Path(folder).rglob("*") if path.is_file())
+    return sum({each.st_ino: each.st_size for each in files}.values()) / 1e6

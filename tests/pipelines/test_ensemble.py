@@ -1,5 +1,6 @@
 """The greedy ensemble that ends a sweep, and time budgets."""
 
+import shutil
 import time
 from contextlib import closing
 
@@ -54,6 +55,13 @@ def test_the_ensemble_is_the_sweeps_model_everywhere(project, save, monkeypatch)
         np.testing.assert_allclose(model.predict(test).probability_yes, mean)
     assert project.mlflow.get_run(sweep.run_id).data.metrics["ensemble_test_loss"] == sweep.metrics["test_loss"]
     assert bp_pipelines.resume(sweep.run_id, quiet=True) == sweep
+
+    models, runs = project.folder / "mlruns/models", project.folder / "mlruns"
+    for each in sweep.ensemble:
+        (in_the_model,) = models.glob(f"*/artifacts/artifacts/weights-{each.trial}.safetensors")
+        assert in_the_model.samefile(runs / sweep.trials[each.trial].run_id / "artifacts/weights.safetensors")
+        shutil.rmtree(runs / sweep.trials[each.trial].run_id)
+    np.testing.assert_allclose(mlflow.pyfunc.load_model(sweep.model_uri).predict(test).probability_yes, mean)
 
 
 def test_without_an_ensemble_the_winner_is_the_model(tmp_path, save):

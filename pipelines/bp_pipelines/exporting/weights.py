@@ -5,7 +5,7 @@ Weights mean something only for the inputs that they were trained on, so their f
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from safetensors.numpy import save
 
@@ -39,7 +39,7 @@ def weights_file(model: Predictor, **facts: object) -> bytes:
     )
 
 
-def _listed(members: Sequence[Member], encoders: dict[bytes, str], weights_name: str) -> list[Json]:
+def _listed(members: Sequence[Member], encoders: dict[bytes, str]) -> list[Json]:
     return [
         {
             "weight": each.weight,
@@ -52,11 +52,16 @@ def _listed(members: Sequence[Member], encoders: dict[bytes, str], weights_name:
             },
             "dtype": each.dtype,
             "encoder_file": encoders[each.encoder.document],
-            "weights_file": weights_name,
+            "weights_file": each.file,
             "sha256": weights.sha256(each.parameters),
         }
         for each in members
     ]
+
+
+def _weights_files(members: Sequence[Member]) -> dict[str, bytes]:
+    names = dict.fromkeys(each.file for each in members)
+    return {name: weights_file(Predictor([each for each in members if each.file == name])) for name in names}
 
 
 def model_files(model: Predictor) -> dict[str, bytes]:
@@ -64,14 +69,14 @@ def model_files(model: Predictor) -> dict[str, bytes]:
     encoders = dict.fromkeys((each.encoder.document for each in model.members), "encoder.json")
     if len(encoders) > 1:
         encoders = {content: f"encoder-{hashlib.sha256(content).hexdigest()[:8]}.json" for content in encoders}
-    files, noise = {"weights.safetensors": weights_file(model)}, None
+    files, noise = _weights_files(model.members), None
     if model.noise:
-        of_noise = {each.encoder.document: "encoder-of-noise.json" for each in model.noise.members}
+        members = [replace(each, file="noise.safetensors") for each in model.noise.members]
+        of_noise = {each.encoder.document: "encoder-of-noise.json" for each in members}
         noise = {name: getattr(model.noise, name) for name in ("power", "floor", "limits")}
-        noise["members"] = _listed(model.noise.members, of_noise, "noise.safetensors")
-        files |= {name: content for content, name in of_noise.items()}
-        files |= {"noise.safetensors": weights_file(Predictor(model.noise.members))} if of_noise else {}
+        noise["members"] = _listed(members, of_noise)
+        files |= {name: content for content, name in of_noise.items()} | _weights_files(members)
     parts: Json = {"decision": model.decision, "residuals": model.residuals, "unseen_ids": model.unseen_ids}
-    described = {"members": _listed(model.members, encoders, "weights.safetensors"), "noise": noise}
+    described = {"members": _listed(model.members, encoders), "noise": noise}
     described |= {name: each and asdict(each) for name, each in parts.items()}
     return files | {name: content for content, name in encoders.items()} | {"model.json": document(described)}

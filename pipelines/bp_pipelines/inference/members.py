@@ -26,6 +26,7 @@ class Member:
     network: Network
     objective: Objective
     parameters: HostArray
+    file: str = "weights.safetensors"  # which holds them, after those of any earlier members that name it
 
     @property
     def dtype(self) -> str:

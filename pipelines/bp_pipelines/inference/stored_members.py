@@ -37,12 +37,13 @@ def _checked_weights(network: Network, tensors: list[dict[str, HostArray]], numb
 
 def load_members(listed: list[Json], document: Callable[[str], Json], read: Callable[[str], bytes]) -> list[Member]:
     encoder = cache(lambda name: from_json(Encoder, document(name)))
-    tensors, members = cache(lambda name: _tensors(read(name))), []
-    for number, stored in enumerate(listed):
+    tensors, members = cache(lambda name: _tensors(read(name))), list[Member]()
+    for stored in listed:
         network, own = Network.from_json(stored["network"]), encoder(stored["encoder_file"])
-        parameters = _checked_weights(network, tensors(stored["weights_file"]), number, stored)
+        file = stored["weights_file"]
+        parameters = _checked_weights(network, tensors(file), sum(each.file == file for each in members), stored)
         loss = Formula.from_json(stored["formula"]) if stored["formula"] else stored["loss"]
         of_the_loss = {name: stored[name] for name in ("positive", "power", "quantiles", "never_negative")}
         objective = Objective.of(own.target, loss, stored["output"], network.outputs, **of_the_loss)
-        members.append(Member(stored["weight"], own, network, objective, parameters))
+        members.append(Member(stored["weight"], own, network, objective, parameters, file))
     return members

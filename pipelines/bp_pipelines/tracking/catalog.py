@@ -243,6 +243,6 @@ class Catalog:
             except (MlflowException, OSError) as error:
                 raise InputError(f"cannot fetch the model {uri} from {self.where}: {brief(error)}") from None
             files = {path.name: path.read_bytes() for path in place.glob("artifacts/*") if path.is_file()}
-        if "weights.safetensors" not in files:
+        if not any(re.fullmatch(r"weights(-\d+)?\.safetensors", name) for name in files):
             raise InputError(f"{uri} is not a model that bp logged")
         return run_id, files

@@ -14,6 +14,7 @@ from bp_pipelines.records.spec import Header
 from bp_pipelines.records.stored import Stored
 from bp_pipelines.tracking.catalog import ENSEMBLE_URI
 from bp_pipelines.tracking.own_texts import DESCRIPTION
+from bp_pipelines.tracking.sharing import SharedFiles
 from bp_pipelines.tracking.store import has_logged_models
 from bp_pipelines.tracking.updates import ShownModel
 
@@ -27,8 +28,8 @@ def _name(header: Header, shown: ShownModel) -> str:
 
 
 class ModelLogger:
-    def __init__(self, client: MlflowClient, experiment_id: str, folder: JobFolder) -> None:
-        self._client, self._experiment_id, self._folder = client, experiment_id, folder
+    def __init__(self, client: MlflowClient, experiment_id: str, folder: JobFolder, shared: SharedFiles) -> None:
+        self._client, self._experiment_id, self._folder, self._shared = client, experiment_id, folder, shared
         self._has_logged_models = has_logged_models(client, experiment_id)
 
     def log(self, run_id: str, shown: ShownModel, header: Header) -> str:
@@ -50,7 +51,9 @@ class ModelLogger:
                 tags = header.tracking.tags | identity | {DESCRIPTION: packager.description()}
                 logged = client.create_logged_model(self._experiment_id, _name(header, shown), run_id, tags, params)
             if logged.status != "READY":
-                client.log_model_artifacts(logged.model_id, str(packager.save(Path(folder), run_id, logged)))
+                saved = packager.save(Path(folder), run_id, logged)
+                with self._shared.while_logging(saved, f"models/{logged.model_id}"):
+                    client.log_model_artifacts(logged.model_id, str(saved))
                 client.finalize_logged_model(logged.model_id, "READY")
         return f"{_LOGGED}{logged.model_id}"
 

@@ -25,6 +25,7 @@ from bp_pipelines.tracking import datasets, marking, own_texts, views
 from bp_pipelines.tracking.location import sqlite_file, user_at
 from bp_pipelines.tracking.model_logging import ModelLogger
 from bp_pipelines.tracking.receipts import Receipt, Receipts, SenderState
+from bp_pipelines.tracking.sharing import SharedFiles
 from bp_pipelines.tracking.store import MlflowRun, check_artifacts, experiment_id, impatiently, open_store
 from bp_pipelines.tracking.updates import MLFLOW_STATUS, ShownModel, Update, Updater
 
@@ -48,6 +49,7 @@ class Sender:
         self._just_made: dict[int | None, MlflowRun] = {}  # so nobody has edited these, and they need not be fetched
         self.client: MlflowClient
         self._models: ModelLogger
+        self._shared: SharedFiles
         self._experiment_id: str
 
     def open(self) -> bool:
@@ -59,8 +61,10 @@ class Sender:
                 )
             with impatiently():
                 self._experiment_id = self._find_experiment()
-                self._models = ModelLogger(self.client, self._experiment_id, self.folder)
-                check_artifacts(self.client, self.uri, self._experiment_id)
+                location = self.client.get_experiment(self._experiment_id).artifact_location or ""
+                self._shared = SharedFiles(location)
+                self._models = ModelLogger(self.client, self._experiment_id, self.folder, self._shared)
+                check_artifacts(location, self.uri)
         except Exception as error:
             self.note(Receipt(SenderState.REFUSED, str(error) if isinstance(error, InputError) else brief(error)))
             return False
@@ -143,7 +147,8 @@ class Sender:
         try:
             for _, update in steps:
                 if update.files_of and (files := self.folder.files_of(update.files_of)):
-                    self.client.log_artifacts(self.receipts.run_ids[trial], str(files))
+                    with self._shared.while_logging(files, run_id := self.receipts.run_ids[trial]):
+                        self.client.log_artifacts(run_id, str(files))
             self._log_values(trial, steps)
             self._log_the_rest(trial, steps)
         except MlflowException:

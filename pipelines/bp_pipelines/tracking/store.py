@@ -142,9 +142,8 @@ def has_logged_models(client: MlflowClient, experiment: str) -> bool:
     return True
 
 
-def check_artifacts(client: MlflowClient, uri: str, experiment: str) -> None:
+def check_artifacts(location: str, uri: str) -> None:
     """A server may leave it to each client to reach a bucket, with a library and credentials of its own."""
-    location = client.get_experiment(experiment).artifact_location or ""
     if urlparse(location).scheme not in _BUCKETS:
         return
     try:

@@ -88,8 +88,15 @@ def build(job: Job, trials: Trials, choice: Choice) -> None:
     stored = {number: job.stored_trial(number) for number in shares}
     models = {number: Predictor.load(each.document, each.read) for number, each in stored.items()}
     encoders = {each.encoder.document: each.encoder for model in models.values() for each in model.members}
-    members = [  # those with the same encoder share one, so that rows are encoded once for them all
-        replace(each, weight=shares[number] * each.weight, encoder=encoders[each.encoder.document])
+    # Members with the same encoder share one, so that rows are encoded once for them all. Each trial's weights keep a
+    # file of their own, which a store on this machine then holds only once.
+    members = [
+        replace(
+            each,
+            weight=shares[number] * each.weight,
+            encoder=encoders[each.encoder.document],
+            file=f"weights-{number}.safetensors",
+        )
         for number, model in models.items()
         for each in model.members
     ]
