@@ -174,8 +174,9 @@ class Objective(ABC):
         """The output units' values. The same z gives the same bits on every processor."""
         if self.output != "softmax":
             return np.asarray(OUTPUTS[self.output].value(exact.PORTABLE, z))
+        z = np.asfortranarray(z)  # NumPy is slow along short rows
         powers = exact.exp(np, z - z.max(axis=1, keepdims=True))
-        return np.asarray(powers / exact.row_sums(powers))
+        return np.ascontiguousarray(powers / exact.row_sums(powers))
 
     def criterion_of_formula(self, formula: Formula, positive: int | None) -> Criterion:
         return Criterion(lambda answers, y: answers, partial(self.by_formula, formula, positive=positive))

@@ -23,7 +23,7 @@ from bp.network import Network
 from bp.prediction import Forward
 from bp.tables import Expansion, Inputs, as_compact
 
-_BLOCK = 512  # rows
+_BLOCK = 1024  # rows
 _PRODUCT = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(Product.ARGUMENTS))
 _STAGE = ctypes.CFUNCTYPE(None, ctypes.POINTER(Layer), *[ctypes.c_int64] * 5)
 

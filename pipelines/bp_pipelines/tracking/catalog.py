@@ -177,7 +177,11 @@ class Catalog:
         folder.mkdir(parents=True, exist_ok=True)
         with environment(MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="0"):
             try:
-                return Path(self.client.download_artifacts(run.info.run_id, name, str(folder)))
+                if not name:
+                    return Path(self.client.download_artifacts(run.info.run_id, "", str(folder)))
+                # Given the run's id, MLflow would fetch the run twice more and search its models, for every file.
+                at = f"{run.info.artifact_uri}/{name}"
+                return Path(download_artifacts(at, dst_path=str(folder), tracking_uri=self._uri))
             except (MlflowException, OSError) as error:
                 raise InputError(
                     f"cannot fetch {name or 'the files'} of run {run.info.run_id}: {brief(error)}"
