@@ -132,6 +132,8 @@ def predict(arguments: Namespace) -> int:
     predictor, job, config = open_model(arguments.run, arguments.overrides, allowed)
     if output:
         writers.check_not_training_data(output, job.trained().stored.run.inputs)
+    if job.label.status == Status.PRUNED:
+        say("note: this trial was pruned, so its model has only the training that it had until then")
     more = arguments.interval, arguments.reasons
     writers.write(predicting.predictions(predictor, path, arguments.id, config.data, say, *more), output)
     return 0

@@ -124,6 +124,8 @@ def test_the_ensemble_is_stored_once_and_a_pruned_trial_keeps_all_its_uses(proje
     by_id, by_uri = (bp_pipelines.load_model(name).predict(rows) for name in (sweep.run_id, sweep.model_uri))
     assert by_id.equals(by_uri)
     assert len(bp_pipelines.load_model(pruned.run_id).predict(rows)) == 5
+    rows.to_csv("rows.csv", index=False)
+    assert "this trial was pruned" in project.run("predict", pruned.run_id, "rows.csv").stderr
     assert bp_pipelines.reproduce(pruned.run_id, quiet=True).identical
     assert "train.patience=0.3" in project.mlflow.get_run(pruned.run_id).data.tags["bp.command"]
     assert "Its scores are of those alone" in repr(sweep)
