@@ -162,6 +162,13 @@ def test_predictions_and_reasons_have_the_same_bits_on_any_number_of_cores_and_t
     assert len(set(found)) == 1
 
 
+def test_a_row_is_predicted_to_the_same_bits_alone_and_among_others():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 3)), columns=list("abc"))
+    model = bp_pipelines.BPRegressor(epochs=2, overrides=["data.folds=10"]).fit(rows[:300], rows.a[:300] ** 2)
+    alone = [model.predict(rows[place : place + 1])[0] for place in range(0, 3000, 100)]
+    assert alone == list(model.predict(rows)[::100])
+
+
 def test_columns_that_have_moved_are_named_but_not_in_a_few_rows():
     rows = customers(3000).drop(columns="customer id").assign(shop=lambda each: "s" + (each.index % 41).astype(str))
     model, new = (

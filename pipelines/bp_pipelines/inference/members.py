@@ -88,7 +88,8 @@ class Mean:
             objective, z = self.groups[places[0]].objective, np.concatenate([each_z[place] for place in places])
             answers = objective.answers(z.reshape(-1, z.shape[2]))
             weights = np.concatenate([self.groups[place].weights for place in places])
-            mean = mean + (weights * answers.reshape(*z.shape[:2], answers.shape[1])).sum(axis=0)
+            # One after another, since NumPy's own sum takes another order for a lone row.
+            mean = sum(weights * answers.reshape(*z.shape[:2], answers.shape[1]), mean)
         mean = mean if exposure is None else mean * exposure[:, None]
         return mean, objective.predictions(mean, z[0] if self._is_of_one else None)
 
