@@ -131,7 +131,7 @@ def predict(arguments: Namespace) -> int:
     allowed = [f"data.{key}" for key in READING_KEYS]
     predictor, job, config = open_model(arguments.run, arguments.overrides, allowed)
     if output:
-        writers.check_not_training_data(output, job.trained().stored.run.inputs)
+        writers.check_not_training_data(output, job.inputs())
     if job.label.status == Status.PRUNED:
         say("note: this trial was pruned, so its model has only the training that it had until then")
     more = arguments.interval, arguments.reasons

@@ -166,7 +166,7 @@ def test_a_row_is_predicted_to_the_same_bits_alone_and_among_others():
     rows = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 3)), columns=list("abc"))
     model = bp_pipelines.BPRegressor(epochs=2, overrides=["data.folds=10"]).fit(rows[:300], rows.a[:300] ** 2)
     alone = [model.predict(rows[place : place + 1])[0] for place in range(0, 3000, 100)]
-    assert alone == list(model.predict(rows)[::100])
+    assert alone == list(model.predict(rows)[::100]) == list(model.predict(rows.astype(">f8"))[::100])
 
 
 def test_columns_that_have_moved_are_named_but_not_in_a_few_rows():

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import mlflow.pyfunc
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -62,6 +63,21 @@ def test_the_ensemble_is_the_sweeps_model_everywhere(project, save, monkeypatch)
         assert in_the_model.samefile(runs / sweep.trials[each.trial].run_id / "artifacts/weights.safetensors")
         shutil.rmtree(runs / sweep.trials[each.trial].run_id)
     np.testing.assert_allclose(mlflow.pyfunc.load_model(sweep.model_uri).predict(test).probability_yes, mean)
+
+
+def test_a_model_outlives_its_run_and_an_ensemble_its_winner(project, save):
+    grid, rows = ["model.hidden=[]", "train.epochs=2", "seed=1,2", "cluster.parallel_trials=1"], save(FRAME)
+    sweep = bp_pipelines.sweep(grid, data=rows, target="income", quiet=True)
+    before = {uri: bp_pipelines.load_model(uri).predict(FRAME) for uri in (sweep.model_uri, sweep.best.model_uri)}
+    assert len(before) == 2
+    project.mlflow.delete_run(sweep.best.run_id)
+    for uri, expected in before.items():
+        project.run("predict", uri, rows, "-o", "out.parquet")
+        assert pd.read_parquet("out.parquet").equals(expected)
+        with pytest.raises(InputError, match="was deleted"):
+            bp_pipelines.evaluate(uri, FRAME)
+        with pytest.raises(InputError, match="was deleted"):
+            bp_pipelines.export(uri, "model.zip")
 
 
 def test_without_an_ensemble_the_winner_is_the_model(tmp_path, save):

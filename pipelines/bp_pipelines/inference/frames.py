@@ -48,7 +48,8 @@ def values_of(column: pd.Series) -> pa.Array:
     ):
         return pa.array([as_text(value) for value in column], pa.large_string())
     if isinstance(column.dtype, np.dtype | pd.SparseDtype):
-        return pa.array(column.to_numpy(), from_pandas=True)
+        numbers = column.to_numpy()
+        return pa.array(numbers.astype(numbers.dtype.newbyteorder("="), copy=False), from_pandas=True)
     values = pa.array(column.array, from_pandas=True)
     values = values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
     return plain(values)

@@ -86,6 +86,10 @@ class Kept(ABC):
             raise InputError(f"{run_id} is not finished, so it has no result yet: bp resume {run_id}")
         return self.stored.sweep if self.is_sweep else self.stored.run.as_a_job()
 
+    def inputs(self) -> dict[str, str]:
+        """The SHA-256 of each of its data files, by its path."""
+        return self.record().outline.inputs
+
     def results(self) -> list[tuple["Kept", RunResult]]:
         """Of the trials that ended and have not been deleted."""
         results, trials = self.record().history.results, self.trials()
@@ -104,7 +108,7 @@ class Kept(ABC):
                 f"sweep {run_id} has no single winner: pick a trial from bp runs {run_id}, where its store is"
             )
         if not (found := self._trials(winner)):
-            raise InputError(f"the winner of sweep {run_id} was deleted")
+            raise InputError(f"the winner of sweep {run_id} was deleted, and this needs its files: restore it")
         return found[winner]
 
     def model(self) -> Stored:

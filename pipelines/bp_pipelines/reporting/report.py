@@ -195,7 +195,7 @@ class Report(Readable):
         """As HTML, CSV or LaTeX, by the file's ending."""
         writers.check_output(path := with_home(fspath(output)), ENDINGS, [])
         for job in self.jobs.values():
-            writers.check_not_training_data(path, job.record().outline.inputs)
+            writers.check_not_training_data(path, job.inputs())
         if path.suffix.lower() == ".html":
             from bp_pipelines.reporting.report_page import page
 

@@ -151,7 +151,7 @@ class Catalog:
         if name == "last":
             found = self._last()
         elif re.fullmatch("[0-9a-f]{32}|[0-9a-f-]{36}", name) and self.exists:
-            found = self._by_id(name)
+            found = self.by_id(name)
         elif re.fullmatch("[0-9a-f-]{1,36}", name):
             found = self._search(f"attributes.run_id LIKE '{name}%' AND tags.`bp.job` LIKE '%'", 3)
         else:
@@ -163,7 +163,7 @@ class Catalog:
             raise InputError(f"{name} starts several run ids: {', '.join(run.info.run_id for run in found)}")
         return found[0]
 
-    def _by_id(self, run_id: str) -> list[MlflowRun]:
+    def by_id(self, run_id: str) -> list[MlflowRun]:
         try:
             run = self.client.get_run(run_id)
         except MlflowException as error:

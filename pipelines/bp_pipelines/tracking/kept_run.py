@@ -1,10 +1,11 @@
 """A run in MLflow, as the commands that also take a bundle see it."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from bp.objectives import Scores
 from bp_pipelines.errors import InputError
 from bp_pipelines.records.kept import Kept, Label
+from bp_pipelines.records.results import Status
 from bp_pipelines.records.stored import Stored
 from bp_pipelines.tracking.catalog import ENSEMBLE_URI, MODEL_URIS, Catalog, is_sweep, scored_rows, status_of
 from bp_pipelines.tracking.store import MlflowRun
@@ -25,18 +26,45 @@ def _label(run: MlflowRun) -> Label:
     )
 
 
+class _ModelAlone(Kept):
+    """A logged model whose run has been deleted. It can predict, and whatever needs the run says why it cannot."""
+
+    def __init__(self, uri: str, run_id: str, files: Stored) -> None:
+        self._uri, self._files, self.stored = uri, files, Stored(self._refuse)
+        self.label = Label(run_id, "run", uri, Status.FINISHED, None, {}, None, has_ensemble=False)
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise InputError(
+            f"the run that made {self._uri} was deleted, so the model can only predict or be exported as ONNX"
+        )
+
+    def _trials(self, only: int | None) -> dict[int, Kept]:
+        return {}
+
+    def curve(self) -> list[Scores]:
+        return []
+
+    def inputs(self) -> dict[str, str]:
+        return {}
+
+    def model(self) -> Stored:
+        return self._files
+
+
 class KeptRun(Kept):
     def __init__(self, catalog: Catalog, run: MlflowRun, logged_model: Stored | None = None) -> None:
         self._catalog, self._run, self._logged_model = catalog, run, logged_model
         self.label, self.stored = _label(run), catalog.stored(run)
 
     @staticmethod
-    def find(catalog: Catalog, name: str) -> "KeptRun":
+    def find(catalog: Catalog, name: str) -> Kept:
         """A model's URI gives that model's own files, since an extended search has had several ensembles."""
         if not name.startswith(MODEL_URIS):
             return KeptRun(catalog, catalog.find(name))
         run_id, files = catalog.logged_model(name)
-        return KeptRun(catalog, catalog.find(run_id), Stored.of(files))
+        if not (found := catalog.by_id(run_id)):
+            return _ModelAlone(name, run_id, Stored.of(files))
+        return KeptRun(catalog, found[0], Stored.of(files))
 
     def experiment(self) -> str | None:
         return self._catalog.experiment_of(self._run)
