@@ -52,15 +52,27 @@ class Thresholds:
     def balanced_accuracy(self) -> HostArray:
         return np.asarray((self.recall + 1 - self.false_alarm_rate) / 2)
 
-    def average_precision(self) -> float:
-        return exact.total(np.diff(self.recall, prepend=0) * self.precision)
-
     def best(self, score: str) -> float:
         """For `f1` or `balanced_accuracy`. It lies halfway between the last row that it takes and the next."""
         place = int(getattr(self, score).argmax())
         lowest_taken, highest_left = self.values[place], np.append(self.values, 0.0)[place + 1]
         halfway = (lowest_taken + highest_left) / 2
         return float(halfway if halfway > highest_left else lowest_taken)
+
+
+def _average_precisions(
+    y: HostArray, probabilities: HostArray, labels: HostArray, weights: HostArray | None
+) -> HostArray:
+    """Of each of these classes: the precision at each threshold, times the recall that it adds."""
+    columns = -probabilities.T[labels]
+    order = np.argsort(columns, stable=weights is not None)  # the order of a tie changes only a sum of weights
+    falling, counts = np.take_along_axis(columns, order, 1), np.ones(len(y)) if weights is None else weights[order]
+    is_hit = y[order] == labels[:, None]
+    hits, false_alarms = (np.cumsum(counts * each, axis=1) for each in (is_hit, ~is_hit))
+    recall = _share(hits, hits[:, -1:])
+    recall[:, :-1] *= falling[:, 1:] != falling[:, :-1]  # only the last of a tie is a threshold
+    gains = np.diff(np.maximum.accumulate(recall, axis=1), prepend=0)
+    return exact.row_sums(gains * _share(hits, hits + false_alarms))[:, 0]
 
 
 def scores(
@@ -74,9 +86,7 @@ def scores(
     if not len(wanted := present if positive is None else present[present == positive]):
         return found
     each_class = {
-        "average_precision": np.array(
-            [Thresholds.of(probabilities[:, label], y == label, weights).average_precision() for label in wanted]
-        ),
+        "average_precision": _average_precisions(y, probabilities, wanted, weights),
         "precision": _share(hits, called)[wanted],
         "recall": _share(hits, actual)[wanted],
         "f1": _share(2 * hits, actual + called)[wanted],

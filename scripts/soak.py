@@ -27,6 +27,8 @@ SEARCH += ["cluster.checkpoint_seconds=0.1", "cluster.silence_seconds=3"]
 ON_ONE_SPLIT = [*SEARCH, "sweep.trials=18", "sweep.wave=9", "train.epochs=700"]
 ON_FOLDS = [*SEARCH, "--target", "churn", "sweep.trials=18", "sweep.wave=6", "sweep.lag=6", "train.epochs=400"]
 ON_FOLDS += ["train.patience=null"]
+# A worker takes several of these at once.
+QUICK = ["sweep", "seed=range(200)", "model.hidden=[]", "train.epochs=90", "cluster.silence_seconds=3"]
 CLUSTERS = [(1, 1), (2, 1), (2, 1), (1, 2)]  # trials at once, and workers for each
 TO_A_FILE = ["sh", "-c", 'exec "$@" > printed.json', "sh"]  # a pipe would fill up while nobody reads it
 OF_A_WORKER = ["a worker killed", "a worker hung", "a worker paused"]
@@ -88,7 +90,7 @@ def main(wanted: int = 300, seed: int = 0) -> None:
     rng, faults = random.Random(seed), Counter[str]()
     with tempfile.TemporaryDirectory() as folder:
         customers(1000).to_csv(table := Path(folder) / "rows.csv", index=False)
-        sweeps = [[*ON_FOLDS, "--data", str(table)], ON_ONE_SPLIT]
+        sweeps = [[*ON_FOLDS, "--data", str(table)], ON_ONE_SPLIT, QUICK]
         calm = [Project(Path(tempfile.mkdtemp(dir=folder))) for _ in sweeps]
         undisturbed = [(sweep, project, project.json(*sweep)) for sweep, project in zip(sweeps, calm, strict=True)]
         for sweep, reference, expected in itertools.cycle(undisturbed):

@@ -42,8 +42,13 @@ def document(value: Json) -> bytes:
 
 
 def seal(value: Json) -> bytes:
-    """One line of JSON. Its last field is a checksum of all that stands before it."""
-    body = json.dumps(value, allow_nan=False, separators=(",", ":")).encode()[:-1]
+    """One line of JSON. Equal values give equal bytes in every release, so an id can be made from them."""
+    return with_checksum(json.dumps(value, allow_nan=False, separators=(",", ":")).encode())
+
+
+def with_checksum(line: bytes) -> bytes:
+    """A line of JSON gains a last field, which is a checksum of all that stands before it."""
+    body = line[:-1]
     return b'%s%s%08x"}\n' % (body, _CHECKSUM, zlib.crc32(body))
 
 

@@ -297,6 +297,23 @@ def test_a_trial_that_keeps_killing_its_worker_or_raises_fails_alone(project):
     assert "ZeroDivisionError" in project.mlflow.get_run(sweep["trials"][2]["run_id"]).data.tags["bp.error"]
 
 
+def test_among_quick_trials_that_share_a_call_only_the_one_at_fault_fails(project):
+    sweep = ["seed=range(90)", "model.hidden=[]", "train.epochs=1"]
+    environment = sabotage(project, "seed == 60 and os.kill(os.getpid(), 9), 1 / (seed - 50)")
+    trials = project.untracked("sweep", *sweep, "cluster.parallel_trials=2", env=environment)["trials"]
+    assert {each["trial"]: each["error"][:13] for each in trials if each["error"]} == {
+        50: "ZeroDivisionE",
+        60: "a worker died",
+    }
+    calm = project.untracked("sweep", *sweep, "cluster.parallel_trials=1")["trials"]
+    differing = [
+        one["trial"]
+        for one, other in zip(trials, calm, strict=True)
+        if one["weights_sha256"] != other["weights_sha256"]
+    ]
+    assert differing == [50, 60]
+
+
 def test_a_fault_that_every_trial_shares_stops_the_sweep_early(project):
     command = ["sweep", "seed=range(500)", "cluster.parallel_trials=1", "--json"]
     done = project.run(*command, env=sabotage(project, "1 / 0"), status=1)

@@ -5,20 +5,22 @@ import queue
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from bp.problem import Dataset
-from bp_pipelines.cluster.work import Report, Task, TaskFailed, perform_here
+from bp_pipelines.cluster.task_queue import Queued, TaskQueue
+from bp_pipelines.cluster.work import QUICK_SECONDS, Report, Task, TaskFailed, perform_here
 from bp_pipelines.errors import JobError, brief
 
 _TENDING_SECONDS = 0.05
 _FAILED_STARTS = 5
 
-WorkerGroup = Callable[[Task, Any], Iterator[Report]]
+# It performs the first of some tasks on the same data, and perhaps those that follow, in their order.
+WorkerGroup = Callable[[list[Task], Any], Iterator[Report]]
 
 
 class GroupLost(Exception):
@@ -57,13 +59,15 @@ class _Served:
     thread: threading.Thread = field(init=False)
     has_started: bool = False
     is_busy: bool = False
-    is_dismissed: bool = False  # it ends after the task that it has, if any
+    is_dismissed: bool = False  # it ends after the tasks that it has, if any
+    together: int = 1  # how many it may take at once, which is more if its last ones were quick
 
 
 class ThreadedExecutor(ABC):
     """Serves each worker group from a thread of the driver, so workers stay busy while the main thread writes."""
 
     closing_seconds: float  # how long the groups are waited for at the end
+    most_together = 1  # tasks that a group is given at once
 
     @abstractmethod
     def share(self, data: Dataset) -> Any: ...
@@ -75,7 +79,7 @@ class ThreadedExecutor(ABC):
     def __init__(self, most: float, idle_seconds: float, wait_seconds: float, say: Callable[[str], None]) -> None:
         """It has up to `most` groups, and gives back those that it has had no use for in `idle_seconds`."""
         self._most, self._idle_seconds, self._wait_seconds, self._say = most, idle_seconds, wait_seconds, say
-        self._tasks: queue.SimpleQueue[tuple[Task, Any] | None] = queue.SimpleQueue()
+        self._tasks, self._further_room = TaskQueue(), 0
         self._reports: queue.SimpleQueue[Report | Exception] = queue.SimpleQueue()
         self.closing = threading.Event()
         self._groups: list[_Served] = []
@@ -84,11 +88,11 @@ class ThreadedExecutor(ABC):
         self._tended, self._said_waiting = -math.inf, False
 
     def has_room(self) -> bool:
-        return self._outstanding < most_tasks(len(self._groups))
+        return self._outstanding < most_tasks(len(self._groups)) + self._further_room
 
     def submit(self, task: Task, data: Any) -> None:
         self._outstanding += 1
-        self._tasks.put((task, data))
+        self._tasks.put(Queued(task, data))
 
     def expect(self, tasks: int) -> None:
         self._expected = tasks
@@ -110,8 +114,7 @@ class ThreadedExecutor(ABC):
 
     def close(self) -> None:
         self.closing.set()
-        for _ in self._groups:
-            self._tasks.put(None)
+        self._tasks.close()
         deadline = time.monotonic() + self.closing_seconds
         for group in self._groups:
             group.thread.join(max(0, deadline - time.monotonic()))
@@ -121,6 +124,7 @@ class ThreadedExecutor(ABC):
 
     def _tend_groups(self) -> None:
         self._groups = [group for group in self._groups if group.thread.is_alive()]
+        self._further_room = 2 * sum(group.together - 1 for group in self._groups)
         wanted = int(min(self._most, self._outstanding + self._expected)) - len(self._groups)
         for starting in self.new_groups(max(0, wanted)):
             self._groups.append(group := _Served())
@@ -154,32 +158,49 @@ class ThreadedExecutor(ABC):
             with starting as group:
                 served.has_started = True
                 while not served.is_dismissed:
-                    try:
-                        queued = self._tasks.get(timeout=1)
-                    except queue.Empty:
+                    if not (taken := self._tasks.take(served.together, len(self._groups))):
+                        if self.closing.is_set():
+                            break
                         continue
                     served.is_busy = True
-                    if queued is None or self.closing.is_set() or not self._perform(group, *queued):
+                    if not self._perform(group, taken, served):
                         break
-                    served.is_busy, queued = False, None  # so that an idle group holds no data
+                    served.is_busy, taken = False, []  # so that an idle group holds no data
         except Exception as error:
             self._reports.put(error)
 
-    def _perform(self, group: WorkerGroup, task: Task, data: Any) -> bool:
-        """Whether the group can take another task."""
+    def _perform(self, group: WorkerGroup, taken: list[Queued], served: _Served) -> bool:
+        """Whether the group can take more. The tasks that it does not get to are put back."""
+        left, started, ended = deque(taken), time.monotonic(), 0
         try:
-            for report in group(task, data):
+            for report in group([each.task for each in taken], taken[0].data):
+                if report.done:
+                    left.popleft()
+                    ended += 1
+                elif report.curve:  # so this one is not quick
+                    self._tasks.put_back(left.pop() for _ in range(len(left) - 1))
                 self._reports.put(report)
                 if self.closing.is_set():
                     return False
         except (GroupLost, GroupBroken) as error:
-            is_lost = isinstance(error, GroupLost)
-            self._reports.put(Report(task.trial, task.fold, done=True, error=str(error), worker_lost=is_lost))
+            if (
+                len(left) > 1 and not self.closing.is_set()
+            ):  # any of them may be to blame, so none is until it has been tried alone
+                self._say(f"{error}; its trials go on from their last checkpoints")
+                left = deque(replace(each, goes_alone=True) for each in left)
+            else:
+                self._fail(left.popleft().task, str(error), isinstance(error, GroupLost))
             return False
         except Exception as error:
-            text = str(error) if isinstance(error, TaskFailed) else brief(error)
-            self._reports.put(Report(task.trial, task.fold, done=True, error=text))
+            self._fail(left.popleft().task, str(error) if isinstance(error, TaskFailed) else brief(error), False)
+        finally:
+            self._tasks.put_back(reversed(left))
+        would_end = int(ended * QUICK_SECONDS / max(time.monotonic() - started, 1e-6))
+        served.together = max(1, min(self.most_together, would_end))
         return True
+
+    def _fail(self, task: Task, error: str, worker_lost: bool) -> None:
+        self._reports.put(Report(task.trial, task.fold, done=True, error=error, worker_lost=worker_lost))
 
 
 class InProcessExecutor(ThreadedExecutor):
@@ -195,4 +216,4 @@ class InProcessExecutor(ThreadedExecutor):
         return data
 
     def new_groups(self, wanted: int) -> list[AbstractContextManager[WorkerGroup]]:
-        return [nullcontext(partial(perform_here, threads=self._engine_threads))] * wanted
+        return [nullcontext(lambda tasks, data: perform_here(tasks[0], data, self._engine_threads))] * wanted

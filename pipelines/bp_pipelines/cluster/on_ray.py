@@ -25,6 +25,7 @@ from bp_pipelines.errors import brief
 _POLL_SECONDS = 0.2
 _PINGS_IN_A_SILENCE = 9
 _IDLE_SECONDS = 5.0
+_MOST_TOGETHER = 16  # tasks in a call, which can cost the driver as much as all its other work for a trial
 _Actor: Any = ray.remote(concurrency_groups={"mail": 1}, enable_task_events=False)(Worker)  # type: ignore[call-overload]
 
 
@@ -86,28 +87,28 @@ def _connect_workers(workers: list[Any], watch: _Watch) -> list[Any]:
     return ranked
 
 
-def _reports(workers: list[Any], watch: _Watch, task: Task, data: Any) -> Iterator[Report]:
+def _reports(workers: list[Any], watch: _Watch, tasks: list[Task], data: Any) -> Iterator[Report]:
     watch.check_that_they_live()
-    yield Report(task.trial, task.fold)
-    sent = ray.put(task) if task.state and len(workers) > 1 else task
+    yield Report(tasks[0].trial, tasks[0].fold)
+    sent = ray.put(tasks) if tasks[0].state and len(workers) > 1 else tasks
     asked, *others = [worker.perform.remote(sent, data) for worker in workers]
     following = None
     while True:
         if (answered := watch.first([asked, *others])) != asked:
             ray.get(answered)
             others.remove(answered)
-        elif (report := ray.get(asked)).done:
+        elif (reports := ray.get(asked))[-1].done:
             break
         else:  # one call is kept ahead, so that training need not wait for the driver
             asked, following = following or workers[0].perform.remote(), workers[0].perform.remote()
-            yield report
+            yield from reports
     watch.all(others)  # so that a task ends exactly once
-    yield report
+    yield from reports
 
 
-def _perform(workers: list[Any], watch: _Watch, task: Task, data: Any) -> Iterator[Report]:
+def _perform(workers: list[Any], watch: _Watch, tasks: list[Task], data: Any) -> Iterator[Report]:
     try:
-        yield from _reports(workers, watch, task, data)
+        yield from _reports(workers, watch, tasks, data)
     except RayError as error:
         cause = error.cause if isinstance(error, RayTaskError) else error
         if isinstance(cause, RayError | EOFError | ConnectionError):  # the last two are a neighbour's view of it
@@ -122,6 +123,7 @@ class RayExecutor(ThreadedExecutor):
     def __init__(self, nodes: Nodes, cluster: Cluster, say: Callable[[str], None]) -> None:
         idle_seconds = math.inf if nodes.are_private else _IDLE_SECONDS
         super().__init__(nodes.shape.most, idle_seconds, cluster.wait_seconds, say)
+        self.most_together = _MOST_TOGETHER if nodes.shape.workers == 1 else 1
         self._shape, self._reservations, self._cluster = nodes.shape, Reservations(nodes), cluster
 
     def share(self, data: Dataset) -> Any:

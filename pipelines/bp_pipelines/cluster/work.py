@@ -11,6 +11,7 @@ from bp.problem import Dataset, Plan
 from bp.training import State, Trainer, Validation, initial_state
 
 REPORT_SECONDS = 1.0
+QUICK_SECONDS = 0.25  # a worker may be given as many tasks at once as it should end in this long
 
 
 class TaskFailed(Exception):

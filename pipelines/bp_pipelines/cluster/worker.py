@@ -2,7 +2,9 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from ray.exceptions import RayError
 
 from bp.problem import Dataset
 from bp_pipelines.cluster.all_reduce import Mailbox, RayAllReduce
-from bp_pipelines.cluster.work import Report, Task, TaskFailed, perform
+from bp_pipelines.cluster.work import QUICK_SECONDS, Report, Task, TaskFailed, perform
 from bp_pipelines.errors import brief
 
 
@@ -51,17 +53,27 @@ class Worker:
     def ping(self) -> None:
         """It is answered on another thread than the one that trains, so the length of an epoch plays no part."""
 
-    def perform(self, task: Task | None = None, data: Dataset | None = None) -> Report | None:
-        """Trains up to the next report, of this task or else of the last. One that has ended has no more.
+    def perform(self, tasks: Sequence[Task] = (), data: Dataset | None = None) -> list[Report]:
+        """Trains up to the next report, of the first task or else of the last call's. One that has ended has no more.
 
-        A call for each report costs the driver less than a stream of them does.
+        A call for each report costs the driver less than a stream of them does. While tasks end quickly, it goes on to
+        the next. If one of those fails, it is left for the driver to give out again.
         """
+        started, reports = time.monotonic(), self._next_report(tasks[0] if tasks else None, data)
+        with suppress(TaskFailed):
+            for task in tasks[1:]:
+                if not reports[-1].done or time.monotonic() - started > QUICK_SECONDS:
+                    break
+                reports += self._next_report(task, data)
+        return reports
+
+    def _next_report(self, task: Task | None, data: Dataset | None) -> list[Report]:
         if task and data:
             self._reports = perform(task, data, self._all_reduce, self._threads)
         try:
             if (report := next(self._reports, None)) and report.done:
                 self._reports = iter(())  # which lets go of its data
-            return report
+            return [report] if report else []
         except Exception as error:
             is_a_lost_peer = self._all_reduce and isinstance(error, EOFError | ConnectionError)
             if is_a_lost_peer or isinstance(error, RayError):

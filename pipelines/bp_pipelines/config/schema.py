@@ -265,6 +265,12 @@ class RunConfig(Section):
     def params(self) -> dict[str, Any]:
         return dict(flatten(self.model_dump(mode="json"), depth=2))
 
+    def auto_keys(self) -> list[str]:
+        sections = {name: each for name, each in vars(self).items() if isinstance(each, Section)}
+        return [
+            f"{name}.{key}" for name, each in sections.items() for key, value in vars(each).items() if value == "auto"
+        ]
+
     def settled_params(self) -> dict[str, Any]:
         """A settled config has only `model.hidden`. Its depth and width are added, if they say the same."""
         hidden = self.model.hidden

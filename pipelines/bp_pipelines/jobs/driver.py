@@ -14,6 +14,7 @@ from bp_pipelines.jobs.conclude import completion
 from bp_pipelines.jobs.conclude.conclusion import conclude
 from bp_pipelines.jobs.plan import inputs
 from bp_pipelines.jobs.plan.planner import Planner
+from bp_pipelines.jobs.plan.points import Points
 from bp_pipelines.jobs.plan.survey import Survey, survey
 from bp_pipelines.jobs.plan.trials import Trials
 from bp_pipelines.jobs.schedule.budget import Budget
@@ -33,17 +34,17 @@ OpenExecutor = Callable[[Demand], AbstractContextManager[Executor]]
 _MARKING_SECONDS = 4.0
 
 
-def _plan(job: Job, planner: Planner) -> Survey:
+def _plan(job: Job, planner: Planner) -> tuple[Survey, Trials]:
     if job.header.outline:
         inputs.check_as_it_began(job, planner)
     if (space := job.spec.space).extras:
         data = planner.trial(space.config(space.first_seed)).data
         kinds = default_space.kinds_of(data.config, data.rows["train"], data.columns, data.has_words)
         job.amend(spec=job.spec.model_copy(update={"space": space.fitted_to(kinds)}))
-    surveyed = survey(job.spec, planner)
+    surveyed = survey(job.spec, points := Points(job.spec.space, planner))
     if job.header.outline:
         inputs.check_starting_weights(job)
-    return surveyed
+    return surveyed, Trials(job, points, surveyed.likeness)
 
 
 def _begin(job: Job, planner: Planner, surveyed: Survey) -> None:
@@ -59,8 +60,7 @@ def _begin(job: Job, planner: Planner, surveyed: Survey) -> None:
 def work(job: Job, executor_for: OpenExecutor, observer: Observer, planner: Planner | None = None) -> None:
     """Trains whatever the job's history lacks, and concludes it. This involves neither MLflow nor a terminal."""
     planner = planner or Planner(job, observer)
-    surveyed, budget = _plan(job, planner), None
-    trials = Trials(job, planner, surveyed.likeness)
+    (surveyed, trials), budget = _plan(job, planner), None
 
     @contextmanager
     def dispatching(demand: Demand) -> Iterator[Dispatcher]:

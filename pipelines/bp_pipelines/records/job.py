@@ -1,6 +1,7 @@
 """A job, held by the one process that drives it: its header, its history, and the files of its results."""
 
 import math
+import re
 import secrets
 import shutil
 import time
@@ -25,7 +26,7 @@ from bp_pipelines.records.lines import LineReader, LineWriter
 from bp_pipelines.records.spec import Header, Outline, Past, Spec
 from bp_pipelines.records.stored import Stored
 from bp_pipelines.serial import from_json, to_json
-from bp_pipelines.storage import FORMAT, Json, replacing, seal, write_atomically
+from bp_pipelines.storage import FORMAT, Json, replacing, seal, unseal, write_atomically
 from bp_pipelines.upgrades.chain import upgrade_job
 
 
@@ -207,8 +208,9 @@ class JobOnDisk(Job):
     def curves(self, trials: Collection[int]) -> dict[int, list[Scores]]:
         """Read from the journal, so that the driver's memory does not grow with the epochs."""
         curves: dict[int, list[Scores]] = defaultdict(list)
-        for line in LineReader(self.folder.journal).new():
-            if line and line["event"] == "EpochsTrained" and line["trial"] in trials:
+        for raw in LineReader(self.folder.journal).raw():
+            named = re.search(rb'"trial": ?(\d+)', raw)  # which is much faster than parsing every line
+            if named and int(named[1]) in trials and (line := unseal(raw))["event"] == "EpochsTrained":
                 curves[line["trial"]] += line["curve"]
         return curves
 
@@ -218,8 +220,9 @@ class JobOnDisk(Job):
     def _stage(self, place: str, files: dict[str, bytes]) -> None:
         """The disk is not waited for. If a power cut spoils a file, its checksum shows that, and it is made again."""
         shutil.rmtree(folder := self.folder.path / place, ignore_errors=True)
+        for inner in {name.rpartition("/")[0] for name in files}:
+            (folder / inner).mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
 
     def save_checkpoint(self, trial: int, network: str, checkpoint: Checkpoint) -> None:

@@ -5,8 +5,10 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+import pydantic_core
+
 from bp_pipelines.errors import Damaged
-from bp_pipelines.storage import Json, seal, unseal
+from bp_pipelines.storage import Json, unseal, with_checksum
 
 
 class LineReader:
@@ -44,7 +46,7 @@ class LineWriter:
         self._file.truncate(self.size)  # drops a line that a crash or a full disk cut short
 
     def append(self, value: Json) -> None:
-        line, written = seal(value), 0
+        line, written = with_checksum(pydantic_core.to_json(value)), 0
         try:
             while written < len(line):
                 written += self._file.write(line[written:])

@@ -59,6 +59,7 @@ class Tracker:
             self._process.stdin.write(b"\n")
         receipts, patience = self.receipts, self._tracking.wait_seconds
         started = last_progress = time.monotonic()
+        has_said = False
         while receipts.offset < journal_size:
             alive = self._process.poll() is None
             if receipts.refresh():
@@ -68,10 +69,10 @@ class Tracker:
             # A silent sender may be busy with a large upload, so it is given longer than one that reports errors.
             if time.monotonic() - last_progress > (patience if receipts.error else max(10 * patience, _OPEN_SECONDS)):
                 return receipts.error or "it does not answer"
-            if started and time.monotonic() - started > 5:
-                started = 0
+            if (waited := time.monotonic() - started) > 5 and not has_said:
+                has_said = True
                 say(f"waiting for MLflow{f' ({receipts.error})' if receipts.error else ''}")
-            time.sleep(0.02)
+            time.sleep(min(0.5, 0.02 + waited / 50))
         return None
 
     def stop(self, grace_seconds: float) -> None:

@@ -10,7 +10,8 @@ from bp_pipelines.config import formulas
 from bp_pipelines.config.space import Point
 from bp_pipelines.errors import InputError
 from bp_pipelines.jobs.plan.naming import task_name
-from bp_pipelines.jobs.plan.planner import Planner, Trial
+from bp_pipelines.jobs.plan.planner import Trial
+from bp_pipelines.jobs.plan.points import Points
 from bp_pipelines.records.spec import Spec
 from bp_pipelines.search.scoring import Likeness, choose_metric
 
@@ -35,7 +36,7 @@ def metric_of(trial: Trial, asked: str, likeness: Likeness) -> str:
     return choose_metric(asked, trial.data.name, likeness, trial.plan.objective, own, trial.data.is_validated)
 
 
-def survey(spec: Spec, planner: Planner) -> Survey:
+def survey(spec: Spec, points: Points) -> Survey:
     """Plans every point of a grid, or the corners of a search. Raises if any of them is not valid."""
     space, sweep = spec.space, spec.sweep
     is_grid, demand, loss_scales = sweep.method == "grid", Demand(), defaultdict(set)
@@ -48,7 +49,7 @@ def survey(spec: Spec, planner: Planner) -> Survey:
     seeds = [{"seed": seed} for seed in space.seeds[: None if space.has_references else 1]] or [{}]
     for point in itertools.chain(space.first_points, space.grid() if is_grid else space.corners()):
         for seed in reversed(seeds):
-            trial = planner.trial(asked := space.config(point | seed))
+            asked, trial = points.asked(point | seed), points.trial(point | seed)
             defined, used = defined | asked.formulas.keys(), used | trial.formulas.keys()
             metric_of(trial, sweep.metric, Likeness())
             demand = demand.including(trial.plan, trial.data.rows["train"], trial.data.cells, trial.data.folds)
@@ -64,7 +65,7 @@ def survey(spec: Spec, planner: Planner) -> Survey:
         unused = f"formulas.{name} has no effect until model.activation or optimizer.schedule is {name}"
         if f"formulas.{name}" in spec.varied_keys:
             raise InputError(f"{unused}, so there is nothing to sweep")
-        planner.note(unused)
+        points.planner.note(unused)
     if len(ranking_formulas) > 1:
         raise InputError(
             f"sweep.metric={sweep.metric} must be one formula for all the trials, and the sweep changes it"

@@ -1,23 +1,20 @@
-"""A job's trials, by number. Only the latest plans are held, so a long sweep holds little for each trial."""
+"""A job's trials, by number. A long sweep holds little for each."""
 
-import json
 from dataclasses import dataclass
-from functools import lru_cache
 
 from bp_pipelines.config.schema import PATH_KEYS
 from bp_pipelines.config.space import Point
 from bp_pipelines.data.decisions import key_of
 from bp_pipelines.data.prepared import Prepared
 from bp_pipelines.jobs.plan import naming
-from bp_pipelines.jobs.plan.planner import Planner, Trial
+from bp_pipelines.jobs.plan.planner import Trial
+from bp_pipelines.jobs.plan.points import Points
 from bp_pipelines.jobs.plan.survey import config_key, metric_of
 from bp_pipelines.records import events
 from bp_pipelines.records.job import Job
 from bp_pipelines.search.ranking import Setting
 from bp_pipelines.search.scoring import Likeness
 from bp_pipelines.storage import Json
-
-_PLANS_HELD = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +27,10 @@ class _Listed:
 
 
 class Trials:
-    def __init__(self, job: Job, planner: Planner, likeness: Likeness) -> None:
-        self._job, self.planner, self._likeness = job, planner, likeness
+    def __init__(self, job: Job, points: Points, likeness: Likeness) -> None:
+        self._job, self.points, self.planner, self._likeness = job, points, points.planner, likeness
         self._listed: list[_Listed] = []
         self._has_references = job.spec.space.has_references
-        # A plan holds any starting weights, and those are large.
-        held = 0 if job.folder and job.folder.starting_weights.exists() else _PLANS_HELD
-        self._asked = lru_cache(_PLANS_HELD)(lambda text: job.spec.space.config(json.loads(text)))
-        self._of_point = lru_cache(held)(lambda text: planner.trial(self._asked(text)))
 
     def add(self, point: Point) -> Setting:
         """Gives the next numbers to the point's trials."""
@@ -69,11 +62,11 @@ class Trials:
         return self._listed[setting.trials.start].key
 
     def key_of(self, point: Point) -> bytes:
-        return config_key(self._as_proposed(point | self._job.spec.space.first_seed))
+        return config_key(self.points.trial(point | self._job.spec.space.first_seed))
 
     def work_of(self, point: Point) -> int:
         """A network's parameters times its updates."""
-        trial = self._as_proposed(point | self._job.spec.space.first_seed)
+        trial = self.points.trial(point | self._job.spec.space.first_seed)
         return trial.plan.network.size * int(trial.config.train.updates)
 
     def values_of(self, setting: Setting) -> Json:
@@ -89,8 +82,7 @@ class Trials:
         return {key: as_typed[key] if key in as_typed else actual[key] for key in spec.varied_keys}
 
     def auto_keys(self, number: int) -> list[str]:
-        asked = self._asked(json.dumps(self.point(number)))
-        return [key for key, value in asked.params().items() if value == "auto"]
+        return self.points.asked(self.point(number)).auto_keys()
 
     def started(self, number: int, trial: Trial) -> events.TrialStarted:
         spec, setting, optimizer = self._job.spec, self._listed[number].setting, trial.plan.optimizer
@@ -113,7 +105,4 @@ class Trials:
     def _plan(self, number: int, point: Point) -> Trial:
         """A trial that was settled before, in this job or in the one that it replays, keeps that config."""
         started = self._job.history.started.get(number) or self._job.past.started.get(number)
-        return self.planner.trial(started.config, started.formulas) if started else self._as_proposed(point)
-
-    def _as_proposed(self, point: Point) -> Trial:
-        return self._of_point(json.dumps(point))
+        return self.planner.trial(started.config, started.formulas) if started else self.points.trial(point)

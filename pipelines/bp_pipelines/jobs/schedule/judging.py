@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -23,6 +24,8 @@ from bp_pipelines.jobs.plan.planner import Trial
 from bp_pipelines.records.checkpoints import Checkpoint
 from bp_pipelines.records.results import FoldResult
 from bp_pipelines.storage import Json
+
+_YARDSTICKS: WeakKeyDictionary[Prepared, dict[str, Yardstick]] = WeakKeyDictionary()
 
 
 def planned_decision(trial: Trial, data: Prepared) -> Decision:
@@ -110,15 +113,22 @@ def _yardstick(
     return Yardstick.of(plan.objective, wanted.astype(np.float64), row_weights, exposure)
 
 
+def _training_yardstick(plan: Plan, data: Prepared) -> Yardstick:
+    """Most trials have the same."""
+    known, key = _YARDSTICKS.setdefault(data, {}), repr([plan.objective, plan.class_weight, plan.label_smoothing])
+    if key not in known:
+        y, own = data.targets("train"), data.weights("train")
+        weights = loss_weights(y, own, None if plan.class_weight is None else class_weights(plan, y, own))
+        known[key] = _yardstick(plan, y, weights, data.exposure("train"), is_for_training=True)
+    return known[key]
+
+
 def learning(folds: Sequence[Checkpoint], plan: Plan, data: Prepared, outcomes: Outcomes | None) -> Learning | None:
     """How far it has come beyond a constant. A perceptron's loss says little of that."""
     losses = [loss for each in folds if (loss := each.state.progress.least_train_loss) is not None]
     if not losses or plan.objective.loss.takes_signs:
         return None
-    y, own = data.targets("train"), data.weights("train")
-    of_classes = None if plan.class_weight is None else class_weights(plan, y, own)
-    trained = _yardstick(plan, y, loss_weights(y, own, of_classes), data.exposure("train"), is_for_training=True)
-    found = Learning(statistics.fmean(losses), trained, is_shown_in_validation=False)
+    found = Learning(statistics.fmean(losses), _training_yardstick(plan, data), is_shown_in_validation=False)
     if found.has_begun or not outcomes:
         return found
     exposure = data.exposure(data.validated)
