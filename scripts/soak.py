@@ -27,8 +27,8 @@ SEARCH += ["cluster.checkpoint_seconds=0.1", "cluster.silence_seconds=3"]
 ON_ONE_SPLIT = [*SEARCH, "sweep.trials=18", "sweep.wave=9", "train.epochs=700"]
 ON_FOLDS = [*SEARCH, "--target", "churn", "sweep.trials=18", "sweep.wave=6", "sweep.lag=6", "train.epochs=400"]
 ON_FOLDS += ["train.patience=null"]
-# A worker takes several of these at once.
-QUICK = ["sweep", "seed=range(200)", "model.hidden=[]", "train.epochs=90", "cluster.silence_seconds=3"]
+# A worker takes several of these at once. Fewer trials would often be over before the first fault.
+QUICK = ["sweep", "seed=range(600)", "model.hidden=[]", "train.epochs=90", "cluster.silence_seconds=3"]
 CLUSTERS = [(1, 1), (2, 1), (2, 1), (1, 2)]  # trials at once, and workers for each
 TO_A_FILE = ["sh", "-c", 'exec "$@" > printed.json', "sh"]  # a pipe would fill up while nobody reads it
 OF_A_WORKER = ["a worker killed", "a worker hung", "a worker paused"]
