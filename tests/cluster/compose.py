@@ -22,6 +22,7 @@ echo "host all all all scram-sha-256" >> "$PGDATA/pg_hba.conf" &&
 echo "CREATE DATABASE $POSTGRES_DB" | postgres --single postgres &&
 exec postgres -c listen_addresses='*' -c unix_socket_directories=
 """
+_LIST_NODES = "import ray; ray.init(); print(*(node['NodeManagerHostname'] for node in ray.nodes() if node['Alive']))"
 
 
 def missing():
@@ -48,6 +49,7 @@ class Stack:
         (self.folder / "home/ray_bootstrap_config.yaml").write_text("{}")  # as the Dockerfile does
         aliases = {"ray-head": self.services["ray-head"]["networks"]["cluster"]["aliases"]}
         self.hosts, self.running = hosts.Hosts(self.folder, aliases), {}
+        self._first_on_path = {}
 
     def environment(self, service, first_on_path=None):
         paths = [first_on_path, Path(__file__).parent / "on_hosts"]
@@ -81,8 +83,9 @@ class Stack:
             }
             self.running[host] = service, self.hosts.start(host, command, hidden=[self.data], **how)
 
-    def start_worker(self, host, **how):
-        self.start("ray-worker", host, **how)
+    def start_worker(self, host, first_on_path=None):
+        self._first_on_path[host] = first_on_path
+        self.start("ray-worker", host, first_on_path)
 
     def on(self, host, *command):
         service, process = self.running[host]
@@ -94,6 +97,22 @@ class Stack:
             check = self.services[self.running[host][0]]["healthcheck"]["test"][1:]
             wait_for(lambda: time.sleep(1) or self.on(host, *check).returncode == 0, 180)  # noqa: B023
 
+    def wait_until_joined(self, *workers):
+        """A worker can pass its health check and then give up, if its agents are slow to start on a busy machine.
+
+        It is then started again, as its `restart` policy has Docker do.
+        """
+
+        def have_joined():
+            for host in workers:
+                if self.running[host][1].poll() is not None:
+                    print(f"{host} has ended:", (self.folder / f"{host}.log").read_text())
+                    self.start_worker(host, self._first_on_path[host])
+            return set(workers) <= set(self.on("ray-head", "python", "-c", _LIST_NODES).stdout.split())
+
+        wait_for(lambda: time.sleep(3) or have_joined(), 240)
+        self.wait_until_healthy(*workers)
+
     def stop(self, host):
         _, process = self.running.pop(host)
         process.kill()
@@ -104,10 +123,10 @@ class Stack:
         self.start("ray-head")
         self.wait_until_healthy("postgres")
         self.start("mlflow")
-        self.wait_until_healthy("ray-head")
+        self.wait_until_healthy("ray-head", "mlflow")
         self.start_worker("worker-1")
         self.start_worker("worker-2")
-        self.wait_until_healthy("worker-1", "worker-2", "mlflow")
+        self.wait_until_joined("worker-1", "worker-2")
 
     def start_bp(self, *arguments, **env):
         """Like `docker compose run bp ...`."""

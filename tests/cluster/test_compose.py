@@ -67,7 +67,7 @@ def test_the_commands_user_is_not_root_and_can_write_to_the_data_folder(stack):
 
 
 def test_each_node_keeps_its_object_store_within_the_shared_memory_that_it_was_given(stack):
-    ask = "import json, ray; ray.init(); print(json.dumps([node['Resources'] for node in ray.nodes()]))"
+    ask = "import json, ray; ray.init(); print(json.dumps(ray.nodes()))"
     process = stack.start_bp("train", *RUN, "train.epochs=100000")
     try:
         wait_for(Project(stack.data).journal)
@@ -76,8 +76,9 @@ def test_each_node_keeps_its_object_store_within_the_shared_memory_that_it_was_g
         process.kill()
         process.communicate()
         shutil.rmtree(stack.data / "outputs")
-    assert sorted(node.get("CPU", 0) for node in nodes) == [0, 0, 2, 2]
-    assert all(2**29 < node["object_store_memory"] < 2**30 for node in nodes)
+    resources = [node["Resources"] for node in nodes if node["Alive"]]
+    assert sorted(each.get("CPU", 0) for each in resources) == [0, 0, 2, 2]
+    assert all(2**29 < each["object_store_memory"] < 2**30 for each in resources)
 
 
 def test_a_wrong_token_is_turned_away(stack):
@@ -125,6 +126,7 @@ def test_a_host_added_mid_sweep_is_used(stack):
     try:
         wait_for(lambda: "worker-1" in Project(stack.data).journal())
         stack.start_worker("worker-3")
+        stack.wait_until_joined("worker-3")
         wait_for(lambda: "worker-3" in Project(stack.data).journal(), 180)
     finally:
         sweep.kill()
@@ -135,7 +137,7 @@ def test_a_host_added_mid_sweep_is_used(stack):
 def test_a_host_that_dies_in_a_gradient_sum_is_replaced_and_the_result_is_unchanged(stack):
     if "worker-3" not in stack.running:
         stack.start_worker("worker-3")
-        stack.wait_until_healthy("worker-3")
+        stack.wait_until_joined("worker-3")
     run = ["train", *RUN, "train.epochs=12", "cluster.checkpoint_seconds=0.2"]
     disturbed = stack.start_bp(*run, "cluster.workers=3", "--json")
     wait_for(Project(stack.data).checkpoints)
@@ -160,7 +162,7 @@ def test_a_node_with_another_bp_or_none_is_named_before_training(stack):
         stack.stop("worker-3")
     stack.start_worker("worker-3", first_on_path=other)
     stack.start_worker("worker-4", first_on_path=absent)
-    stack.wait_until_healthy("worker-3", "worker-4")
+    stack.wait_until_joined("worker-3", "worker-4")
     said = Project.finish(stack.start_bp("train"), status=2).stderr
     assert "node worker-3 (10.213.0.16) has bp 0." in said
     assert "node worker-4 (10.213.0.17) has no bp" in said
